@@ -1,0 +1,95 @@
+//! A Service that a caller asks for, validated and with its defaults filled in.
+
+use super::{
+    defaults,
+    error::{Error, Reason, Result, Violation},
+    managed::PREFIX,
+    names::{Namespace, ServiceKey},
+    schema::{self, Unknown},
+    service::{Metadata, Object, Service, ports_mut},
+    validate,
+};
+
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub service: Service,
+    pub key: ServiceKey,
+    pub origin: Origin,
+    pub warnings: Vec<String>,
+    /// The spec as written, if it has fields that svcops does not know. Some of them (empty ones, and those under a
+    /// field that defaulting removes) would never reach the cluster in a write, so the cluster is asked about this.
+    pub unverified: Option<Object>,
+    unknown: Vec<Unknown>,
+}
+
+/// Where in the request a definition came from, so that an error can point there.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// A `ServiceDefinition` at this path.
+    Field(String),
+    /// A place in the manifest, such as `document 2 (Service "web")`.
+    Manifest(String),
+    /// Built by a recipe. Each pair is a path in the Service and the request field that it came from.
+    Recipe(Vec<(&'static str, String)>),
+}
+
+impl Definition {
+    pub fn new(namespace: &Namespace, mut metadata: Metadata, mut spec: Object, origin: Origin) -> Result<Self> {
+        let findings = schema::tidy(&mut spec, schema::SPEC, "spec");
+        if !findings.wrong_types.is_empty() {
+            return Err(origin.blame(findings.wrong_types));
+        }
+        let unverified = (!findings.unknown.is_empty()).then(|| spec.clone());
+        if unverified.is_some() {
+            spec.retain(|_, value| !schema::is_empty(value));
+            ports_mut(&mut spec).for_each(|port| port.retain(|_, value| !schema::is_empty(value)));
+        }
+        defaults::fill(&mut spec);
+        metadata.namespace = namespace.to_string();
+        metadata.labels.retain(|key, _| !key.starts_with(PREFIX));
+        metadata.annotations.retain(|key, _| !key.starts_with(PREFIX));
+
+        let service = Service { metadata, spec, ..Service::default() };
+        let violations = validate::violations(&service);
+        if !violations.is_empty() {
+            // `prots:` is the cause, and "at least one port is required" only its effect.
+            return Err(origin.blame(findings.unknown.iter().map(Unknown::violation).chain(violations).collect()));
+        }
+        Ok(Self { key: service.key(), service, origin, warnings: Vec::new(), unverified, unknown: findings.unknown })
+    }
+
+    /// Restates the cluster's complaints about fields of this Service in the request's terms.
+    pub fn blame(&self, error: Error) -> Error {
+        if error.reason != Reason::InvalidField || error.violations.is_empty() {
+            return error;
+        }
+        let hinted = |violation: Violation| {
+            self.unknown.iter().find(|unknown| unknown.path == violation.field).map_or(violation, Unknown::violation)
+        };
+        self.origin.blame(error.violations.into_iter().map(hinted).collect())
+    }
+}
+
+impl Origin {
+    /// An error for `violations`, whose fields are paths in a Kubernetes Service.
+    pub fn blame(&self, violations: Vec<Violation>) -> Error {
+        let moved = |violations: Vec<Violation>, to: &dyn Fn(&str) -> String| {
+            let violations = violations.into_iter().map(|v| Violation::new(to(&v.field), v.problem)).collect();
+            Error::from_violations(Reason::InvalidField, violations)
+        };
+        match self {
+            Self::Manifest(place) => Error::from_violations(Reason::InvalidManifest, violations).context(place),
+            Self::Field(prefix) => moved(violations, &|field| {
+                let field = field.strip_prefix("metadata.").unwrap_or(field);
+                let field =
+                    field.replace("sessionAffinityConfig.clientIP.timeoutSeconds", "sessionAffinityTimeoutSeconds");
+                format!("{prefix}.{field}")
+            }),
+            Self::Recipe(sources) => moved(violations, &|field| {
+                let source =
+                    sources.iter().find_map(|(path, source)| Some(format!("{source}{}", field.strip_prefix(path)?)));
+                source.unwrap_or_else(|| field.to_owned())
+            }),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The one error that every operation returns: a stable reason and a message to act on.
+
+use super::{outcome::ServiceResult, readiness::Readiness};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! reasons {
+    ($($variant:ident = $name:literal,)*) => {
+        /// Why a call failed. The names are API; `grpc::status` gives each its code.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($variant,)* }
+
+        impl Reason {
+            #[cfg(test)]
+            pub const ALL: &[Reason] = &[$(Reason::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Reason::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    InvalidField = "INVALID_FIELD",
+    InvalidManifest = "INVALID_MANIFEST",
+    ReservedName = "RESERVED_NAME",
+    ServiceNotFound = "SERVICE_NOT_FOUND",
+    NamespaceNotFound = "NAMESPACE_NOT_FOUND",
+    NotOwned = "NOT_OWNED",
+    ImmutableField = "IMMUTABLE_FIELD",
+    ServiceTerminating = "SERVICE_TERMINATING",
+    NamespaceTerminating = "NAMESPACE_TERMINATING",
+    AlreadyAllocated = "ALREADY_ALLOCATED",
+    UidMismatch = "UID_MISMATCH",
+    AmbiguousApp = "AMBIGUOUS_APP",
+    AdmissionDenied = "ADMISSION_DENIED",
+    McsNotInstalled = "MCS_NOT_INSTALLED",
+    ExportInvalid = "EXPORT_INVALID",
+    NotReady = "NOT_READY",
+    ExportPending = "EXPORT_PENDING",
+    ClusterSlow = "CLUSTER_SLOW",
+    BadCredentials = "BAD_CREDENTIALS",
+    Forbidden = "FORBIDDEN",
+    NamespaceNotServed = "NAMESPACE_NOT_SERVED",
+    QuotaExceeded = "QUOTA_EXCEEDED",
+    LimitExceeded = "LIMIT_EXCEEDED",
+    ClusterUnreachable = "CLUSTER_UNREACHABLE",
+    ShuttingDown = "SHUTTING_DOWN",
+    Contended = "CONTENDED",
+    Unexpected = "UNEXPECTED",
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub reason: Reason,
+    pub message: String,
+    pub violations: Vec<Violation>,
+    pub detail: Option<Box<Detail>>,
+}
+
+/// One bad field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub field: String,
+    pub problem: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Detail {
+    Readiness(Readiness),
+    Partial(Vec<ServiceResult>),
+}
+
+impl Violation {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+impl Error {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), violations: Vec::new(), detail: None }
+    }
+
+    pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::from_violations(Reason::InvalidField, vec![Violation::new(field, problem)])
+    }
+
+    pub fn from_violations(reason: Reason, violations: Vec<Violation>) -> Self {
+        let parts: Vec<String> = violations.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
+        Self { violations, ..Self::new(reason, parts.join("; ")) }
+    }
+
+    pub fn with_detail(self, detail: Detail) -> Self {
+        Self { detail: Some(Box::new(detail)), ..self }
+    }
+
+    /// Puts `context` before the message.
+    pub fn context(self, context: impl std::fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// Puts `note` after the message.
+    pub fn note(self, note: impl std::fmt::Display) -> Self {
+        Self { message: format!("{}; {note}", self.message), ..self }
+    }
+}

@@ -1,0 +1,159 @@
+//! Turns a verdict's blockers into explanations, given what Pods and Events say. It never changes whether a Service is
+//! ready.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    near_miss::{self, Census},
+    phrases::{self, clip, count, some_of},
+    readiness::{Blocker, Cause, Policy, Readiness, shortfall},
+    service::{Fields, Service},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub name: String,
+    /// `None` if the Pod is ready.
+    pub trouble: Option<Trouble>,
+    /// Each named container port and its protocol.
+    pub ports: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    /// Such as "CrashLoopBackOff".
+    pub reason: String,
+    pub detail: String,
+}
+
+/// The Pods that a selector matches.
+#[derive(Clone, Debug, Default)]
+pub struct Pods {
+    pub items: Vec<Pod>,
+    /// There are more than these.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub reason: String,
+    pub message: String,
+}
+
+/// What was looked up. A part is `None` if it was not needed or could not be had.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub pods: Option<Arc<Pods>>,
+    pub census: Option<Arc<Census>>,
+    /// Warnings about the Service, the latest first.
+    pub events: Option<Arc<Vec<Event>>>,
+    /// Why `pods` is missing.
+    pub pods_error: Option<String>,
+}
+
+pub fn needs_pods(readiness: &Readiness) -> bool {
+    readiness.service.as_ref().is_some_and(|service| service.selects_pods())
+        && [Cause::NoEndpoints, Cause::PodsNotReady, Cause::TargetPortUnresolved]
+            .iter()
+            .any(|&cause| readiness.has(cause))
+}
+
+pub fn needs_events(readiness: &Readiness) -> bool {
+    readiness.has(Cause::LoadBalancerPending)
+}
+
+pub fn explain(mut readiness: Readiness, policy: &Policy, evidence: &Evidence) -> Readiness {
+    let Some(service) = readiness.service.clone() else { return readiness };
+    let wanted = policy.wanted(&service);
+    for blocker in &mut readiness.blockers {
+        let too_few = matches!(blocker.cause, Cause::NoEndpoints | Cause::PodsNotReady) && readiness.ready < wanted;
+        let addition = match (blocker.cause, &evidence.pods, &evidence.events) {
+            (_, Some(pods), _) if too_few && service.selects_pods() => {
+                if let Some(better) = too_few_pods(&service, pods, evidence.census.as_deref(), readiness.ready, wanted)
+                {
+                    *blocker = better;
+                }
+                None
+            }
+            (Cause::TargetPortUnresolved, Some(pods), _) => Some(container_ports(pods)),
+            (Cause::LoadBalancerPending, _, Some(events)) => Some(load_balancer(&service, events)),
+            (cause, None, _) if too_few || cause == Cause::TargetPortUnresolved => evidence
+                .pods_error
+                .as_ref()
+                .map(|error| format!("the Pods could not be looked up: {}", clip(error, 200))),
+            _ => None,
+        };
+        if let Some(addition) = addition {
+            blocker.message = format!("{}; {addition}", blocker.message);
+        }
+    }
+    readiness
+}
+
+fn too_few_pods(
+    service: &Service,
+    pods: &Pods,
+    census: Option<&Census>,
+    ready: usize,
+    wanted: usize,
+) -> Option<Blocker> {
+    let selector = service.selector();
+    let shown = phrases::selector(&selector);
+    if pods.items.is_empty() {
+        // With ready endpoints, the look-up is simply older or newer than the slices.
+        let hint = census.map(|census| format!("; {}", near_miss::describe(&selector, census))).unwrap_or_default();
+        return (ready == 0).then(|| Cause::NoMatchingPods.because(format!("{shown} matches no Pods{hint}")));
+    }
+
+    let mut by_reason: BTreeMap<&str, (Vec<&str>, &str)> = BTreeMap::new();
+    for (pod, trouble) in pods.items.iter().filter_map(|pod| Some((pod, pod.trouble.as_ref()?))) {
+        by_reason.entry(&trouble.reason).or_insert((Vec::new(), &trouble.detail)).0.push(&pod.name);
+    }
+    let shortfall = shortfall(ready, wanted);
+    if by_reason.is_empty() {
+        let message = format!("{shortfall}; {shown} matches only {}", count(pods.items.len(), "Pod"));
+        return (pods.items.len() < wanted && !pods.truncated).then(|| Cause::NoEndpoints.because(message));
+    }
+    let mut groups: Vec<_> = by_reason.into_iter().collect();
+    groups.sort_by_key(|(_, (names, _))| std::cmp::Reverse(names.len()));
+    let described = groups.iter().take(4).map(|(reason, (names, detail))| {
+        let detail = if detail.is_empty() { String::new() } else { format!(" ({})", clip(detail, 160)) };
+        format!("{}: {reason}{detail}", some_of(names, 3))
+    });
+    let mut parts: Vec<String> = std::iter::once(shortfall).chain(described).collect();
+    if groups.len() > 4 {
+        parts.push(format!("{} more", count(groups.len() - 4, "reason")));
+    }
+    if pods.truncated {
+        parts.push(format!("only the first {} Pods were looked at", pods.items.len()));
+    }
+    Some(Cause::PodsNotReady.because(parts.join("; ")))
+}
+
+fn container_ports(pods: &Pods) -> String {
+    let ports: BTreeSet<_> = pods.items.iter().flat_map(|pod| &pod.ports).collect();
+    if ports.is_empty() {
+        return "their containers name no ports, so name the port or target it by number".into();
+    }
+    format!(
+        "their containers have {}",
+        some_of(ports.iter().map(|(name, protocol)| format!("{name:?} ({protocol})")), 10)
+    )
+}
+
+fn load_balancer(service: &Service, events: &[Event]) -> String {
+    if events.is_empty() {
+        let controller = match service.spec.text("loadBalancerClass") {
+            "" => "a load balancer controller".into(),
+            class => format!("a controller for the class {class}"),
+        };
+        return format!(
+            "it has no Warning events, so check that the cluster runs {controller}, or set skip_load_balancer"
+        );
+    }
+    let latest = events.iter().take(3).map(|event| format!("{}: {}", event.reason, clip(&event.message, 240)));
+    latest.collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,170 @@
+//! A ServiceExport of the Multi-Cluster Services API, and what its conditions amount to.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    names::ServiceKey,
+    phrases::clip,
+    service::{Metadata, Object, Owner, Service},
+};
+
+/// `Valid=False` for any other reason, such as a Service that the controller has not seen yet, can pass.
+const FINAL_REASONS: [&str; 5] =
+    ["InvalidServiceType", "UnsupportedServiceType", "ServiceType", "RestrictedNamespace", "UnsupportedIPFamily"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceExport {
+    pub metadata: Metadata,
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    pub spec: Object,
+    #[serde(skip_serializing)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    NotExported,
+    Pending,
+    Exported,
+    Invalid,
+}
+
+/// An export as a caller sees it.
+#[derive(Debug)]
+pub struct Export {
+    pub state: State,
+    pub conditions: Vec<Condition>,
+    pub dns_name: String,
+    pub ips: Vec<IpAddr>,
+}
+
+impl Export {
+    pub fn new(object: Option<ServiceExport>, dns_name: String, mut ips: Vec<IpAddr>) -> Self {
+        ips.sort();
+        ips.dedup();
+        let state = object.as_ref().map_or(State::NotExported, ServiceExport::state);
+        Self { state, conditions: object.map(|object| object.status.conditions).unwrap_or_default(), dns_name, ips }
+    }
+}
+
+impl std::fmt::Display for Condition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}={}", self.kind, self.status)?;
+        let parts: Vec<_> =
+            [&self.reason, &self.message].into_iter().filter(|p| !p.is_empty()).map(|p| clip(p, 300)).collect();
+        if parts.is_empty() { Ok(()) } else { write!(f, " ({})", parts.join(": ")) }
+    }
+}
+
+pub fn dns_name(key: &ServiceKey, cluster_id: Option<&str>, domain: &str) -> String {
+    let prefix = cluster_id.map(|id| format!("{id}.")).unwrap_or_default();
+    format!("{prefix}{}.{}.svc.{domain}", key.name(), key.namespace())
+}
+
+impl ServiceExport {
+    /// An export that goes when `service` does. It takes over the settings of an `earlier` one.
+    pub fn owned_by(service: &Service, earlier: Option<&Self>) -> Self {
+        let Metadata { name, namespace, uid, .. } = service.metadata.clone();
+        let mut metadata = earlier.map(|export| export.metadata.portable()).unwrap_or_default();
+        metadata.owner_references.retain(|owner| !(owner.kind == "Service" && owner.name == name));
+        let owner =
+            Owner { api_version: "v1".into(), kind: "Service".into(), name: name.clone(), uid, ..Owner::default() };
+        metadata.owner_references.push(owner);
+        let spec = earlier.map(|export| export.spec.clone()).unwrap_or_default();
+        Self { metadata: Metadata { name, namespace, ..metadata }, spec, status: Status::default() }
+    }
+
+    /// Whether it belongs to an earlier Service of the same name, so that the garbage collector is about to take it.
+    pub fn is_left_over(&self, service: &Service) -> bool {
+        let earlier = |owner: &Owner| {
+            owner.kind == "Service" && owner.name == service.metadata.name && owner.uid != service.metadata.uid
+        };
+        self.metadata.owner_references.iter().any(earlier)
+    }
+
+    /// Some controllers append conditions instead of replacing them, so the last of a type counts.
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().rfind(|condition| condition.kind == kind)
+    }
+
+    /// The condition by which the controller has refused the export for good.
+    pub fn refusal(&self) -> Option<&Condition> {
+        self.condition("Valid")
+            .filter(|valid| valid.status == "False" && FINAL_REASONS.contains(&valid.reason.as_str()))
+    }
+
+    pub fn conflict(&self) -> Option<&Condition> {
+        self.condition("Conflict").filter(|conflict| conflict.status == "True")
+    }
+
+    pub fn state(&self) -> State {
+        match self.condition("Ready").or_else(|| self.condition("Valid")) {
+            _ if self.refusal().is_some() => State::Invalid,
+            Some(condition) if condition.status == "True" => State::Exported,
+            _ => State::Pending,
+        }
+    }
+
+    pub fn describe_conditions(&self) -> String {
+        let conditions = &self.status.conditions;
+        let latest = conditions.iter().filter(|c| self.condition(&c.kind).is_some_and(|last| std::ptr::eq(last, *c)));
+        match latest.map(Condition::to_string).collect::<Vec<_>>() {
+            none if none.is_empty() => {
+                "no controller has answered the ServiceExport, so check that the cluster runs one".into()
+            }
+            some => format!("the ServiceExport's conditions are {}", some.join(", ")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conditions_decide_the_state() {
+        for (conditions, expected) in [
+            ("", State::Pending),
+            ("Valid/True/", State::Exported),
+            ("Ready/True/", State::Exported),
+            ("Valid/True/ Ready/False/Pending", State::Pending),
+            ("Valid/True/ Conflict/True/PortConflict", State::Exported),
+            ("Valid/False/NoService", State::Pending),
+            ("Valid/False/RestrictedNamespace", State::Invalid),
+            ("Ready/True/ Valid/False/UnsupportedIPFamily", State::Invalid),
+            ("Valid/False/ServiceType Valid/True/", State::Exported),
+            ("Valid/True/ Valid/False/InvalidServiceType", State::Invalid),
+        ] {
+            let parse = |text: &str| {
+                let parts: Vec<&str> = text.split('/').collect();
+                Condition {
+                    kind: parts[0].into(),
+                    status: parts[1].into(),
+                    reason: parts[2].into(),
+                    message: String::new(),
+                }
+            };
+            let status = Status { conditions: conditions.split_whitespace().map(parse).collect() };
+            assert_eq!(ServiceExport { status, ..ServiceExport::default() }.state(), expected, "{conditions}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! "Left out means kept": carries what the cluster allocated or fixed from the live spec into the wanted one.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::service::{
+    Fields, Object, allocates_node_ports, family_of, is_headless, needs_health_check_port, ports_mut,
+};
+
+/// A field that cannot change in place.
+#[derive(Debug, PartialEq)]
+pub struct Immutable {
+    pub field: &'static str,
+    pub from: String,
+    pub to: String,
+}
+
+/// Fills `spec` with what it keeps from `live`, and returns the immutable fields that it changes. If there are any,
+/// `spec` is fit for a replacement: it keeps all that is compatible with the change.
+pub fn carry_over(spec: &mut Object, live: &Object) -> Vec<Immutable> {
+    let mut immutable = Vec::new();
+    // An ExternalName has no IPs, so a change to or from it starts afresh.
+    if spec.text("type") != "ExternalName" && live.text("type") != "ExternalName" {
+        immutable.extend(ips(spec, live));
+    }
+    if spec.text("type") == "LoadBalancer" && live.text("type") == "LoadBalancer" {
+        immutable.extend(fixed(spec, live, "loadBalancerClass"));
+    }
+    if needs_health_check_port(spec) && needs_health_check_port(live) {
+        immutable.extend(fixed(spec, live, "healthCheckNodePort"));
+    }
+    if allocates_node_ports(spec) {
+        node_ports(spec, live);
+    }
+    immutable
+}
+
+fn keep(spec: &mut Object, live: &Object, field: &str) {
+    if let Some(value) = live.get(field).filter(|_| !spec.contains_key(field)) {
+        spec.insert(field.into(), value.clone());
+    }
+}
+
+fn fixed(spec: &mut Object, live: &Object, field: &'static str) -> Option<Immutable> {
+    keep(spec, live, field);
+    let show = |object: &Object| object.get(field).map_or("unset".into(), Value::to_string);
+    (spec.get(field) != live.get(field)).then(|| Immutable { field, from: show(live), to: show(spec) })
+}
+
+fn ips(spec: &mut Object, live: &Object) -> Option<Immutable> {
+    let change = |field, from: &str, to: &str| Some(Immutable { field, from: from.into(), to: to.into() });
+    let (wanted, held) = (spec.text("clusterIP"), live.text("clusterIP"));
+    if is_headless(spec) != is_headless(live) {
+        // The API server answers an update from headless to an IP with 200, and stays headless.
+        return change("clusterIP", held, if wanted.is_empty() { "an allocated IP" } else { wanted });
+    }
+    let moved = spec.texts("clusterIPs").zip(live.texts("clusterIPs")).enumerate().find(|(_, (new, old))| new != old);
+    let immutable = match (moved, spec.texts("ipFamilies").next(), live.texts("ipFamilies").next()) {
+        (Some((i, (new, old))), ..) => change(if i == 0 { "clusterIP" } else { "clusterIPs" }, old, new),
+        (None, Some(new), Some(old)) if new != old && !is_headless(live) => change("ipFamilies", old, new),
+        _ => None,
+    };
+
+    keep(spec, live, "ipFamilyPolicy");
+    if immutable.is_some() {
+        return immutable;
+    }
+    let most = if spec.text("ipFamilyPolicy") == "SingleStack" { 1 } else { 2 };
+    for field in ["clusterIPs", "ipFamilies"] {
+        // A dual-stack Service that names one IP or family is given the other by the cluster.
+        let mut list = spec.list(field).to_vec();
+        let family = |entry: &Value| {
+            entry.as_str().map(|text| if field == "clusterIPs" { family_of(text) } else { text }.to_owned())
+        };
+        for entry in live.list(field) {
+            if list.len() < most && list.iter().all(|have| family(have) != family(entry)) {
+                list.push(entry.clone());
+            }
+        }
+        if !list.is_empty() {
+            spec.insert(field.into(), list.into());
+        }
+    }
+    keep(spec, live, "clusterIP");
+    None
+}
+
+fn node_ports(spec: &mut Object, live: &Object) {
+    let health_check = spec.number("healthCheckNodePort");
+    let slot = |port: &Object, number: i64| (number, port.text("protocol").to_owned());
+    let mut taken: HashSet<_> = spec.objects("ports").map(|port| slot(port, port.number("nodePort"))).collect();
+    let mut unmatched: Vec<&Object> = live.objects("ports").filter(|port| port.contains_key("nodePort")).collect();
+
+    let by_name = |new: &Object, old: &Object| new.text("name") == old.text("name");
+    let by_number = |new: &Object, old: &Object| {
+        new.number("port") == old.number("port") && new.text("protocol") == old.text("protocol")
+    };
+    for matches in [by_name, by_number] {
+        for port in ports_mut(spec).filter(|port| !port.contains_key("nodePort")) {
+            let Some(i) = unmatched.iter().position(|old| matches(port, old)) else { continue };
+            let number = unmatched[i].number("nodePort");
+            if number != health_check && taken.insert(slot(port, number)) {
+                port.insert("nodePort".into(), number.into());
+                unmatched.remove(i);
+            }
+        }
+    }
+}
+
+/// Removes from `spec` the IPs and node ports that `drop` picks.
+pub fn remove_allocations(spec: &mut Object, drop_ip: impl Fn(&str) -> bool, drop_port: impl Fn(i64) -> bool) {
+    let ips: Vec<Value> =
+        spec.texts("clusterIPs").take_while(|&ip| ip == "None" || !drop_ip(ip)).map(Value::from).collect();
+    if ips.is_empty() {
+        spec.remove("clusterIP");
+        spec.remove("clusterIPs");
+    } else {
+        spec.insert("clusterIPs".into(), ips.into());
+    }
+    if drop_port(spec.number("healthCheckNodePort")) {
+        spec.remove("healthCheckNodePort");
+    }
+    for port in ports_mut(spec).filter(|port| drop_port(port.number("nodePort"))) {
+        port.remove("nodePort");
+    }
+}

@@ -1,0 +1,38 @@
+//! Pieces of English for messages.
+
+use std::fmt::Display;
+
+use super::service::Labels;
+
+/// "1 Pod", "3 Pods".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// "a, b, c and 4 more": names at most `most` items.
+pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let named: Vec<String> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// "app=web,tier=front", which is also the syntax of a label selector.
+pub fn selector(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// `text`, cut to at most `bytes` bytes with "..." at the cut.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(bytes.saturating_sub(3))])
+}
+
+/// A caller's text, quoted, escaped and short enough to repeat in a message.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", clip(text, 80))
+}

@@ -1,0 +1,175 @@
+//! The fields of a Service that svcops knows, and their types.
+
+use serde_json::Value;
+
+use super::{error::Violation, phrases::clip, service::Object};
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    Number,
+    /// A boolean whose `false` means the same as leaving it out.
+    Flag,
+    /// A boolean whose `false` is stored.
+    Choice,
+    NumberOrText,
+    TextMap,
+    List(&'static Shape),
+    Record(Record),
+}
+
+pub type Record = &'static [(&'static str, Shape)];
+
+use Shape::{Choice, Flag, List, Number, NumberOrText, Text, TextMap};
+
+pub const PORT: Record = &[
+    ("appProtocol", Text),
+    ("name", Text),
+    ("nodePort", Number),
+    ("port", Number),
+    ("protocol", Text),
+    ("targetPort", NumberOrText),
+];
+
+pub const SPEC: Record = &[
+    ("allocateLoadBalancerNodePorts", Choice),
+    ("clusterIP", Text),
+    ("clusterIPs", List(&Text)),
+    ("externalIPs", List(&Text)),
+    ("externalName", Text),
+    ("externalTrafficPolicy", Text),
+    ("healthCheckNodePort", Number),
+    ("internalTrafficPolicy", Text),
+    ("ipFamilies", List(&Text)),
+    ("ipFamilyPolicy", Text),
+    ("loadBalancerClass", Text),
+    ("loadBalancerIP", Text),
+    ("loadBalancerSourceRanges", List(&Text)),
+    ("ports", List(&Shape::Record(PORT))),
+    ("publishNotReadyAddresses", Flag),
+    ("selector", TextMap),
+    ("sessionAffinity", Text),
+    ("sessionAffinityConfig", Shape::Record(&[("clientIP", Shape::Record(&[("timeoutSeconds", Number)]))])),
+    ("trafficDistribution", Text),
+    ("type", Text),
+];
+
+pub fn knows(record: Record, field: &str) -> bool {
+    record.iter().any(|(name, _)| *name == field)
+}
+
+/// What `tidy` found.
+#[derive(Default)]
+pub struct Findings {
+    pub wrong_types: Vec<Violation>,
+    /// Misspelt, or newer than svcops: only the cluster can tell.
+    pub unknown: Vec<Unknown>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unknown {
+    pub path: String,
+    /// The known field that it most resembles.
+    pub resembles: Option<&'static str>,
+}
+
+impl Unknown {
+    pub fn violation(&self) -> Violation {
+        let hint = self.resembles.map(|field| format!(" (did you mean {field}?)")).unwrap_or_default();
+        Violation::new(&self.path, format!("unknown field{hint}"))
+    }
+}
+
+/// Enough to act on. More would only cost time and memory.
+pub const MOST_FINDINGS: usize = 20;
+
+/// Checks the types of the known fields, and removes those that hold a zero value, as the API server does.
+/// Unknown fields stay as they are.
+pub fn tidy(object: &mut Object, record: Record, path: &str) -> Findings {
+    let mut findings = Findings::default();
+    findings.record(object, record, &|| path.to_owned());
+    findings
+}
+
+pub fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+/// Paths are built only for a finding, as nearly every call has none.
+type Path<'a> = &'a dyn Fn() -> String;
+
+impl Findings {
+    fn record(&mut self, object: &mut Object, record: Record, path: Path) {
+        object.retain(|name, value| {
+            let path = || format!("{}.{}", path(), clip(name, 80)).trim_start_matches('.').to_owned();
+            let Some(&(_, shape)) = record.iter().find(|(known, _)| known == name) else {
+                if self.unknown.len() < MOST_FINDINGS {
+                    self.unknown.push(Unknown { path: path(), resembles: resembles(record, name) });
+                }
+                return true;
+            };
+            if !value.is_null() {
+                self.value(value, shape, &path);
+            }
+            !(is_empty(value) || *value == 0 || (matches!(shape, Flag) && *value == false))
+        });
+    }
+
+    fn value(&mut self, value: &mut Value, shape: Shape, path: Path) {
+        match (shape, &mut *value) {
+            (Text | NumberOrText, Value::String(_)) | (Flag | Choice, Value::Bool(_)) => {}
+            (Text, Value::Null) => *value = "".into(),
+            (Number | NumberOrText, Value::Number(n)) if n.as_i64().is_some_and(|n| i32::try_from(n).is_ok()) => {}
+            (Shape::Record(record), Value::Object(fields)) => self.record(fields, record, path),
+            (TextMap, Value::Object(fields)) => {
+                for (key, value) in fields {
+                    self.value(value, Text, &|| format!("{}[{}]", path(), clip(key, 80)));
+                }
+            }
+            (List(item), Value::Array(items)) => {
+                for (i, value) in items.iter_mut().enumerate() {
+                    self.value(value, *item, &|| format!("{}[{i}]", path()));
+                }
+            }
+            _ if self.wrong_types.len() < MOST_FINDINGS => {
+                self.wrong_types.push(Violation::new(path(), mismatch(shape, value)));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn resembles(record: Record, name: &str) -> Option<&'static str> {
+    let name = clip(name, 80).to_lowercase();
+    let distances = record.iter().map(|(known, _)| (strsim::osa_distance(&known.to_lowercase(), &name), *known));
+    distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, known)| known)
+}
+
+fn mismatch(shape: Shape, found: &Value) -> String {
+    let wanted = match shape {
+        Text => "a string",
+        Number => "a whole number",
+        Flag | Choice => "true or false",
+        NumberOrText => "a whole number or a name",
+        TextMap | Shape::Record(_) => "a map",
+        List(_) => "a list",
+    };
+    let hint = match (shape, found) {
+        (Text, Value::Number(_) | Value::Bool(_)) => "; put the value in quotes",
+        (Number, Value::String(text)) if text.parse::<i32>().is_ok() => "; remove the quotes",
+        (Flag | Choice, Value::String(text)) if text.parse::<bool>().is_ok() => "; remove the quotes",
+        _ => "",
+    };
+    let found = match found {
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a map".into(),
+        scalar => clip(&scalar.to_string(), 80),
+    };
+    format!("must be {wanted}, not {found}{hint}")
+}
