@@ -1,0 +1,68 @@
+//! On whose behalf a request is made, and until when.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// `None`: with svcops' own credentials.
+    pub token: Option<Token>,
+    pub deadline: Instant,
+    /// The W3C trace context to pass on.
+    pub traceparent: Option<Arc<str>>,
+}
+
+/// A caller's bearer token. It has no `Display`, and its `Debug` hides it.
+#[derive(Clone)]
+pub struct Token(Arc<str>);
+
+/// Stands for a caller in caches, which so need not hold tokens.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CallerId([u8; 32]);
+
+impl Call {
+    /// A request of svcops' own.
+    pub fn own(time: Duration) -> Self {
+        Self { token: None, deadline: Instant::now() + time, traceparent: None }
+    }
+
+    /// The same caller, with a deadline `time` from now.
+    pub fn renewed(&self, time: Duration) -> Self {
+        self.until(Instant::now() + time)
+    }
+
+    pub fn until(&self, deadline: Instant) -> Self {
+        Self { deadline, ..self.clone() }
+    }
+
+    pub fn remaining(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    pub fn caller(&self) -> CallerId {
+        let mut id = [0; 32];
+        if let Some(token) = &self.token {
+            id.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, token.0.as_bytes()).as_ref());
+        }
+        CallerId(id)
+    }
+}
+
+impl Token {
+    /// `None` unless `text` is one word of visible ASCII. The API server treats anything else as no token at all, and
+    /// would let the call in as anonymous.
+    pub fn new(text: &str) -> Option<Self> {
+        (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())).then(|| Self(text.into()))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}

@@ -1,0 +1,241 @@
+//! What every backend must do. Each test runs on the memory backend and on a real control plane.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{kube, memory::MemoryCluster, *};
+use crate::model::{ownership::Scheme, service::Fields};
+
+macro_rules! contract {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            async fn memory() {
+                super::$name(super::Backend::memory()).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs a control plane: run scripts/test-real"]
+            async fn real() {
+                super::$name(super::Backend::real().await).await;
+            }
+        }
+    )*};
+}
+
+contract!(
+    a_creation_is_defaulted_and_allocated,
+    a_name_ip_or_node_port_is_given_out_once,
+    an_unknown_field_is_refused_before_anything_else,
+    writes_are_fenced_by_uid_and_version,
+    a_patch_merges_maps_and_replaces_lists,
+    a_dry_run_stores_nothing,
+    finalizers_hold_a_deleted_service,
+    a_list_has_one_apps_services_in_order,
+    a_watch_lists_and_then_follows,
+    an_export_is_stored_once_and_deleted_behind_a_fence,
+);
+
+struct Backend {
+    cluster: Arc<dyn Cluster>,
+    namespace: Namespace,
+    call: Call,
+}
+
+impl Backend {
+    fn new(cluster: Arc<dyn Cluster>) -> Self {
+        let namespace = Namespace::new(format!("contract-{}", fastrand::u32(..))).unwrap();
+        Self { cluster, namespace, call: Call::own(Duration::from_secs(120)) }
+    }
+
+    fn memory() -> Self {
+        Self::new(Arc::new(MemoryCluster::default()))
+    }
+
+    async fn real() -> Self {
+        let plane = std::env::var("SVCOPS_TEST_PLANE").expect("run this test through scripts/test-real");
+        let config = kube::load_config(Some(format!("{plane}/admin.kubeconfig").as_ref()), None).await.unwrap();
+        let backend = Self::new(Arc::new(kube::KubeCluster::new(&config, Arc::default()).unwrap()));
+
+        let client = ::kube::Client::try_from(config).unwrap();
+        let post = async |path: &str, body: Value| {
+            let request = http::Request::post(path).header("content-type", "application/json");
+            client.request::<Value>(request.body(body.to_string().into()).unwrap()).await
+        };
+        post("/api/v1/namespaces", json!({"metadata": {"name": backend.namespace.as_str()}})).await.unwrap();
+        let crd = serde_json::from_str(include_str!("../../tests/e2e/support/export-crd.json")).unwrap();
+        if let Err(error) = post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).await {
+            assert!(error.to_string().contains("already exists"), "{error}");
+        }
+        while client.list_api_group_resources("multicluster.x-k8s.io/v1beta1").await.is_err() {
+            assert!(!backend.call.remaining().is_zero(), "the CRD is not served");
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+        backend
+    }
+
+    fn service(&self, name: &str, spec: Value) -> Service {
+        let metadata = json!({"namespace": self.namespace.as_str(), "name": name, "labels": {"svcops/app": "web"}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    }
+
+    async fn try_create(&self, name: &str, spec: Value) -> Reply<Service> {
+        Ok(self.cluster.create(&self.call, &self.service(name, spec), false).await?.service)
+    }
+
+    async fn create(&self, name: &str) -> Service {
+        self.try_create(name, json!({"type": "NodePort", "selector": {"a": "1"}, "ports": [{"port": 80}]}))
+            .await
+            .unwrap()
+    }
+
+    async fn get(&self, name: &str) -> Option<Service> {
+        self.cluster.get(&self.call, &ServiceKey::new(self.namespace.clone(), name).unwrap()).await.unwrap()
+    }
+
+    async fn patch(&self, on: &Service, patch: Value) -> Reply<Service> {
+        Ok(self.cluster.patch(&self.call, Fence(&on.metadata), patch, false).await?.service)
+    }
+
+    async fn delete(&self, on: &Service) -> Reply<Option<Service>> {
+        self.cluster.delete(&self.call, Fence(&on.metadata), Propagation::Background, false).await
+    }
+}
+
+fn failure<T: std::fmt::Debug>(reply: Reply<T>) -> Error {
+    reply.unwrap_err().into()
+}
+
+async fn a_creation_is_defaulted_and_allocated(b: Backend) {
+    let spec = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "sessionAffinity": "ClientIP", "ports": [{"port": 80}]});
+    let created = b.try_create("web", spec).await.unwrap();
+    let (ip, node_port) = (created.spec.text("clusterIP"), &created.spec["ports"][0]["nodePort"]);
+    assert!(ip.starts_with("10.96.") && node_port.as_i64().unwrap() >= 30_000);
+    let expected = json!({
+        "type": "LoadBalancer", "externalTrafficPolicy": "Local", "internalTrafficPolicy": "Cluster",
+        "allocateLoadBalancerNodePorts": true, "healthCheckNodePort": created.spec["healthCheckNodePort"],
+        "sessionAffinity": "ClientIP", "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 10800}},
+        "clusterIP": ip, "clusterIPs": [ip], "ipFamilies": ["IPv4"], "ipFamilyPolicy": "SingleStack",
+        "ports": [{"port": 80, "targetPort": 80, "protocol": "TCP", "nodePort": node_port}],
+    });
+    assert_eq!(json!(created.spec), expected);
+    assert_eq!((b.get("web").await, b.get("other").await), (Some(created), None));
+
+    let headless = b.try_create("headless", json!({"clusterIP": "None"})).await.unwrap();
+    assert_eq!(
+        (headless.spec.text("ipFamilyPolicy"), &headless.spec["ipFamilies"]),
+        ("RequireDualStack", &json!(["IPv4", "IPv6"]))
+    );
+}
+
+async fn a_name_ip_or_node_port_is_given_out_once(b: Backend) {
+    let first = b.create("web").await;
+    let (same_ip, same_port) = (
+        json!({"clusterIP": first.spec["clusterIP"], "ports": [{"port": 80}]}),
+        json!({"type": "NodePort", "ports": first.spec["ports"]}),
+    );
+    assert!(matches!(b.try_create("web", json!({"clusterIP": "None"})).await, Err(Fault::AlreadyExists)));
+    assert_eq!(failure(b.try_create("ip", same_ip.clone()).await).reason, Reason::AlreadyAllocated);
+    assert_eq!(failure(b.try_create("web", same_port.clone()).await).reason, Reason::AlreadyAllocated);
+
+    b.delete(&first).await.unwrap();
+    b.try_create("ip", same_ip).await.unwrap();
+    b.try_create("port", same_port).await.unwrap();
+}
+
+async fn an_unknown_field_is_refused_before_anything_else(b: Backend) {
+    let live = b.create("web").await;
+    let created = failure(b.try_create("web", json!({"ports": [{"port": 80, "protocl": null}]})).await);
+    let patched = failure(b.patch(&live, json!({"spec": {"selctor": {}}})).await);
+    assert_eq!(
+        [&*created.violations[0].field, &patched.violations[0].field],
+        ["spec.ports[0].protocl", "spec.selctor"]
+    );
+}
+
+async fn writes_are_fenced_by_uid_and_version(b: Backend) {
+    let (first, change) = (b.create("web").await, json!({"metadata": {"labels": {"a": "1"}}}));
+    let second = b.patch(&first, change.clone()).await.unwrap();
+    assert!(second.metadata.version() > first.metadata.version());
+    let mut impostor = second.clone();
+    impostor.metadata.uid = "another".into();
+    for stale in [&first, &impostor] {
+        assert!(matches!(b.patch(stale, change.clone()).await, Err(Fault::Conflict)));
+        assert!(matches!(b.delete(stale).await, Err(Fault::Conflict)));
+    }
+    assert!(b.delete(&second).await.unwrap().is_none());
+    assert!(matches!((b.patch(&second, change).await, b.delete(&second).await), (Err(Fault::Gone), Err(Fault::Gone))));
+}
+
+async fn a_patch_merges_maps_and_replaces_lists(b: Backend) {
+    let live = b.create("web").await;
+    let after = b
+        .patch(&live, json!({"spec": {"selector": {"a": null, "b": "2"}, "ports": [{"name": "dns", "port": 53}]}}))
+        .await
+        .unwrap();
+    assert_eq!((&after.spec["selector"], after.spec.list("ports").len()), (&json!({"b": "2"}), 1));
+    assert_eq!(after.spec["clusterIP"], live.spec["clusterIP"]);
+    let moved = json!({"spec": {"clusterIP": "10.96.0.250", "clusterIPs": ["10.96.0.250"]}});
+    assert_eq!(failure(b.patch(&after, moved).await).reason, Reason::InvalidField);
+}
+
+async fn a_dry_run_stores_nothing(b: Backend) {
+    let live = b.create("web").await;
+    b.cluster.create(&b.call, &b.service("other", json!({"clusterIP": "None"})), true).await.unwrap();
+    let patched =
+        b.cluster.patch(&b.call, Fence(&live.metadata), json!({"spec": {"selector": null}}), true).await.unwrap();
+    b.cluster.delete(&b.call, Fence(&live.metadata), Propagation::Background, true).await.unwrap();
+    assert!(!patched.service.selects_pods());
+    assert_eq!((b.get("web").await, b.get("other").await), (Some(live), None));
+}
+
+async fn finalizers_hold_a_deleted_service(b: Backend) {
+    let live =
+        b.patch(&b.create("web").await, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await.unwrap();
+    let held = b.delete(&live).await.unwrap().unwrap();
+    assert!(b.get("web").await.unwrap().metadata.is_terminating());
+    b.patch(&held, json!({"metadata": {"finalizers": null}})).await.unwrap();
+    assert_eq!(b.get("web").await, None);
+}
+
+async fn a_list_has_one_apps_services_in_order(b: Backend) {
+    b.patch(&b.create("b").await, json!({"metadata": {"labels": {"svcops/app": "db"}}})).await.unwrap();
+    let expected = [b.create("c").await, b.create("a").await];
+    let app = App::new("web".into(), Scheme::Svcops).unwrap();
+    let first = b.cluster.list(&b.call, &b.namespace, &app, Paging { limit: Some(1), token: "" }).await.unwrap();
+    let rest = b.cluster.list(&b.call, &b.namespace, &app, Paging { limit: None, token: &first.next }).await.unwrap();
+    assert_eq!(([rest.services, first.services].concat(), rest.next), (expected.into(), String::new()));
+}
+
+async fn a_watch_lists_and_then_follows(b: Backend) {
+    let (old, (sender, mut changes)) = (b.create("old").await, mpsc::unbounded_channel());
+    let sink = |change| sender.send(change).unwrap();
+    let steps = async {
+        assert!(matches!(changes.recv().await, Some(Change::Listing)));
+        assert!(matches!(changes.recv().await, Some(Change::Service(service)) if *service == old));
+        assert!(matches!(changes.recv().await, Some(Change::Synced { version }) if version >= old.metadata.version()));
+        let new = b.create("new").await;
+        b.delete(&old).await.unwrap();
+        assert!(matches!(changes.recv().await, Some(Change::Service(service)) if *service == new));
+        assert!(
+            matches!(changes.recv().await, Some(Change::ServiceGone { key, version }) if key == old.key() && version > new.metadata.version())
+        );
+    };
+    tokio::select! {
+        () = b.cluster.watch(Watched::Services, Some(&b.namespace), &sink) => panic!("the watch ended"),
+        done = tokio::time::timeout_at(b.call.deadline, steps) => done.unwrap(),
+    }
+}
+
+async fn an_export_is_stored_once_and_deleted_behind_a_fence(b: Backend) {
+    let (service, cluster, call) = (b.create("web").await, &b.cluster, &b.call);
+    let wanted = ServiceExport::owned_by(&service, None);
+    let export = cluster.create_export(call, &wanted).await.unwrap();
+    assert!(matches!(cluster.create_export(call, &wanted).await, Err(Fault::AlreadyExists)));
+    assert_eq!(cluster.get_export(call, &service.key()).await.unwrap().as_ref(), Some(&export));
+    assert!(matches!(cluster.delete_export(call, Fence(&service.metadata)).await, Err(Fault::Conflict)));
+    assert!(!cluster.delete_export(call, Fence(&export.metadata)).await.unwrap());
+    assert_eq!(cluster.get_export(call, &service.key()).await.unwrap(), None);
+}

@@ -1,0 +1,87 @@
+//! ServiceExports, in whichever API version the cluster serves.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{
+    delete_options,
+    replies::{Answer, found},
+    request::{Request, Verb},
+    transport::Transport,
+};
+use crate::{
+    cluster::{Call, Fault, Fence, Propagation, Reply, no_export_api},
+    model::{export::ServiceExport, names::ServiceKey},
+};
+
+/// In order of preference.
+const VERSIONS: [&str; 3] = ["multicluster.x-k8s.io/v1beta1", "multicluster.x-k8s.io/v1alpha1", "net.gke.io/v1"];
+const RESOURCE: &str = "serviceexports";
+
+/// Remembers the served version, but never that there is none: the CRD may be installed at any time.
+#[derive(Default)]
+pub struct Served(Mutex<Option<&'static str>>);
+
+fn collection(verb: Verb, version: &str, key: &ServiceKey) -> Request {
+    Request::new(verb, &format!("/apis/{version}"), Some(key.namespace()), RESOURCE)
+}
+
+impl Served {
+    pub async fn get(&self, transport: &Transport, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
+        let answer =
+            self.send(transport, call, |version| collection(Verb::Get, version, key).named(key.name())).await?;
+        answer.map_or(Ok(None), |answer| found(answer.json()))
+    }
+
+    pub async fn create(&self, transport: &Transport, call: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
+        let request = |version: &str| {
+            let mut body = json!(export);
+            body["apiVersion"] = version.into();
+            body["kind"] = "ServiceExport".into();
+            collection(Verb::Create, version, &export.metadata.key()).strict().body(&body)
+        };
+        self.send(transport, call, request).await?.ok_or_else(no_export_api)?.json()
+    }
+
+    pub async fn delete(&self, transport: &Transport, call: &Call, fence: Fence<'_>) -> Reply<bool> {
+        let (key, options) = (fence.0.key(), delete_options(fence, Propagation::Background, false));
+        let request = |version: &str| collection(Verb::Delete, version, &key).named(key.name()).body(&options);
+        let last: serde_json::Value = self.send(transport, call, request).await?.ok_or(Fault::Gone)?.json()?;
+        Ok(last["metadata"]["finalizers"].is_array())
+    }
+
+    /// `None` if no version is served.
+    async fn send(
+        &self,
+        transport: &Transport,
+        call: &Call,
+        request: impl Fn(&str) -> Request,
+    ) -> Reply<Option<Answer>> {
+        let remembered = *self.0.lock();
+        if let Some(version) = remembered {
+            let answer = transport.send(call, &request(version)).await?;
+            if !answer.is_unserved() {
+                return Ok(Some(answer));
+            }
+        }
+        let served = discover(transport, call).await?;
+        *self.0.lock() = served;
+        // With no API the request is still sent, so that the caller's credentials and rights are checked.
+        let answer = transport.send(call, &request(served.unwrap_or(VERSIONS[0]))).await?;
+        Ok(Some(answer).filter(|answer| !answer.is_unserved()))
+    }
+}
+
+async fn discover(transport: &Transport, call: &Call) -> Reply<Option<&'static str>> {
+    for version in VERSIONS {
+        let answer = transport.send(call, &Request::discovery(&format!("/apis/{version}"))).await?;
+        // A group can be served for other kinds alone, as net.gke.io often is.
+        if !answer.is_unserved()
+            && answer.json::<APIResourceList>()?.resources.iter().any(|resource| resource.name == RESOURCE)
+        {
+            return Ok(Some(version));
+        }
+    }
+    Ok(None)
+}

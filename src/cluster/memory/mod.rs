@@ -1,0 +1,156 @@
+//! A cluster in memory. It stores, defaults, allocates and checks preconditions; the simulator plays its controllers.
+//!
+//! What it does not model is listed in docs/memory-backend.md.
+
+mod admit;
+mod outside;
+mod scenario;
+pub mod simulator;
+mod store;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use self::store::Store;
+use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Reply, Sink, Watched, logged};
+use crate::model::{
+    addresses::Node,
+    error::Error,
+    explain::{Event, Pods},
+    export::ServiceExport,
+    names::{Namespace, ServiceKey},
+    near_miss::Census,
+    outcome::Written,
+    ownership::App,
+    service::Service,
+};
+
+const TOKEN_PREFIX: &str = "after:";
+
+/// Clones share one store.
+#[derive(Clone, Default)]
+pub struct MemoryCluster {
+    store: Arc<Mutex<Store>>,
+}
+
+impl MemoryCluster {
+    /// Runs a request. Yielding first lets concurrent calls interleave as they would over a network.
+    async fn request<T>(&self, is_write: bool, run: impl FnOnce(&mut Store) -> Reply<T>) -> Reply<T> {
+        tokio::task::yield_now().await;
+        let mut store = self.store.lock();
+        store.requests += 1;
+        if is_write {
+            store.count_write()?;
+        }
+        run(&mut store)
+    }
+}
+
+#[async_trait]
+impl Cluster for MemoryCluster {
+    async fn get(&self, _: &Call, key: &ServiceKey) -> Reply<Option<Service>> {
+        self.request(false, |store| Ok(store.services.get(key).cloned())).await
+    }
+
+    async fn list(&self, _: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page> {
+        let after = paging.token.strip_prefix(TOKEN_PREFIX).or(paging.token.is_empty().then_some(""));
+        let after = after
+            .ok_or_else(|| Error::invalid("page_token", "is not valid or has expired; start from the first page"))?;
+        self.request(false, |store| {
+            let mut all =
+                store.in_namespace(namespace).filter(|s| s.metadata.name.as_str() > after && app.owns(&s.metadata));
+            let services: Vec<Service> = all.by_ref().take(paging.limit.unwrap_or(usize::MAX)).cloned().collect();
+            let next = all.next().and(services.last()).map(|last| format!("{TOKEN_PREFIX}{}", last.metadata.name));
+            Ok(Page { services, next: next.unwrap_or_default() })
+        })
+        .await
+    }
+
+    async fn create(&self, _: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
+        let create = self.request(!dry_run, |store| store.create(service.clone(), dry_run));
+        let service = logged::write("create", "Service", &service.metadata, dry_run, create).await?;
+        Ok(Written { service, warnings: Vec::new() })
+    }
+
+    async fn patch(&self, _: &Call, fence: Fence<'_>, patch: Value, dry_run: bool) -> Reply<Written> {
+        let write = self.request(!dry_run, |store| store.patch(fence, &patch, dry_run));
+        let service = logged::write("patch", "Service", fence.0, dry_run, write).await?;
+        Ok(Written { service, warnings: Vec::new() })
+    }
+
+    async fn delete(
+        &self,
+        _: &Call,
+        fence: Fence<'_>,
+        propagation: Propagation,
+        dry_run: bool,
+    ) -> Reply<Option<Service>> {
+        let delete = self.request(!dry_run, |store| store.delete(fence, propagation, dry_run));
+        logged::write("delete", "Service", fence.0, dry_run, delete).await
+    }
+
+    async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
+        let (sender, mut changes) = mpsc::unbounded_channel::<Change>();
+        self.store.lock().add_watcher(what, namespace.cloned(), sender);
+        while let Some(change) = changes.recv().await {
+            sink(change);
+        }
+    }
+
+    async fn authorize_list(&self, _: &Call, _: &Namespace) -> Reply<()> {
+        // There are no users here; the server refuses `--auth caller` with this backend.
+        Ok(())
+    }
+
+    async fn get_export(&self, _: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
+        self.request(false, |store| Ok(store.exports.get(key).cloned())).await
+    }
+
+    async fn create_export(&self, _: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
+        let create = self.request(true, |store| store.create_export(export.clone()));
+        logged::write("create", "ServiceExport", &export.metadata, false, create).await
+    }
+
+    async fn delete_export(&self, _: &Call, fence: Fence<'_>) -> Reply<bool> {
+        let delete = self.request(true, |store| {
+            let key = fence.0.key();
+            store::check(fence, &store.exports.get(&key).ok_or(Fault::Gone)?.metadata)?;
+            store.exports.remove(&key);
+            Ok(false)
+        });
+        logged::write("delete", "ServiceExport", fence.0, false, delete).await
+    }
+
+    async fn pods(&self, _: &Call, service: &Service) -> Reply<Pods> {
+        self.request(false, |store| {
+            let pods = store.workloads.get(&service.key()).into_iter().flat_map(|workload| &workload.pods);
+            let selected = pods.filter(|(labels, _)| crate::model::service::selects(&service.selector(), labels));
+            Ok(Pods { items: selected.map(|(_, pod)| pod.clone()).collect(), truncated: false })
+        })
+        .await
+    }
+
+    async fn census(&self, _: &Call, namespace: &Namespace) -> Reply<Census> {
+        self.request(false, |store| {
+            let workloads = store.workloads.iter().filter(|(key, _)| key.namespace() == namespace);
+            let pods = workloads.flat_map(|(_, workload)| &workload.pods).map(|(labels, _)| labels.clone());
+            Ok(Census { pods: pods.collect(), truncated: false })
+        })
+        .await
+    }
+
+    async fn warnings(&self, _: &Call, service: &Service) -> Reply<Vec<Event>> {
+        self.request(false, |store| {
+            Ok(store.workloads.get(&service.key()).map(|w| w.events.clone()).unwrap_or_default())
+        })
+        .await
+    }
+
+    async fn nodes(&self, _: &Call) -> Reply<Vec<Node>> {
+        Ok(vec![Node { external_ip: None, internal_ip: Some("192.0.2.10".into()) }])
+    }
+}

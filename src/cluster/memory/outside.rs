@@ -1,0 +1,54 @@
+//! For tests: acts on the memory backend as another client or an administrator would, and injects faults.
+
+use serde_json::Value;
+
+use super::MemoryCluster;
+use crate::{
+    cluster::{Fence, Propagation},
+    model::{
+        error::{Error, Reason},
+        names::ServiceKey,
+        service::Service,
+    },
+};
+
+impl MemoryCluster {
+    pub fn read(&self, namespace: &str, name: &str) -> Option<Value> {
+        self.store.lock().services.get(&ServiceKey::stored(namespace, name)).map(Service::to_json)
+    }
+
+    pub fn insert(&self, service: Value) -> Result<(), String> {
+        let service = serde_json::from_value(service).map_err(|error| error.to_string())?;
+        self.store.lock().create(service, false).map(drop).map_err(|fault| fault.to_string())
+    }
+
+    /// Applies a JSON merge patch.
+    pub fn edit(&self, namespace: &str, name: &str, patch: &Value) -> Result<(), String> {
+        let mut store = self.store.lock();
+        let metadata = store.services.get(&ServiceKey::stored(namespace, name)).ok_or("not found")?.metadata.clone();
+        store.patch(Fence(&metadata), patch, false).map(drop).map_err(|fault| fault.to_string())
+    }
+
+    pub fn remove(&self, namespace: &str, name: &str) -> Result<(), String> {
+        let mut store = self.store.lock();
+        let metadata = store.services.get(&ServiceKey::stored(namespace, name)).ok_or("not found")?.metadata.clone();
+        store.delete(Fence(&metadata), Propagation::Background, false).map(drop).map_err(|fault| fault.to_string())
+    }
+
+    pub fn set_quota(&self, namespace: &str, services: usize) {
+        self.store.lock().quotas.insert(ServiceKey::stored(namespace, "").namespace().clone(), services);
+    }
+
+    /// Makes the `nth` write from now fail; the next one is the first.
+    pub fn fail_write(&self, nth: usize) {
+        let mut store = self.store.lock();
+        let number = store.writes + nth;
+        store.faults.insert(number, Error::new(Reason::AdmissionDenied, "an injected fault denied the request"));
+    }
+
+    /// How many requests svcops has made, and how many of them were real writes.
+    pub fn requests_and_writes(&self) -> (usize, usize) {
+        let store = self.store.lock();
+        (store.requests, store.writes)
+    }
+}

@@ -1,0 +1,76 @@
+//! The annotation by which a user tells the simulator what should go wrong with a Service.
+
+use crate::model::{
+    error::{Error, Result},
+    names,
+    service::Service,
+};
+
+const ANNOTATION: &str = "simulator.svcops/state";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Ready,
+    EndpointsPending,
+    NoEndpoints,
+    NoMatchingPods,
+    PodsNotReady,
+    Unschedulable,
+    ImagePullBackOff,
+    TargetPortUnresolved,
+    LoadBalancerPending,
+    Settling,
+    ServiceTerminating,
+    ClusterUnreachable,
+    McsNotInstalled,
+    ExportInvalid,
+    ExportPending,
+    ExportNoDns,
+    ExportConflict,
+}
+
+const NAMES: [(&str, State); 17] = [
+    ("ready", State::Ready),
+    ("endpoints-pending", State::EndpointsPending),
+    ("no-endpoints", State::NoEndpoints),
+    ("no-matching-pods", State::NoMatchingPods),
+    ("pods-not-ready", State::PodsNotReady),
+    ("unschedulable", State::Unschedulable),
+    ("image-pull-backoff", State::ImagePullBackOff),
+    ("target-port-unresolved", State::TargetPortUnresolved),
+    ("load-balancer-pending", State::LoadBalancerPending),
+    ("settling", State::Settling),
+    ("service-terminating", State::ServiceTerminating),
+    ("cluster-unreachable", State::ClusterUnreachable),
+    ("mcs-not-installed", State::McsNotInstalled),
+    ("export-invalid", State::ExportInvalid),
+    ("export-pending", State::ExportPending),
+    ("export-no-dns", State::ExportNoDns),
+    ("export-conflict", State::ExportConflict),
+];
+
+#[derive(Default)]
+pub struct Scenario(Vec<State>);
+
+impl Scenario {
+    /// Reads a comma-separated list of states. A blocker's own spelling, `NO_ENDPOINTS`, is accepted too.
+    pub fn of(service: &Service) -> Result<Self> {
+        let text = service
+            .metadata
+            .annotations
+            .get(ANNOTATION)
+            .map(|text| text.to_lowercase().replace('_', "-"))
+            .unwrap_or_default();
+        let mut states = Vec::new();
+        for word in text.split(',').map(str::trim).filter(|word| !word.is_empty()) {
+            names::one_of(word, &NAMES.map(|(name, _)| name))
+                .map_err(|problem| Error::invalid(format!("metadata.annotations[{ANNOTATION}]"), problem))?;
+            states.extend(NAMES.iter().filter(|(name, _)| *name == word).map(|(_, state)| *state));
+        }
+        Ok(Self(states))
+    }
+
+    pub fn has(&self, state: State) -> bool {
+        self.0.contains(&state)
+    }
+}

@@ -1,0 +1,235 @@
+//! The memory backend's objects, and who watches them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{
+    admit::{self, Allocations},
+    scenario::{Scenario, State},
+};
+use crate::{
+    cluster::{Change, Fault, Fence, Propagation, Reply, Watched, no_export_api},
+    model::{
+        diff,
+        error::{Error, Reason},
+        explain::{Event, Pod},
+        export::ServiceExport,
+        names::{Namespace, ServiceKey},
+        service::{Fields, Labels, Metadata, Service},
+        slice::Slice,
+    },
+};
+
+/// The store has no clock, and nothing reads more from a timestamp than that it is there.
+const TIMESTAMP: &str = "1970-01-01T00:00:00Z";
+
+/// What stands behind one Service.
+#[derive(Default)]
+pub struct Workload {
+    pub slice: Option<Slice>,
+    pub pods: Vec<(Labels, Pod)>,
+    pub events: Vec<Event>,
+}
+
+struct Watcher {
+    what: Watched,
+    namespace: Option<Namespace>,
+    sender: UnboundedSender<Change>,
+}
+
+#[derive(Default)]
+pub struct Store {
+    pub services: BTreeMap<ServiceKey, Service>,
+    pub exports: HashMap<ServiceKey, ServiceExport>,
+    pub workloads: HashMap<ServiceKey, Workload>,
+    /// The most Services that a namespace may hold.
+    pub quotas: HashMap<Namespace, usize>,
+    pub requests: usize,
+    pub writes: usize,
+    /// Writes that will fail, by their number.
+    pub faults: HashMap<usize, Error>,
+    /// Hears of each Service that needs its attention.
+    pub simulator: Option<UnboundedSender<ServiceKey>>,
+    allocations: Allocations,
+    version: u64,
+    watchers: Vec<Watcher>,
+    watches_cut: bool,
+}
+
+pub fn check(Fence(decided_on): Fence<'_>, current: &Metadata) -> Reply<()> {
+    let same = decided_on.uid == current.uid && decided_on.resource_version == current.resource_version;
+    if same { Ok(()) } else { Err(Fault::Conflict) }
+}
+
+impl Store {
+    pub fn count_write(&mut self) -> Reply<()> {
+        self.writes += 1;
+        self.faults.remove(&self.writes).map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    pub fn in_namespace(&self, namespace: &Namespace) -> impl Iterator<Item = &Service> {
+        let all = self.services.range(ServiceKey::stored(namespace.as_str(), "")..);
+        all.take_while(move |(key, _)| key.namespace() == namespace).map(|(_, service)| service)
+    }
+
+    pub fn create(&mut self, mut service: Service, dry_run: bool) -> Reply<Service> {
+        let key = service.key();
+        self.admit(&mut service, None)?;
+        if let Some(&most) =
+            self.quotas.get(key.namespace()).filter(|&&most| self.in_namespace(key.namespace()).count() >= most)
+        {
+            let message = format!("services {:?} is forbidden: exceeded quota, limited: services={most}", key.name());
+            return Err(Error::new(Reason::QuotaExceeded, message).into());
+        }
+        if self.services.contains_key(&key) {
+            return Err(Fault::AlreadyExists);
+        }
+        self.stamp(&mut service.metadata);
+        Ok(if dry_run { service } else { self.put(service) })
+    }
+
+    pub fn patch(&mut self, fence: Fence<'_>, patch: &Value, dry_run: bool) -> Reply<Service> {
+        let old = self.fenced(fence)?;
+        let mut json = old.to_json();
+        diff::apply_patch(&mut json, patch);
+        let mut service: Service =
+            serde_json::from_value(json).map_err(|error| Error::invalid("patch", error.to_string()))?;
+        service.status =
+            if service.spec.text("type") == "LoadBalancer" { old.status.clone() } else { Default::default() };
+        self.admit(&mut service, Some(&old))?;
+        Ok(if dry_run { service } else { self.put(service) })
+    }
+
+    pub fn delete(&mut self, fence: Fence<'_>, propagation: Propagation, dry_run: bool) -> Reply<Option<Service>> {
+        let mut service = self.fenced(fence)?;
+        service.metadata.deletion_timestamp = Some(TIMESTAMP.into());
+        if !dry_run {
+            if let Some(export) = self.exports.get_mut(&service.key()).filter(|_| propagation == Propagation::Orphan) {
+                export.metadata.owner_references.clear();
+            }
+            service = self.put(service);
+        }
+        Ok(Some(service).filter(|service| !service.metadata.finalizers.is_empty()))
+    }
+
+    pub fn create_export(&mut self, mut export: ServiceExport) -> Reply<ServiceExport> {
+        let key = export.metadata.key();
+        let scenario = self.services.get(&key).filter(|_| self.simulator.is_some()).map(Scenario::of).transpose()?;
+        if scenario.is_some_and(|scenario| scenario.has(State::McsNotInstalled)) {
+            return Err(no_export_api().into());
+        }
+        if self.exports.contains_key(&key) {
+            return Err(Fault::AlreadyExists);
+        }
+        self.stamp(&mut export.metadata);
+        self.exports.insert(key.clone(), export.clone());
+        self.wake_simulator(key);
+        Ok(export)
+    }
+
+    fn admit(&mut self, service: &mut Service, old: Option<&Service>) -> Reply<()> {
+        if self.simulator.is_some() {
+            Scenario::of(service)?;
+        }
+        Ok(admit::admit(service, old, &mut self.allocations)?)
+    }
+
+    fn fenced(&self, fence: Fence<'_>) -> Reply<Service> {
+        let current = self.services.get(&fence.0.key()).ok_or(Fault::Gone)?;
+        check(fence, &current.metadata)?;
+        Ok(current.clone())
+    }
+
+    fn stamp(&mut self, metadata: &mut Metadata) {
+        self.version += 1;
+        metadata.uid = format!("00000000-0000-4000-8000-{:012x}", self.version);
+        metadata.resource_version = self.version.to_string();
+        metadata.creation_timestamp = Some(TIMESTAMP.into());
+    }
+
+    /// Stores a Service, or removes it if it is deleted and nothing holds it.
+    pub fn put(&mut self, mut service: Service) -> Service {
+        let key = service.key();
+        if self.services.get(&key) == Some(&service) {
+            return service;
+        }
+        self.version += 1;
+        service.metadata.resource_version = self.version.to_string();
+        if let Some(old) = self.services.remove(&key) {
+            self.allocations.release(&old);
+        }
+        if service.metadata.is_terminating() && service.metadata.finalizers.is_empty() {
+            self.announce(Watched::Services, &key, Change::ServiceGone { key: key.clone(), version: self.version });
+            self.set_workload(&key, None);
+            let owned = |export: &ServiceExport| {
+                export.metadata.owner_references.iter().any(|owner| owner.uid == service.metadata.uid)
+            };
+            if self.exports.get(&key).is_some_and(owned) {
+                self.exports.remove(&key);
+            }
+        } else {
+            self.allocations.hold(&service);
+            self.services.insert(key.clone(), service.clone());
+            self.announce(Watched::Services, &key, Change::Service(Box::new(service.clone())));
+        }
+        self.wake_simulator(key);
+        service
+    }
+
+    pub fn set_workload(&mut self, key: &ServiceKey, workload: Option<Workload>) {
+        let old = self.workloads.remove(key).and_then(|workload| workload.slice);
+        match (old, workload.as_ref().and_then(|workload| workload.slice.clone())) {
+            (old, Some(new)) if old.as_ref() != Some(&new) => self.announce(Watched::Slices, key, Change::Slice(new)),
+            (Some(old), None) => self.announce(Watched::Slices, key, Change::SliceGone(old)),
+            _ => {}
+        }
+        self.workloads.extend(workload.map(|workload| (key.clone(), workload)));
+    }
+
+    fn wake_simulator(&self, key: ServiceKey) {
+        if let Some(simulator) = &self.simulator {
+            let _ = simulator.send(key);
+        }
+    }
+
+    fn announce(&mut self, what: Watched, key: &ServiceKey, change: Change) {
+        if !self.watches_cut {
+            self.watchers.retain(|watcher| !watcher.covers(what, key) || watcher.sender.send(change.clone()).is_ok());
+        }
+    }
+
+    pub fn add_watcher(&mut self, what: Watched, namespace: Option<Namespace>, sender: UnboundedSender<Change>) {
+        let watcher = Watcher { what, namespace, sender };
+        self.restart(&watcher);
+        self.watchers.push(watcher);
+    }
+
+    /// While the watches are cut they hear nothing. Afterwards they list again.
+    pub fn cut_watches(&mut self, cut: bool) {
+        if std::mem::replace(&mut self.watches_cut, cut) != cut {
+            self.watchers.iter().for_each(|watcher| self.restart(watcher));
+        }
+    }
+
+    fn restart(&self, watcher: &Watcher) {
+        let send = |change| drop(watcher.sender.send(change));
+        if self.watches_cut {
+            return send(Change::Lost);
+        }
+        send(Change::Listing);
+        for (_, service) in self.services.iter().filter(|(key, _)| watcher.covers(Watched::Services, key)) {
+            send(Change::Service(Box::new(service.clone())));
+        }
+        let workloads = self.workloads.iter().filter(|(key, _)| watcher.covers(Watched::Slices, key));
+        workloads.filter_map(|(_, workload)| workload.slice.clone()).for_each(|slice| send(Change::Slice(slice)));
+        send(Change::Synced { version: self.version });
+    }
+}
+
+impl Watcher {
+    fn covers(&self, what: Watched, key: &ServiceKey) -> bool {
+        self.what == what && self.namespace.as_ref().is_none_or(|namespace| namespace == key.namespace())
+    }
+}

@@ -1,0 +1,156 @@
+//! The backend trait. It is storage, not behaviour: every decision sits above it, so the logic that is tested on the
+//! memory backend is the logic that runs against a cluster.
+
+pub mod call;
+#[cfg(test)]
+mod contract;
+pub mod kube;
+pub mod logged;
+pub mod memory;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+pub use self::call::Call;
+use crate::model::{
+    addresses::Node,
+    error::{Error, Reason},
+    explain::{Event, Pods},
+    export::ServiceExport,
+    names::{Namespace, ServiceKey},
+    near_miss::Census,
+    outcome::Written,
+    ownership::App,
+    service::{Metadata, Service},
+    slice::Slice,
+};
+
+pub type Reply<T> = Result<T, Fault>;
+
+/// Why a request failed. All but `Failed` mean that someone else was faster: read again and decide again.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("it already exists")]
+    AlreadyExists,
+    #[error("it has changed since it was read")]
+    Conflict,
+    #[error("it no longer exists")]
+    Gone,
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Failed(error) => error,
+            race => Error::new(Reason::Contended, format!("another writer got in the way ({race}); try again")),
+        }
+    }
+}
+
+/// The object that a write was decided on. The write fails with `Conflict` if the object has changed since.
+#[derive(Clone, Copy, Debug)]
+pub struct Fence<'a>(pub &'a Metadata);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Propagation {
+    #[default]
+    Background,
+    Foreground,
+    Orphan,
+}
+
+/// Which part of a list to return. The default is all of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Paging<'a> {
+    pub limit: Option<usize>,
+    pub token: &'a str,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    /// In the order of their names.
+    pub services: Vec<Service>,
+    /// Empty on the last page.
+    pub next: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watched {
+    Services,
+    Slices,
+}
+
+impl Watched {
+    pub fn resource(self) -> &'static str {
+        match self {
+            Self::Services => "services",
+            Self::Slices => "endpointslices",
+        }
+    }
+}
+
+/// What a watch reports: `Listing`, every object, `Synced`, then changes, until `Lost` starts it over.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Sent before the list is asked for. Whatever is not reported again by `Synced` has been deleted.
+    Listing,
+    Synced {
+        version: u64,
+    },
+    Lost,
+    Service(Box<Service>),
+    ServiceGone {
+        key: ServiceKey,
+        version: u64,
+    },
+    Slice(Slice),
+    SliceGone(Slice),
+}
+
+pub type Sink<'a> = &'a (dyn Fn(Change) + Send + Sync);
+
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>>;
+    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page>;
+    /// A field that the cluster does not know is an error, which comes before `AlreadyExists`.
+    async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written>;
+    /// `patch` is a JSON merge patch.
+    async fn patch(&self, call: &Call, fence: Fence<'_>, patch: Value, dry_run: bool) -> Reply<Written>;
+    /// Returns the Service if finalizers still hold it.
+    async fn delete(
+        &self,
+        call: &Call,
+        fence: Fence<'_>,
+        propagation: Propagation,
+        dry_run: bool,
+    ) -> Reply<Option<Service>>;
+
+    /// Reports to `sink` for ever, with svcops' own rights. `None` is every namespace.
+    async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>);
+    /// Fails unless the caller may list the namespace's Services.
+    async fn authorize_list(&self, call: &Call, namespace: &Namespace) -> Reply<()>;
+
+    /// `None` also if the cluster has no ServiceExport API.
+    async fn get_export(&self, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>>;
+    async fn create_export(&self, call: &Call, export: &ServiceExport) -> Reply<ServiceExport>;
+    /// Returns whether finalizers still hold it.
+    async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool>;
+
+    /// A bounded number of the Pods that the Service selects.
+    async fn pods(&self, call: &Call, service: &Service) -> Reply<Pods>;
+    /// The labels of a bounded number of Pods.
+    async fn census(&self, call: &Call, namespace: &Namespace) -> Reply<Census>;
+    /// The Service's Warning events, the latest first.
+    async fn warnings(&self, call: &Call, service: &Service) -> Reply<Vec<Event>>;
+    /// Some of the ready Nodes, if there are any.
+    async fn nodes(&self, call: &Call) -> Reply<Vec<Node>>;
+}
+
+pub fn no_export_api() -> Error {
+    let message = "the cluster has no ServiceExport API (multicluster.x-k8s.io or net.gke.io); \
+                   install a Multi-Cluster Services implementation and its CRDs";
+    Error::new(Reason::McsNotInstalled, message)
+}

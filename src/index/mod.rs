@@ -1,0 +1,128 @@
+//! What the shared watches have seen, and who waits on it.
+//!
+//! There are two watches, of Services and of EndpointSlices, for the whole cluster or for each served namespace. A change
+//! wakes only the waiters of the Service that it concerns.
+
+mod state;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+pub use self::state::Snapshot;
+use self::state::State;
+use crate::{
+    cluster::{Change, Cluster, Watched},
+    model::{
+        error::{Error, Reason, Result},
+        names::{Namespace, ServiceKey},
+        ownership::App,
+        service::Service,
+    },
+};
+
+pub struct Index {
+    shards: Vec<Arc<Shard>>,
+    /// Whether every watch is in sync.
+    healthy: watch::Sender<bool>,
+}
+
+/// The part of the index that one pair of watches feeds.
+pub struct Shard {
+    /// `None`: every namespace.
+    namespace: Option<Namespace>,
+    state: RwLock<State>,
+}
+
+/// One waiter's interest in one Service. Dropping it frees all that it held.
+pub struct Subscription {
+    shard: Arc<Shard>,
+    key: ServiceKey,
+    changes: watch::Receiver<()>,
+}
+
+impl Index {
+    /// An empty list means every namespace.
+    pub fn new(namespaces: &[Namespace]) -> Self {
+        let scopes = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
+        let shards = scopes.into_iter().map(|namespace| Arc::new(Shard { namespace, state: RwLock::default() }));
+        Self { shards: shards.collect(), healthy: watch::Sender::new(false) }
+    }
+
+    /// Feeds the index for as long as the future is polled.
+    pub async fn follow(&self, cluster: &dyn Cluster, what: Watched) {
+        let watches = self.shards.iter().map(|shard| async move {
+            cluster.watch(what, shard.namespace.as_ref(), &|change| self.apply(shard, what, change)).await;
+        });
+        futures::future::join_all(watches).await;
+    }
+
+    fn apply(&self, shard: &Shard, what: Watched, change: Change) {
+        let affects_health = matches!(change, Change::Listing | Change::Synced { .. } | Change::Lost);
+        shard.state.write().apply(what, change);
+        if affects_health {
+            self.healthy.send_if_modified(|healthy| {
+                let now = self.shards.iter().all(|shard| shard.state.read().is_synced());
+                std::mem::replace(healthy, now) != now
+            });
+        }
+    }
+
+    pub fn health(&self) -> watch::Receiver<bool> {
+        self.healthy.subscribe()
+    }
+
+    /// Fails for a namespace that this server does not serve.
+    pub fn shard(&self, namespace: &Namespace) -> Result<&Arc<Shard>> {
+        self.shards.iter().find(|shard| shard.namespace.as_ref().is_none_or(|own| own == namespace)).ok_or_else(|| {
+            Error::new(
+                Reason::NamespaceNotServed,
+                format!("this svcops does not serve the namespace {namespace}; see its --namespace flags"),
+            )
+        })
+    }
+
+    pub fn subscribe(&self, key: &ServiceKey) -> Result<Subscription> {
+        let shard = self.shard(key.namespace())?.clone();
+        let changes = shard.state.write().subscribe(key);
+        Ok(Subscription { shard, key: key.clone(), changes })
+    }
+}
+
+impl Shard {
+    /// The Services that may be the app's main one, by name. `None` while the watches are not in sync.
+    pub fn main_services(&self, namespace: &Namespace, app: &App) -> Option<Vec<Service>> {
+        self.state.read().main_services(namespace, app)
+    }
+}
+
+impl Subscription {
+    /// `None` while the watches are not in sync.
+    pub fn snapshot(&mut self) -> Option<Snapshot> {
+        self.changes.mark_unchanged();
+        self.peek()
+    }
+
+    /// A snapshot that `changed` takes no notice of.
+    pub fn peek(&self) -> Option<Snapshot> {
+        self.shard.state.read().snapshot(&self.key)
+    }
+
+    /// How many times the Services have been listed. A later list is newer than any read made before now.
+    pub fn listings(&self) -> u64 {
+        self.shard.state.read().listings()
+    }
+
+    /// Returns once there is something new since the last snapshot.
+    pub async fn changed(&mut self) {
+        // The sender lives for as long as any subscription does.
+        let _ = self.changes.changed().await;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.shard.state.write().unsubscribe(&self.key);
+    }
+}

@@ -1,0 +1,288 @@
+//! The index's data, and how each change alters it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, OnceLock},
+};
+
+use tokio::sync::watch;
+
+use crate::{
+    cluster::{Change, Watched},
+    model::{
+        names::{Namespace, ServiceKey},
+        ownership::App,
+        service::Service,
+        slice::Slice,
+    },
+};
+
+/// What the index knows of one Service.
+pub struct Snapshot {
+    pub service: Option<Arc<Service>>,
+    pub slices: Vec<Arc<Slice>>,
+    /// The index has seen every change to Services up to this resourceVersion.
+    pub version: u64,
+    pub listings: u64,
+}
+
+#[derive(Default)]
+pub struct State {
+    services: HashMap<ServiceKey, Stored>,
+    /// The names of each app's candidates for its main Service.
+    apps: HashMap<Namespace, HashMap<App, BTreeSet<Box<str>>>>,
+    /// By Service.
+    slices: HashMap<ServiceKey, Vec<Arc<Slice>>>,
+    /// By the slice's own name: its Service's name, which can change, and the listing in which it was last seen.
+    slice_homes: HashMap<ServiceKey, (Box<str>, u64)>,
+    waiters: HashMap<ServiceKey, Waiters>,
+    service_feed: Feed,
+    slice_feed: Feed,
+    version: u64,
+}
+
+#[derive(Default)]
+struct Feed {
+    synced: bool,
+    listings: u64,
+}
+
+struct Stored {
+    /// JSON takes about a tenth of the memory of the parsed form.
+    json: Box<str>,
+    apps: Box<[App]>,
+    listing: u64,
+}
+
+#[derive(Default)]
+struct Waiters {
+    count: usize,
+    wake: watch::Sender<()>,
+    /// Parsed once for all of them.
+    service: OnceLock<Option<Arc<Service>>>,
+}
+
+impl Stored {
+    fn parse(&self) -> Option<Service> {
+        serde_json::from_str(&self.json).ok()
+    }
+}
+
+impl State {
+    pub fn is_synced(&self) -> bool {
+        self.service_feed.synced && self.slice_feed.synced
+    }
+
+    pub fn listings(&self) -> u64 {
+        self.service_feed.listings
+    }
+
+    pub fn apply(&mut self, what: Watched, change: Change) {
+        let was_synced = self.is_synced();
+        let feed = match what {
+            Watched::Services => &mut self.service_feed,
+            Watched::Slices => &mut self.slice_feed,
+        };
+        match change {
+            Change::Listing => *feed = Feed { synced: false, listings: feed.listings + 1 },
+            Change::Lost => feed.synced = false,
+            Change::Synced { version } => {
+                feed.synced = true;
+                self.sweep(what, version);
+            }
+            Change::Service(service) => self.put_service(&service),
+            Change::ServiceGone { key, version } => {
+                self.version = self.version.max(version);
+                self.remove_service(&key);
+            }
+            Change::Slice(slice) => self.put_slice(slice),
+            Change::SliceGone(slice) => self.remove_slice(&ServiceKey::stored(&slice.namespace, &slice.name)),
+        }
+        if self.is_synced() != was_synced {
+            self.waiters.values().for_each(|waiters| waiters.wake.send_replace(()));
+        }
+    }
+
+    /// Drops what the list did not mention: it was deleted while nobody was watching.
+    fn sweep(&mut self, what: Watched, version: u64) {
+        match what {
+            Watched::Services => {
+                self.version = version;
+                let gone = self.services.iter().filter(|(_, stored)| stored.listing != self.service_feed.listings);
+                gone.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.remove_service(key));
+            }
+            Watched::Slices => {
+                let gone = self.slice_homes.iter().filter(|(_, (_, listing))| *listing != self.slice_feed.listings);
+                gone.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.remove_slice(key));
+            }
+        }
+    }
+
+    fn put_service(&mut self, service: &Service) {
+        let (key, metadata) = (service.key(), &service.metadata);
+        self.remove_service(&key);
+        self.version = self.version.max(metadata.version());
+        let apps: Box<[App]> = App::claiming(&metadata.labels).filter(|app| app.is_main(metadata)).collect();
+        for app in &apps {
+            self.apps
+                .entry(key.namespace().clone())
+                .or_default()
+                .entry(app.clone())
+                .or_default()
+                .insert(key.name().into());
+        }
+        let json = serde_json::to_string(service).unwrap_or_default().as_str().into();
+        self.services.insert(key, Stored { json, apps, listing: self.service_feed.listings });
+    }
+
+    fn remove_service(&mut self, key: &ServiceKey) {
+        if let Some(waiters) = self.waiters.get_mut(key) {
+            waiters.service.take();
+        }
+        self.wake(key);
+        let (Some(stored), Some(apps)) = (self.services.remove(key), self.apps.get_mut(key.namespace())) else {
+            return;
+        };
+        for app in &stored.apps {
+            if apps.get_mut(app).is_some_and(|names| names.remove(key.name()) && names.is_empty()) {
+                apps.remove(app);
+            }
+        }
+        if apps.is_empty() {
+            self.apps.remove(key.namespace());
+        }
+    }
+
+    fn put_slice(&mut self, slice: Slice) {
+        let own_key = ServiceKey::stored(&slice.namespace, &slice.name);
+        self.remove_slice(&own_key);
+        if slice.service.is_empty() {
+            return;
+        }
+        let key = ServiceKey::stored(&slice.namespace, &slice.service);
+        self.wake(&key);
+        self.slice_homes.insert(own_key, (slice.service.clone(), self.slice_feed.listings));
+        self.slices.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(Arc::new(slice));
+    }
+
+    fn remove_slice(&mut self, own_key: &ServiceKey) {
+        let Some((service, _)) = self.slice_homes.remove(own_key) else { return };
+        let key = ServiceKey::stored(own_key.namespace().as_str(), &service);
+        if let Some(slices) = self.slices.get_mut(&key) {
+            slices.retain(|slice| *slice.name != *own_key.name());
+            if slices.is_empty() {
+                self.slices.remove(&key);
+            }
+        }
+        self.wake(&key);
+    }
+
+    /// A waiter cannot look before the write lock is released, so it never sees half of a change.
+    fn wake(&self, key: &ServiceKey) {
+        if let Some(waiters) = self.waiters.get(key).filter(|_| self.is_synced()) {
+            waiters.wake.send_replace(());
+        }
+    }
+
+    pub fn subscribe(&mut self, key: &ServiceKey) -> watch::Receiver<()> {
+        let waiters = self.waiters.entry(key.clone()).or_default();
+        waiters.count += 1;
+        waiters.wake.subscribe()
+    }
+
+    pub fn unsubscribe(&mut self, key: &ServiceKey) {
+        if let Some(waiters) = self.waiters.get_mut(key) {
+            waiters.count -= 1;
+            if waiters.count == 0 {
+                self.waiters.remove(key);
+            }
+        }
+    }
+
+    /// For a key that has a subscriber.
+    pub fn snapshot(&self, key: &ServiceKey) -> Option<Snapshot> {
+        let waiters = self.waiters.get(key).filter(|_| self.is_synced())?;
+        Some(Snapshot {
+            service: waiters.service.get_or_init(|| self.services.get(key)?.parse().map(Arc::new)).clone(),
+            slices: self.slices.get(key).cloned().unwrap_or_default(),
+            version: self.version,
+            listings: self.listings(),
+        })
+    }
+
+    pub fn main_services(&self, namespace: &Namespace, app: &App) -> Option<Vec<Service>> {
+        let names = self.apps.get(namespace).and_then(|apps| apps.get(app)).into_iter().flatten();
+        let services =
+            names.filter_map(|name| self.services.get(&ServiceKey::stored(namespace.as_str(), name))?.parse());
+        self.is_synced().then(|| services.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::ownership::Scheme;
+
+    fn service(name: &str) -> Change {
+        let metadata =
+            json!({"namespace": "shop", "name": name, "resourceVersion": "1", "labels": {"svcops/app": name}});
+        Change::Service(serde_json::from_value(json!({"metadata": metadata})).unwrap())
+    }
+
+    fn slice(service: &str) -> Change {
+        let metadata = json!({"namespace": "shop", "name": "slice", "labels": {"kubernetes.io/service-name": service}});
+        Change::Slice(serde_json::from_value(json!({"metadata": metadata})).unwrap())
+    }
+
+    fn list(state: &mut State, services: Vec<Change>, slices: Vec<Change>) {
+        for (what, changes) in [(Watched::Services, services), (Watched::Slices, slices)] {
+            let all = [Change::Listing].into_iter().chain(changes).chain([Change::Synced { version: 1 }]);
+            all.for_each(|change| state.apply(what, change));
+        }
+    }
+
+    fn key(name: &str) -> ServiceKey {
+        ServiceKey::stored("shop", name)
+    }
+
+    #[test]
+    fn a_relist_drops_what_was_deleted_meanwhile_and_leaves_nothing_behind() {
+        let mut state = State::default();
+        let (namespace, app) = (Namespace::new("shop").unwrap(), App::new("web".into(), Scheme::Svcops).unwrap());
+        state.subscribe(&key("web"));
+        list(&mut state, vec![service("web")], vec![slice("web")]);
+        assert_eq!(state.main_services(&namespace, &app).unwrap().len(), 1);
+        assert!(state.snapshot(&key("web")).unwrap().service.is_some());
+
+        state.apply(Watched::Slices, Change::Lost);
+        assert!(state.snapshot(&key("web")).is_none() && state.main_services(&namespace, &app).is_none());
+
+        list(&mut state, vec![], vec![]);
+        assert!(state.snapshot(&key("web")).unwrap().service.is_none());
+        state.unsubscribe(&key("web"));
+        let sizes =
+            [state.services.len(), state.apps.len(), state.slices.len(), state.slice_homes.len(), state.waiters.len()];
+        assert_eq!(sizes, [0; 5]);
+    }
+
+    #[test]
+    fn a_change_wakes_only_the_waiters_of_its_service() {
+        let mut state = State::default();
+        list(&mut state, vec![], vec![]);
+        let (web, db) = (state.subscribe(&key("web")), state.subscribe(&key("db")));
+        state.apply(Watched::Services, service("web"));
+        state.apply(Watched::Slices, slice("web"));
+        assert_eq!((web.has_changed().unwrap(), db.has_changed().unwrap()), (true, false));
+    }
+
+    #[test]
+    fn a_relabelled_slice_moves_to_its_new_service() {
+        let mut state = State::default();
+        list(&mut state, vec![], vec![slice("web")]);
+        let _waiters = (state.subscribe(&key("web")), state.subscribe(&key("db")));
+        state.apply(Watched::Slices, slice("db"));
+        assert_eq!(["web", "db"].map(|name| state.snapshot(&key(name)).unwrap().slices.len()), [0, 1]);
+    }
+}

@@ -1,0 +1,81 @@
+//! The server's Prometheus metrics. Every label comes from a fixed set, never from a caller.
+
+use std::time::Duration;
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
+};
+
+type By<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
+
+const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0, 3600.0];
+
+pub struct Metrics {
+    registry: Registry,
+    calls: By<2, Counter>,
+    call_seconds: By<1, Histogram>,
+    outcomes: By<2, Counter>,
+    api_requests: By<3, Counter>,
+    watch_restarts: By<1, Counter>,
+    pub open_waits: Gauge,
+    pub watch_healthy: Gauge,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        fn add<M: prometheus_client::registry::Metric + Clone>(
+            registry: &mut Registry,
+            name: &str,
+            help: &str,
+            metric: M,
+        ) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("svcops");
+        let r = &mut registry;
+        let histograms = By::new_with_constructor(|| Histogram::new(SECONDS));
+        Self {
+            calls: add(r, "calls", "Finished calls, by RPC and gRPC code", By::default()),
+            call_seconds: add(r, "call_duration_seconds", "How long calls took, by RPC", histograms),
+            outcomes: add(r, "outcomes", "What calls did to Services, dry runs aside", By::default()),
+            api_requests: add(
+                r,
+                "api_requests",
+                "Requests to the API server, by verb, resource and status",
+                By::default(),
+            ),
+            watch_restarts: add(r, "watch_restarts", "Times that a watch was lost, by resource", By::default()),
+            open_waits: add(r, "open_waits", "Readiness, export and deletion waits in progress", Gauge::default()),
+            watch_healthy: add(r, "watch_healthy", "1 while every watch is in sync", Gauge::default()),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn call(&self, rpc: &'static str, code: &'static str, took: Duration) {
+        self.calls.get_or_create(&[("rpc", rpc), ("code", code)]).inc();
+        self.call_seconds.get_or_create(&[("rpc", rpc)]).observe(took.as_secs_f64());
+    }
+
+    pub fn outcome(&self, rpc: &'static str, outcome: &'static str) {
+        self.outcomes.get_or_create(&[("rpc", rpc), ("outcome", outcome)]).inc();
+    }
+
+    pub fn api_request(&self, verb: &'static str, resource: &'static str, status: &'static str) {
+        self.api_requests.get_or_create(&[("verb", verb), ("resource", resource), ("status", status)]).inc();
+    }
+
+    pub fn watch_restart(&self, resource: &'static str) {
+        self.watch_restarts.get_or_create(&[("resource", resource)]).inc();
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
+    }
+}
