@@ -1,0 +1,86 @@
+//! The `svcops` command.
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use crate::{
+    Config, Error, Server,
+    server::config::{Backend, Flags, LogFormat},
+};
+
+#[derive(Parser)]
+#[command(name = "svcops", version, about, long_about = None)]
+enum Command {
+    Serve(Flags),
+}
+
+pub fn main() -> ExitCode {
+    let Command::Serve(flags) = Command::parse();
+    start_logging(flags.log_format);
+    let outcome = tokio::runtime::Runtime::new().map_err(Error::new).and_then(|runtime| {
+        let outcome = runtime.block_on(serve(flags));
+        // Dropping the runtime would wait for whatever the shutdown has cut off.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("svcops: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).init(),
+    }
+}
+
+async fn serve(flags: Flags) -> Result<(), Error> {
+    let stop = stop_signal().map_err(Error::new)?;
+    let (is_memory, is_plain) = (flags.backend == Backend::Memory, flags.tls_cert.is_none());
+    let namespace = flags.namespaces.first().map_or("default".into(), ToString::to_string);
+    let server = Server::start(Config(flags)).await?;
+    if is_memory {
+        let (address, security) = (server.address(), if is_plain { "-plaintext" } else { "-cacert ca.crt" });
+        let service = r#"{"name":"web","spec":{"selector":{"app":"web"},"ports":[{"port":80}]}}"#;
+        let _ = writeln!(
+            std::io::stdout(),
+            "svcops is serving a simulated cluster on {address}. No real cluster is touched, and nothing is kept on exit.\n\
+             Try it from another terminal:\n\n  \
+             grpcurl {security} -d '{{\"namespace\":\"{namespace}\",\"app\":\"web\",\"service\":{service}}}' \
+             {address} svcops.v1.ServiceOps/EnsureService\n"
+        );
+    }
+    stop.await;
+    tracing::info!("shutting down");
+    server.shutdown().await
+}
+
+/// The handlers are installed at once, so that an early signal is not lost.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

@@ -1,0 +1,123 @@
+//! What a call's metadata says: who is calling, until when, and in which trace.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+use tonic::metadata::MetadataMap;
+use tracing::Span;
+
+use crate::{
+    cluster::{Call, call::Token},
+    model::error::{Error, Reason, Result},
+};
+
+/// What a call with no deadline gets, besides the time that it asks to wait.
+const DEFAULT_TIME: Duration = Duration::from_secs(30);
+/// An answer is sent this long before the caller's deadline, or a tenth of the time before it if that is less. Any
+/// later, and the caller would see a bare timeout instead of the reason.
+const MARGIN: Duration = Duration::from_millis(250);
+
+/// Whose rights a call is made with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Auth {
+    /// svcops acts with its own credentials for whoever can connect.
+    Gateway,
+    /// Each call's bearer token goes to the API server.
+    Caller,
+}
+
+fn text<'a>(metadata: &'a MetadataMap, key: &'static str) -> Option<&'a str> {
+    metadata.get(key)?.to_str().ok()
+}
+
+/// `waits` is how long the request asks to wait.
+pub fn read(metadata: &MetadataMap, auth: Auth, waits: Duration, traceparent: Option<Arc<str>>) -> Result<Call> {
+    let token = match auth {
+        Auth::Gateway => None,
+        Auth::Caller => Some(text(metadata, "authorization").and_then(bearer).ok_or_else(|| {
+            Error::new(
+                Reason::BadCredentials,
+                "send a Kubernetes token in the metadata, as \"authorization: Bearer <token>\"",
+            )
+        })?),
+    };
+    let time = text(metadata, "grpc-timeout")
+        .and_then(grpc_timeout)
+        .map_or(DEFAULT_TIME + waits, |time| time - MARGIN.min(time / 10));
+    Ok(Call { token, deadline: Instant::now() + time, traceparent })
+}
+
+fn bearer(header: &str) -> Option<Token> {
+    let (scheme, token) = header.split_once(' ')?;
+    Token::new(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+}
+
+fn grpc_timeout(header: &str) -> Option<Duration> {
+    let (digits, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    // More than a day is as good as for ever, and cannot overflow an `Instant`.
+    Some(unit.saturating_mul(digits.parse().ok()?).min(Duration::from_secs(86_400)))
+}
+
+/// The call's span and, if the call is part of a W3C trace, the `traceparent` that names this span as the parent.
+pub fn span(rpc: &'static str, metadata: &MetadataMap) -> (Span, Option<Arc<str>>) {
+    let Some([trace_id, parent_id, flags]) = text(metadata, "traceparent").and_then(traceparent) else {
+        return (tracing::info_span!("call", rpc), None);
+    };
+    let span_id = format!("{:016x}", fastrand::u64(1..));
+    let span = tracing::info_span!("call", rpc, trace_id, parent_id, span_id);
+    (span, Some(format!("00-{trace_id}-{span_id}-{flags}").into()))
+}
+
+fn traceparent(header: &str) -> Option<[&str; 3]> {
+    let mut parts = header.split('-');
+    let mut hex = |length| {
+        parts.next().filter(|part| part.len() == length && part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
+    };
+    let (version, trace_id, parent_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+    let set = |id: &str| id.bytes().any(|digit| digit != b'0');
+    (version != "ff" && set(trace_id) && set(parent_id)).then_some([trace_id, parent_id, flags])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_word_after_bearer_is_a_token() {
+        assert_eq!(bearer("bearer abc.def").unwrap().expose(), "abc.def");
+        for header in ["Bearer", "Bearer ", "Bearer a b", "Basic abc", "abc"] {
+            assert!(bearer(header).is_none(), "{header}");
+        }
+        assert_eq!(format!("{:?}", bearer("Bearer secret")), "Some(Token(..))");
+    }
+
+    #[test]
+    fn timeouts_are_read_in_every_unit() {
+        let read =
+            ["2H", "2M", "2S", "2000m", "2000000u", "99999999H"].map(|text| grpc_timeout(text).unwrap().as_secs());
+        assert_eq!(read, [7200, 120, 2, 2, 2, 86_400]);
+        assert_eq!(["", "S", "2", "-1S", "2s"].map(grpc_timeout), [None; 5]);
+    }
+
+    #[test]
+    fn a_malformed_traceparent_is_ignored() {
+        let (trace, parent) = ("a".repeat(32), "b".repeat(16));
+        assert_eq!(traceparent(&format!("00-{trace}-{parent}-01")), Some([trace.as_str(), &parent, "01"]));
+        for header in [
+            format!("00-{}-{parent}-01", "0".repeat(32)),
+            format!("ff-{trace}-{parent}-01"),
+            format!("00-{trace}-x\"y-01"),
+        ] {
+            assert_eq!(traceparent(&header), None, "{header}");
+        }
+    }
+}

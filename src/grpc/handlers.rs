@@ -1,0 +1,145 @@
+//! One handler for each RPC.
+
+use std::time::Duration;
+
+use tonic::{Request, Response, Status};
+
+use super::{Handlers, decode, encode, generated::service_ops_server::ServiceOps};
+use crate::{
+    cluster::Paging,
+    model::{
+        error::Error,
+        limits,
+        names::{self, Namespace},
+        plan::Intent,
+    },
+    ops::{DeleteOne, ExportOptions},
+    pb,
+};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+const NO_WAIT: Duration = Duration::ZERO;
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(100);
+const PAGE_SIZE: usize = 100;
+const LARGEST_PAGE: usize = 1_000;
+const PAGE_TOKEN_BYTES: usize = 2_048;
+
+/// How long a request asks to wait. A bad value is reported later, with the request's other fields.
+fn waits(duration: Option<prost_types::Duration>, default: Duration) -> Duration {
+    decode::duration("", duration, default).unwrap_or_default()
+}
+
+#[tonic::async_trait]
+impl ServiceOps for Handlers {
+    async fn ensure_service(&self, request: Request<pb::EnsureServiceRequest>) -> Answer<pb::EnsureServiceResponse> {
+        self.unary("EnsureService", request, NO_WAIT, async |cx, r| {
+            let app = decode::optional_app(r.app, r.label_scheme)?;
+            let intent =
+                Intent { app, dry_run: r.dry_run, update_only: r.update_only, adopt: r.adopt, recreate: r.recreate };
+            let definition = match r.source {
+                Some(pb::ensure_service_request::Source::Service(service)) => {
+                    decode::definition(&Namespace::new(r.namespace)?, service, "service".into())?
+                }
+                None => return Err(Error::invalid("service", "is required").into()),
+            };
+            let result = cx.ops.ensure(&cx.call, &definition, &intent).await?;
+            Ok(pb::EnsureServiceResponse { result: cx.result(result, r.dry_run).await })
+        })
+        .await
+    }
+
+    async fn get_service(&self, request: Request<pb::GetServiceRequest>) -> Answer<pb::GetServiceResponse> {
+        self.unary("GetService", request, NO_WAIT, async |cx, r| {
+            let service = cx.ops.get(&cx.call, &decode::key(r.namespace, r.name)?).await?;
+            Ok(pb::GetServiceResponse { manifest: service.to_json().to_string(), service: cx.service(service).await })
+        })
+        .await
+    }
+
+    async fn delete_service(&self, request: Request<pb::DeleteServiceRequest>) -> Answer<pb::DeleteServiceResponse> {
+        let waits = waits(request.get_ref().wait, NO_WAIT);
+        self.unary("DeleteService", request, waits, async |cx, r| {
+            let (key, app) = (decode::key(r.namespace, r.name)?, decode::optional_app(r.app, r.label_scheme)?);
+            let how = decode::deletion(r.dry_run, r.wait, &r.propagation_policy)?;
+            let result = cx
+                .ops
+                .delete(&cx.call, &DeleteOne { key, uid: decode::given(r.uid), app, force: r.force }, how)
+                .await?;
+            Ok(pb::DeleteServiceResponse { result: cx.result(result, r.dry_run).await })
+        })
+        .await
+    }
+
+    async fn find_app_service(
+        &self,
+        request: Request<pb::FindAppServiceRequest>,
+    ) -> Answer<pb::FindAppServiceResponse> {
+        self.unary("FindAppService", request, NO_WAIT, async |cx, r| {
+            let (namespace, app) = (Namespace::new(r.namespace)?, decode::app(r.app, r.label_scheme)?);
+            let service = cx.ops.find(&cx.call, &namespace, &app, r.allow_stale).await?;
+            Ok(pb::FindAppServiceResponse { service: cx.service(service).await })
+        })
+        .await
+    }
+
+    async fn list_app_services(
+        &self,
+        request: Request<pb::ListAppServicesRequest>,
+    ) -> Answer<pb::ListAppServicesResponse> {
+        self.unary("ListAppServices", request, NO_WAIT, async |cx, r| {
+            let (namespace, app) = (Namespace::new(r.namespace)?, decode::app(r.app, r.label_scheme)?);
+            let size = usize::try_from(r.page_size).map_err(|_| Error::invalid("page_size", "must not be negative"))?;
+            if r.page_token.len() > PAGE_TOKEN_BYTES {
+                return Err(Error::invalid("page_token", "is not one that svcops gave out").into());
+            }
+            let paging = Paging {
+                limit: Some(if size == 0 { PAGE_SIZE } else { size.min(LARGEST_PAGE) }),
+                token: &r.page_token,
+            };
+            let page = cx.ops.list(&cx.call, &namespace, &app, paging).await?;
+            Ok(pb::ListAppServicesResponse { services: cx.services(page.services).await, next_page_token: page.next })
+        })
+        .await
+    }
+
+    async fn delete_app_services(
+        &self,
+        request: Request<pb::DeleteAppServicesRequest>,
+    ) -> Answer<pb::DeleteAppServicesResponse> {
+        let waits = waits(request.get_ref().wait, NO_WAIT);
+        self.unary("DeleteAppServices", request, waits, async |cx, r| {
+            let (namespace, app) = (Namespace::new(r.namespace)?, decode::app(r.app, r.label_scheme)?);
+            let how = decode::deletion(r.dry_run, r.wait, &r.propagation_policy)?;
+            let results = cx.ops.delete_app(&cx.call, &namespace, &app, how).await?;
+            Ok(pb::DeleteAppServicesResponse { results: cx.results(results, r.dry_run).await })
+        })
+        .await
+    }
+
+    async fn await_ready(&self, request: Request<pb::AwaitReadyRequest>) -> Answer<pb::AwaitReadyResponse> {
+        self.unary("AwaitReady", request, limits::TIMEOUT, async |cx, r| {
+            let options = decode::wait(decode::key(r.namespace, r.name)?, r.timeout, r.policy, false)?;
+            let mut wait = Box::pin(cx.ops.wait(&cx.call, options)).await?;
+            Ok(pb::AwaitReadyResponse { readiness: cx.step(&mut wait).await?.0 })
+        })
+        .await
+    }
+
+    async fn export_service(&self, request: Request<pb::ExportServiceRequest>) -> Answer<pb::ExportServiceResponse> {
+        let waits = waits(request.get_ref().timeout, EXPORT_TIMEOUT);
+        self.unary("ExportService", request, waits, async |cx, r| {
+            let (key, cluster_id) = (decode::key(r.namespace, r.name)?, decode::given(r.cluster_id));
+            cluster_id.iter().try_for_each(|id| names::field("cluster_id", names::dns_label(id)))?;
+            let options = ExportOptions {
+                key,
+                cluster_id,
+                timeout: decode::duration("timeout", r.timeout, EXPORT_TIMEOUT)?,
+                skip_dns: r.skip_dns,
+            };
+            let (export, warnings) = cx.ops.export(&cx.call, &options).await?;
+            Ok(pb::ExportServiceResponse { export: Some(encode::export(export)), warnings })
+        })
+        .await
+    }
+}

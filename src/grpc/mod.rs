@@ -1,0 +1,45 @@
+//! The gRPC surface: decode, call one operation, encode. Only this module knows the proto types.
+
+mod call;
+pub mod codec;
+mod context;
+mod decode;
+mod encode;
+mod handlers;
+mod status;
+
+mod generated {
+    #![allow(clippy::all)]
+    include!(concat!(env!("OUT_DIR"), "/server/svcops.v1.rs"));
+}
+
+use tonic::service::Routes;
+use tonic_health::pb::health_server::{Health, HealthServer};
+use tower::ServiceBuilder;
+
+pub use self::{call::Auth, context::Handlers, generated::service_ops_server::SERVICE_NAME};
+use crate::model::limits;
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// ServiceOps, health, and both versions of reflection.
+pub fn routes(
+    handlers: Handlers,
+    health: HealthServer<impl Health>,
+) -> Result<Routes, tonic_reflection::server::Error> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // Lets grpcurl print the details of an error.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    let server =
+        generated::service_ops_server::ServiceOpsServer::new(handlers).max_decoding_message_size(limits::REQUEST_BYTES);
+    let service =
+        tonic::service::LayerExt::named_layer(&ServiceBuilder::new().map_response(status::name_size_limit), server);
+    Ok(Routes::new(service)
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}

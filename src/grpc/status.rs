@@ -1,0 +1,227 @@
+//! The one place where errors become gRPC statuses.
+
+use prost::{Message, Name};
+use prost_types::Any;
+use tonic::{Code, Status};
+use tonic_types::pb as rpc;
+
+use super::encode;
+use crate::{
+    model::{
+        addresses::Site,
+        error::{Detail, Error, Reason},
+        limits,
+        outcome::{Outcome, ServiceResult},
+        phrases::clip,
+        readiness::Readiness,
+    },
+    pb,
+};
+
+// A status travels in HTTP/2 trailers, which many clients cap at 8 KiB. Beyond that they lose the whole error. The
+// message is sent twice, once percent-encoded and once in the details, and the details are sent in base64.
+const ENCODED_MESSAGE_BYTES: usize = 2_000;
+const DETAILS_BYTES: usize = 4_200;
+
+pub fn code(reason: Reason) -> Code {
+    use Reason::*;
+    match reason {
+        InvalidField | InvalidManifest | ReservedName => Code::InvalidArgument,
+        ServiceNotFound | NamespaceNotFound => Code::NotFound,
+        NotOwned | ImmutableField | ServiceTerminating | NamespaceTerminating | AlreadyAllocated | UidMismatch
+        | AmbiguousApp | AdmissionDenied | McsNotInstalled | ExportInvalid => Code::FailedPrecondition,
+        NotReady | ExportPending | ClusterSlow => Code::DeadlineExceeded,
+        BadCredentials => Code::Unauthenticated,
+        Forbidden | NamespaceNotServed => Code::PermissionDenied,
+        QuotaExceeded | LimitExceeded => Code::ResourceExhausted,
+        ClusterUnreachable | ShuttingDown => Code::Unavailable,
+        Contended => Code::Aborted,
+        Unexpected => Code::Internal,
+    }
+}
+
+/// The code as gRPC's documentation spells it.
+pub fn code_name(code: Code) -> &'static str {
+    match code {
+        Code::Ok => "OK",
+        Code::Cancelled => "CANCELLED",
+        Code::InvalidArgument => "INVALID_ARGUMENT",
+        Code::NotFound => "NOT_FOUND",
+        Code::FailedPrecondition => "FAILED_PRECONDITION",
+        Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
+        Code::Unauthenticated => "UNAUTHENTICATED",
+        Code::PermissionDenied => "PERMISSION_DENIED",
+        Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
+        Code::Unavailable => "UNAVAILABLE",
+        Code::Aborted => "ABORTED",
+        Code::Internal => "INTERNAL",
+        _ => "UNKNOWN",
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        status(error, None)
+    }
+}
+
+/// `site` lets a `Readiness` in the details carry its Service.
+pub fn status(error: Error, site: Option<&Site>) -> Status {
+    let (code, message) = (code(error.reason), fit(&error.message));
+    let info = rpc::ErrorInfo { reason: error.reason.name().into(), domain: "svcops".into(), ..Default::default() };
+    let mut status =
+        rpc::Status { code: code as i32, message: message.clone(), details: vec![google("ErrorInfo", &info)] };
+    let room = |status: &rpc::Status| DETAILS_BYTES.saturating_sub(status.encoded_len() + 64);
+
+    if !error.violations.is_empty() {
+        let mut field_violations: Vec<_> = (error.violations.iter())
+            .map(|v| rpc::bad_request::FieldViolation {
+                field: clip(&v.field, 200),
+                description: clip(&v.problem, 300),
+                ..Default::default()
+            })
+            .collect();
+        let share = if error.detail.is_some() { room(&status) / 3 } else { room(&status) };
+        field_violations.truncate(fitting(&field_violations, share).max(1));
+        status.details.push(google("BadRequest", &rpc::BadRequest { field_violations }));
+    }
+    match error.detail.map(|detail| *detail) {
+        Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(&verdict, site, room(&status)))),
+        Some(Detail::Partial(results)) => status.details.push(own(&partial(results, room(&status)))),
+        None => {}
+    }
+    Status::with_details(code, message, status.encode_to_vec().into())
+}
+
+fn google(name: &str, message: &impl Message) -> Any {
+    Any { type_url: format!("type.googleapis.com/google.rpc.{name}"), value: message.encode_to_vec() }
+}
+
+fn own<M: Name>(message: &M) -> Any {
+    Any { type_url: M::type_url(), value: message.encode_to_vec() }
+}
+
+/// `message`, cut so that it fits once it is percent-encoded.
+fn fit(message: &str) -> String {
+    let mut encoded = 0;
+    let kept = message.bytes().take_while(|byte| {
+        encoded += if byte.is_ascii_alphanumeric() { 1 } else { 3 };
+        encoded <= ENCODED_MESSAGE_BYTES
+    });
+    clip(message, kept.count())
+}
+
+/// How many of the first `messages` fit in `room` bytes.
+fn fitting<'a, M: Message + 'a>(messages: impl IntoIterator<Item = &'a M>, room: usize) -> usize {
+    let mut used = 0;
+    let fits = |message: &&M| {
+        used += message.encoded_len() + 3;
+        used <= room
+    };
+    messages.into_iter().take_while(fits).count()
+}
+
+fn readiness(verdict: &Readiness, site: Option<&Site>, room: usize) -> pb::Readiness {
+    let mut readiness = encode::readiness(verdict, site);
+    if readiness.encoded_len() > room {
+        readiness.service.iter_mut().for_each(|service| service.annotations.clear());
+    }
+    if readiness.encoded_len() > room {
+        readiness.service = None;
+    }
+    if readiness.encoded_len() > room {
+        readiness.blockers.truncate(10);
+        let each = (room / readiness.blockers.len().max(1)).saturating_sub(40);
+        readiness.blockers.iter_mut().for_each(|blocker| blocker.message = clip(&blocker.message, each));
+    }
+    readiness
+}
+
+fn partial(results: Vec<ServiceResult>, room: usize) -> pb::PartialResults {
+    let total = results.len();
+    let mut first_failure = true;
+    let mut brief = |(i, result): (usize, ServiceResult)| {
+        let (rank, words) = match result.outcome {
+            Outcome::Failed if std::mem::take(&mut first_failure) => (0, 300),
+            Outcome::Created | Outcome::Updated | Outcome::Recreated | Outcome::Terminating => (1, 120),
+            Outcome::Failed => (2, 120),
+            Outcome::Deleted => (3, 120),
+            Outcome::Unchanged | Outcome::Absent | Outcome::Skipped => (4, 120),
+        };
+        let warnings = result.warnings.last().map(|warning| clip(warning, words)).into_iter().collect();
+        let error = result
+            .error
+            .map(|error| pb::Failure { reason: error.reason.name().into(), message: clip(&error.message, words) });
+        (
+            rank,
+            i,
+            pb::ServiceResult {
+                name: result.name,
+                outcome: encode::outcome(result.outcome).into(),
+                warnings,
+                error,
+                ..Default::default()
+            },
+        )
+    };
+    let mut ranked: Vec<_> = results.into_iter().enumerate().map(&mut brief).collect();
+    ranked.sort_by_key(|(rank, i, _)| (*rank, *i));
+    ranked.truncate(fitting(ranked.iter().map(|(.., result)| result), room));
+    ranked.sort_by_key(|(_, i, _)| *i);
+    pb::PartialResults {
+        omitted: encode::int(total - ranked.len()),
+        results: ranked.into_iter().map(|(.., result)| result).collect(),
+    }
+}
+
+/// tonic refuses an oversized request with OUT_OF_RANGE, a code that nothing else here gives, and with no reason.
+pub fn name_size_limit(response: http::Response<tonic::body::Body>) -> http::Response<tonic::body::Body> {
+    if response
+        .headers()
+        .get(Status::GRPC_STATUS)
+        .is_none_or(|code| Code::from_bytes(code.as_bytes()) != Code::OutOfRange)
+    {
+        return response;
+    }
+    Status::from(limits::exceeded(format_args!("a request may be at most {} MiB", limits::REQUEST_BYTES >> 20)))
+        .into_http()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::error::Violation;
+
+    #[test]
+    fn the_largest_error_fits_in_8_kib_of_metadata_and_keeps_its_failure() {
+        let text = "é \"%\n".repeat(5_000);
+        let mut results: Vec<_> =
+            (0..5_000).map(|i| ServiceResult::new(&format!("{i:063}"), Outcome::Deleted).warn(&text)).collect();
+        results.push(ServiceResult::failed("last", Error::new(Reason::QuotaExceeded, &text)));
+        for message in [text.clone(), "x".repeat(9_000)] {
+            let error = Error {
+                message,
+                ..Error::from_violations(Reason::InvalidField, vec![Violation::new(&text, &text); 20])
+            };
+            let status = Status::from(error.with_detail(Detail::Partial(results.clone())));
+
+            let details = rpc::Status::decode(status.details()).unwrap().details;
+            let partial = pb::PartialResults::decode(&*details[2].value).unwrap();
+            assert_eq!(partial.results.last().unwrap().name, "last");
+            assert_eq!(partial.results.len() + partial.omitted as usize, 5_001);
+            let response = status.into_http::<()>();
+            let size: usize =
+                response.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 32).sum();
+            assert!(size < 8_100, "{size}");
+        }
+    }
+
+    #[test]
+    fn every_reason_is_documented_with_its_code() {
+        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/errors.md")).unwrap();
+        for &reason in Reason::ALL {
+            let row = format!("| `{}` | {} |", reason.name(), code_name(code(reason)));
+            assert!(page.contains(&row), "docs/errors.md lacks the row {row}");
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! svcops is a gRPC service in front of Kubernetes Services: ensure a Service, wait for it, and get an address or the
+//! reason why not.
+//!
+//! The library has the generated client and messages, in [`pb`], and the [`Server`], to embed or to test against:
+//!
+//! ```
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use svcops::{Config, Server, pb};
+//!
+//! let server = Server::start(Config::from_args(["--backend", "memory", "--listen", "127.0.0.1:0"])?).await?;
+//! let mut client = pb::service_ops_client::ServiceOpsClient::connect(format!("http://{}", server.address())).await?;
+//!
+//! let request = pb::ListAppServicesRequest { namespace: "shop".into(), app: "web".into(), ..Default::default() };
+//! assert!(client.list_app_services(request).await?.into_inner().services.is_empty());
+//! server.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
+
+// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, metrics, model.
+mod cli;
+mod cluster;
+mod dns;
+mod grpc;
+mod index;
+mod metrics;
+mod model;
+mod ops;
+mod server;
+
+pub use server::{Config, Error, Server};
+
+/// The messages and the client of `svcops.v1`.
+///
+/// Later releases add fields and enum values. So build messages with `..Default::default()`, and give a `match` on an
+/// enum a wildcard arm.
+pub mod pb {
+    #![allow(clippy::all)]
+    tonic::include_proto!("svcops.v1");
+}
+
+/// For this package's own binary, tests and benchmark. It is not API, and changes without notice.
+#[doc(hidden)]
+pub mod internal {
+    use crate::{Config, Error, Server};
+    pub use crate::{cli::main, cluster::memory::MemoryCluster};
+
+    /// A server on `cluster`, which other servers may share. At most one of them should `simulate`.
+    pub async fn serve_memory(config: Config, cluster: MemoryCluster, simulate: bool) -> Result<Server, Error> {
+        Server::on_memory(config.0, cluster, simulate).await
+    }
+}

@@ -1,0 +1,148 @@
+//! Deletes Services, each by the UID and version on which its ownership was judged.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep_until};
+
+use super::{CONCURRENCY, Ops, follow::Follower, lifecycle::shutting_down, retry::Backoff};
+use crate::{
+    cluster::{Call, Fault, Fence, Propagation},
+    model::{
+        error::{Error, Reason, Result},
+        names::ServiceKey,
+        outcome::{Outcome, ServiceResult},
+        ownership::{self, App},
+        phrases::quoted,
+        service::Service,
+    },
+};
+
+/// Kept back from a wait for finalizers, for the read that ends it.
+const LAST_LOOK: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deletion {
+    pub dry_run: bool,
+    /// How long to wait for finalizers.
+    pub wait: Duration,
+    pub propagation: Propagation,
+}
+
+pub struct DeleteOne {
+    pub key: ServiceKey,
+    pub uid: Option<String>,
+    pub app: Option<App>,
+    pub force: bool,
+}
+
+impl Ops {
+    pub async fn delete(&self, call: &Call, request: &DeleteOne, how: Deletion) -> Result<ServiceResult> {
+        let key = &request.key;
+        self.serves(key.namespace())?;
+        let allowed = |live: &Service| match &request.uid {
+            Some(uid) if *uid != live.metadata.uid => Err(Error::new(
+                Reason::UidMismatch,
+                format!("Service {key} has the UID {}, not {}", live.metadata.uid, quoted(uid)),
+            )),
+            _ if request.force || ownership::is_own(request.app.as_ref(), &live.metadata) => Ok(true),
+            _ => Err(ownership::not_owned(&live.metadata, "name its app, or set force to delete it anyway")),
+        };
+        let Some(live) = self.cluster.get(call, key).await? else {
+            return Ok(ServiceResult::new(key.name(), Outcome::Absent));
+        };
+        let mut results = [self.delete_if(call, live, how, &allowed).await?];
+        self.outlast_finalizers(call, &mut results, how).await?;
+        let [result] = results;
+        Ok(result)
+    }
+
+    /// Deletes each of `services` that is still `wanted`. A failure is that Service's result, and stops no other.
+    pub(super) async fn delete_each(
+        &self,
+        call: &Call,
+        services: Vec<Service>,
+        how: Deletion,
+        wanted: &(dyn Fn(&Service) -> bool + Sync),
+    ) -> Vec<ServiceResult> {
+        let delete = |service: Service| async move {
+            let (name, uid) = (service.metadata.name.clone(), service.metadata.uid.clone());
+            let same_and_wanted = |live: &Service| Ok(live.metadata.uid == uid && wanted(live));
+            self.delete_if(call, service, how, &same_and_wanted)
+                .await
+                .unwrap_or_else(|error| ServiceResult::failed(&name, error))
+        };
+        stream::iter(services).map(delete).buffered(CONCURRENCY).collect().await
+    }
+
+    /// `allowed` is asked again whenever the Service turns out to have changed.
+    async fn delete_if(
+        &self,
+        call: &Call,
+        mut live: Service,
+        how: Deletion,
+        allowed: &(dyn Fn(&Service) -> Result<bool> + Sync),
+    ) -> Result<ServiceResult> {
+        let (key, mut backoff) = (live.key(), Backoff::default());
+        let ended = |outcome| Ok(ServiceResult::new(key.name(), outcome));
+        while allowed(&live)? {
+            match self.cluster.delete(call, Fence(&live.metadata), how.propagation, how.dry_run).await {
+                Ok(None) => return ended(Outcome::Deleted),
+                Ok(Some(held)) => return Ok(ServiceResult::of(held, Outcome::Terminating)),
+                Err(Fault::Gone) => return ended(Outcome::Absent),
+                Err(Fault::Failed(error)) => return Err(error),
+                Err(_lost_race) => backoff.pause(call, &key).await?,
+            }
+            match self.cluster.get(call, &key).await? {
+                Some(changed) => live = changed,
+                None => return ended(Outcome::Absent),
+            }
+        }
+        ended(Outcome::Skipped)
+    }
+
+    /// Waits for the terminating ones among `results` to go, and updates them.
+    pub(super) async fn outlast_finalizers(
+        &self,
+        call: &Call,
+        results: &mut [ServiceResult],
+        how: Deletion,
+    ) -> Result<()> {
+        if how.dry_run || how.wait.is_zero() || results.iter().all(|result| result.outcome != Outcome::Terminating) {
+            return Ok(());
+        }
+        let _slot = self.lifecycle.open_wait()?;
+        let end = Instant::now() + how.wait.min(call.remaining().saturating_sub(LAST_LOOK));
+        for result in results.iter_mut().filter(|result| result.outcome == Outcome::Terminating) {
+            let Some(held) = result.service.take() else { continue };
+            *result = match self.until_gone(call, held, end).await? {
+                Some(held) => ServiceResult::of(held, Outcome::Terminating),
+                None => ServiceResult::new(&result.name, Outcome::Deleted),
+            };
+        }
+        Ok(())
+    }
+
+    /// Returns the Service if it is still there at `end`.
+    async fn until_gone(&self, call: &Call, held: Service, end: Instant) -> Result<Option<Service>> {
+        let (key, uid) = (held.key(), held.metadata.uid.clone());
+        let mut follower = Follower::new(self.index.subscribe(&key)?, Some(held.clone()));
+        loop {
+            let seen = follower.look().map(|(service, _)| service.filter(|service| service.metadata.uid == uid));
+            match seen {
+                Some(None) => return Ok(None),
+                Some(Some(service)) if Instant::now() >= end => return Ok(Some(Service::clone(&service))),
+                None if Instant::now() >= end => {
+                    let live = self.cluster.get(call, &key).await;
+                    return Ok(live.map_or(Some(held), |live| live.filter(|live| live.metadata.uid == uid)));
+                }
+                _ => {}
+            }
+            tokio::select! {
+                () = follower.changed() => {}
+                () = sleep_until(end) => {}
+                () = self.lifecycle.draining.cancelled() => return Err(shutting_down()),
+            }
+        }
+    }
+}

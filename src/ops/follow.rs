@@ -1,0 +1,69 @@
+//! Follows one Service in the index, starting from a live read, and never shows anything older than that read.
+
+use std::sync::Arc;
+
+use crate::{
+    index::Subscription,
+    model::{service::Service, slice::Slice},
+};
+
+pub struct Follower {
+    subscription: Subscription,
+    read: Read,
+    /// Any list that the index makes after this many is newer than the read.
+    listings: u64,
+}
+
+enum Read {
+    /// The index may not have caught up with this yet.
+    Found(Arc<Service>),
+    /// "Not found" has no version to compare. So a Service in the index is either newer than the read or long deleted,
+    /// and only another read can tell. `deleted` is the UID of one that turned out to be deleted.
+    Missing { deleted: Option<String> },
+    /// The index has caught up.
+    Passed,
+}
+
+impl Follower {
+    pub fn new(subscription: Subscription, live: Option<Service>) -> Self {
+        let mut follower = Self { subscription, read: Read::Passed, listings: 0 };
+        follower.restart(live, None);
+        follower
+    }
+
+    /// Takes a new read, which was made because the index showed the Service with the UID `doubted`.
+    pub fn restart(&mut self, live: Option<Service>, doubted: Option<String>) {
+        self.listings = self.subscription.listings();
+        self.read = live.map_or(Read::Missing { deleted: doubted }, |live| Read::Found(Arc::new(live)));
+    }
+
+    /// The UID of a Service that the index shows although the read did not, if that has yet to be checked. Ask this after
+    /// a look, so that a Service that appears in between is not missed.
+    pub fn doubt(&self) -> Option<String> {
+        let Read::Missing { deleted } = &self.read else { return None };
+        let uid = self.subscription.peek()?.service?.metadata.uid.clone();
+        Some(uid).filter(|uid| deleted.as_ref() != Some(uid))
+    }
+
+    /// The Service and its slices, or `None` while the cluster cannot be seen.
+    #[expect(clippy::type_complexity)]
+    pub fn look(&mut self) -> Option<(Option<Arc<Service>>, Vec<Arc<Slice>>)> {
+        let snapshot = self.subscription.snapshot()?;
+        let service = match &self.read {
+            Read::Found(live) if snapshot.version < live.metadata.version() && snapshot.listings == self.listings => {
+                Some(live.clone())
+            }
+            Read::Missing { .. } => None,
+            Read::Found(_) | Read::Passed => {
+                self.read = Read::Passed;
+                snapshot.service
+            }
+        };
+        Some((service, snapshot.slices))
+    }
+
+    /// Returns once there is something new since the last look.
+    pub async fn changed(&mut self) {
+        self.subscription.changed().await;
+    }
+}

@@ -1,0 +1,139 @@
+//! Looks up Pods and Events to explain a verdict, at a cost that stays bounded however many waits want it at once.
+
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, WeakShared},
+};
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::timeout_at};
+
+use super::Ops;
+use crate::{
+    cluster::{Call, Reply, call::CallerId},
+    model::{
+        explain::{self, Event, Evidence, Pods},
+        names::Namespace,
+        near_miss::Census,
+        readiness::{Cause, Readiness},
+        service::{Labels, Service, selects},
+    },
+};
+
+/// Explaining must not crowd out the calls that do the work.
+const IN_FLIGHT: usize = 8;
+/// A shared look-up ends after this, or as soon as nobody waits for it.
+const LONGEST: Duration = Duration::from_secs(10);
+
+type Found<T> = Result<Arc<T>, String>;
+
+pub struct Lookups {
+    slots: Arc<Semaphore>,
+    census: Flights<(CallerId, Namespace), Census>,
+    /// By the Service's UID and selector.
+    pods: Flights<(CallerId, String, Labels), Pods>,
+    events: Flights<(CallerId, String), Vec<Event>>,
+}
+
+/// The look-ups in progress. Whoever wants the same thing with the same rights joins in; nothing is kept afterwards.
+struct Flights<K, T>(Mutex<HashMap<K, WeakShared<BoxFuture<'static, Found<T>>>>>);
+
+impl Default for Lookups {
+    fn default() -> Self {
+        let slots = Arc::new(Semaphore::new(IN_FLIGHT));
+        Self {
+            slots,
+            census: Flights(Mutex::default()),
+            pods: Flights(Mutex::default()),
+            events: Flights(Mutex::default()),
+        }
+    }
+}
+
+impl<K: Eq + Hash, T: Send + Sync + 'static> Flights<K, T> {
+    async fn join(
+        &self,
+        key: K,
+        slots: &Arc<Semaphore>,
+        lookup: impl Future<Output = Reply<T>> + Send + 'static,
+    ) -> Found<T> {
+        let flight = {
+            let mut flights = self.0.lock();
+            flights.get(&key).and_then(WeakShared::upgrade).filter(|flight| flight.peek().is_none()).unwrap_or_else(
+                || {
+                    // Sweeping only when the map would grow keeps the cost per look-up constant.
+                    if flights.len() == flights.capacity() {
+                        flights.retain(|_, flight| flight.upgrade().is_some());
+                    }
+                    let slots = slots.clone();
+                    let run = async move {
+                        let _slot = slots.acquire().await;
+                        lookup.await.map(Arc::new).map_err(|fault| fault.to_string())
+                    };
+                    let flight = run.boxed().shared();
+                    flights.extend(flight.downgrade().map(|weak| (key, weak)));
+                    flight
+                },
+            )
+        };
+        flight.await
+    }
+}
+
+impl Ops {
+    /// Whatever can be found out about `readiness` by the call's deadline, with the caller's rights.
+    pub(super) async fn gather(&self, call: &Call, readiness: &Readiness) -> Evidence {
+        let Some(service) = &readiness.service else { return Evidence::default() };
+        let mut evidence = Evidence::default();
+        let mut events = None;
+        let find_pods = async {
+            if explain::needs_pods(readiness) {
+                evidence.pods_error = Some("that took too long".into());
+                evidence.pods_error = self.find_pods(call, service, readiness, &mut evidence).await.err();
+            }
+        };
+        let find_events = async {
+            if explain::needs_events(readiness) {
+                let (cluster, own, subject) = (self.cluster.clone(), call.renewed(LONGEST), service.clone());
+                let lookup = async move { cluster.warnings(&own, &subject).await };
+                events = self
+                    .lookups
+                    .events
+                    .join((call.caller(), service.metadata.uid.clone()), &self.lookups.slots, lookup)
+                    .await
+                    .ok();
+            }
+        };
+        let _ = timeout_at(call.deadline, futures::future::join(find_pods, find_events)).await;
+        Evidence { events, ..evidence }
+    }
+
+    async fn find_pods(
+        &self,
+        call: &Call,
+        service: &Arc<Service>,
+        readiness: &Readiness,
+        evidence: &mut Evidence,
+    ) -> Result<(), String> {
+        let (lookups, selector) = (&self.lookups, service.selector());
+        // With no endpoints at all the selector is suspect. One census then serves every Service of the namespace.
+        if readiness.total == 0 && readiness.has(Cause::NoEndpoints) {
+            let (cluster, own, namespace) =
+                (self.cluster.clone(), call.renewed(LONGEST), service.key().namespace().clone());
+            let key = (call.caller(), namespace.clone());
+            let census =
+                lookups.census.join(key, &lookups.slots, async move { cluster.census(&own, &namespace).await }).await?;
+            evidence.census = Some(census.clone());
+            if !census.truncated && !census.pods.iter().any(|labels| selects(&selector, labels)) {
+                evidence.pods = Some(Arc::default());
+                return Ok(());
+            }
+        }
+        let (cluster, own, subject) = (self.cluster.clone(), call.renewed(LONGEST), service.clone());
+        let key = (call.caller(), service.metadata.uid.clone(), selector);
+        evidence.pods =
+            Some(lookups.pods.join(key, &lookups.slots, async move { cluster.pods(&own, &subject).await }).await?);
+        Ok(())
+    }
+}

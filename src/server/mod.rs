@@ -1,0 +1,228 @@
+//! Puts the parts together, runs them, and shuts them down.
+
+mod admin;
+pub(crate) mod config;
+mod listen;
+mod tls;
+
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
+
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+pub use self::config::Config;
+use self::config::{Backend, Flags};
+use crate::{
+    cluster::{
+        Cluster, Watched,
+        kube::{self, KubeCluster},
+        memory::{
+            MemoryCluster,
+            simulator::{self, SimulatedDns},
+        },
+    },
+    dns::{HickoryResolver, Resolver},
+    grpc::{self, Handlers},
+    index::Index,
+    metrics::Metrics,
+    ops::{Lifecycle, Ops, Settings},
+};
+
+// A shutdown ends within 10 s: batches stop writing and roll back after the first of these, and whatever is still at
+// work after the second is cut off.
+const HURRY_AFTER: Duration = Duration::from_secs(4);
+const WORK_TIME: Duration = Duration::from_millis(8_500);
+/// For the last answers to be sent. Health and reflection streams never end by themselves, so this cannot be open-ended.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+/// Why a server could not start, or stopped.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self(message.to_string())
+    }
+}
+
+/// A running svcops server. Dropping it stops it abruptly; [`Server::shutdown`] does so gracefully.
+pub struct Server {
+    address: SocketAddr,
+    admin_address: Option<SocketAddr>,
+    synced: watch::Receiver<bool>,
+    lifecycle: Lifecycle,
+    health: HealthReporter,
+    stop_listening: CancellationToken,
+    grpc: AbortOnDropHandle<Result<(), tonic::transport::Error>>,
+    _background: JoinSet<()>,
+}
+
+impl Server {
+    /// Binds the listeners and starts serving, on the current Tokio runtime.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        let Config(flags) = config;
+        flags.check().map_err(Error::new)?;
+        if flags.backend == Backend::Memory {
+            return Self::on_memory(flags, MemoryCluster::default(), true).await;
+        }
+        let metrics = Arc::<Metrics>::default();
+        let settings =
+            kube::load_config(flags.kubeconfig.as_deref(), flags.context.as_deref()).await.map_err(Error::new)?;
+        let cluster = KubeCluster::new(&settings, metrics.clone()).map_err(Error::new)?;
+        tracing::info!(cluster = %settings.cluster_url, "connecting");
+        let resolver = HickoryResolver::new(flags.dns_server);
+        Self::assemble(flags, Arc::new(cluster), Arc::new(resolver), metrics, JoinSet::new()).await
+    }
+
+    pub(crate) async fn on_memory(flags: Flags, cluster: MemoryCluster, simulate: bool) -> Result<Self, Error> {
+        let mut background = JoinSet::new();
+        if simulate {
+            background.spawn(simulator::attach(&cluster));
+        }
+        let resolver: Arc<dyn Resolver> = match flags.dns_server {
+            Some(server) => Arc::new(HickoryResolver::new(Some(server))),
+            None => Arc::new(SimulatedDns { cluster: cluster.clone(), domain: flags.clusterset_domain.clone() }),
+        };
+        Self::assemble(flags, Arc::new(cluster), resolver, Arc::default(), background).await
+    }
+
+    async fn assemble(
+        flags: Flags,
+        cluster: Arc<dyn Cluster>,
+        resolver: Arc<dyn Resolver>,
+        metrics: Arc<Metrics>,
+        mut background: JoinSet<()>,
+    ) -> Result<Self, Error> {
+        let tls = tls::Tls::load(&flags)?;
+        let (listener, address) = bind("--listen", flags.listen).await?;
+        let mut namespaces = flags.namespaces;
+        namespaces.sort();
+        namespaces.dedup();
+        let index = Arc::new(Index::new(&namespaces));
+        for what in [Watched::Services, Watched::Slices] {
+            let (index, cluster) = (index.clone(), cluster.clone());
+            background.spawn(async move { index.follow(&*cluster, what).await });
+        }
+        let (synced, lifecycle) = (index.health(), Lifecycle::new(metrics.open_waits.clone()));
+
+        let mut admin_address = None;
+        if let Some(wanted) = flags.admin_listen {
+            let (listener, address) = bind("--admin-listen", wanted).await?;
+            let state =
+                admin::Admin { metrics: metrics.clone(), synced: synced.clone(), draining: lifecycle.draining.clone() };
+            background.spawn(admin::serve(listener, state));
+            admin_address = Some(address);
+        }
+        let (health, health_service) = tonic_health::server::health_reporter();
+        set_health(&health, false).await;
+        background.spawn(report_health(health.clone(), synced.clone(), lifecycle.draining.clone(), metrics.clone()));
+
+        let settings = Settings {
+            cluster_domain: flags.cluster_domain.into(),
+            clusterset_domain: flags.clusterset_domain,
+            node_address: flags.node_address,
+        };
+        let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
+        let routes = grpc::routes(Handlers { ops, metrics, auth: flags.auth }, health_service).map_err(Error::new)?;
+        if let Some(tls) = &tls {
+            background.spawn(tls.clone().follow_files());
+        }
+        let stop_listening = CancellationToken::new();
+        let grpc: JoinHandle<_> = tokio::spawn(listen::serve(listener, tls, routes, stop_listening.clone()));
+        tracing::info!(%address, admin_address = admin_address.map(tracing::field::display), "listening");
+        let grpc = AbortOnDropHandle::new(grpc);
+        Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, _background: background })
+    }
+
+    /// Where gRPC is served. With port 0 in `--listen`, this has the port that was chosen.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Where `/livez`, `/readyz` and `/metrics` are served, if anywhere.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin_address
+    }
+
+    /// Returns once the watches are in sync with the cluster, which is when health turns SERVING.
+    pub async fn ready(&self) {
+        let _ = self.synced.clone().wait_for(|synced| *synced).await;
+    }
+
+    /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds.
+    pub async fn shutdown(mut self) -> Result<(), Error> {
+        let Lifecycle { draining, hurrying, work, .. } = &self.lifecycle;
+        draining.cancel();
+        set_health(&self.health, false).await;
+        self.stop_listening.cancel();
+        work.close();
+        let hurry = async {
+            sleep(HURRY_AFTER).await;
+            hurrying.cancel();
+            sleep(WORK_TIME - HURRY_AFTER).await;
+        };
+        tokio::select! {
+            () = work.wait() => {}
+            () = hurry => tracing::warn!(calls = work.len(), "cutting off calls that have not finished"),
+        }
+        match timeout(FLUSH_TIME, &mut self.grpc).await {
+            Ok(ended) => ended.map_err(Error::new)?.map_err(Error::new),
+            Err(_streams_still_open) => Ok(()),
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Connections are tasks of their own, and would go on serving from an index that is no longer fed.
+        self.lifecycle.draining.cancel();
+        self.stop_listening.cancel();
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let (address, listener) = bound
+        .map_err(|error| Error(format!("cannot listen on {address}: {error}; choose another address with {flag}")))?;
+    Ok((listener, address))
+}
+
+async fn set_health(health: &HealthReporter, serving: bool) {
+    for service in ["", grpc::SERVICE_NAME] {
+        health
+            .set_service_status(service, if serving { ServingStatus::Serving } else { ServingStatus::NotServing })
+            .await;
+    }
+}
+
+async fn report_health(
+    health: HealthReporter,
+    mut synced: watch::Receiver<bool>,
+    draining: CancellationToken,
+    metrics: Arc<Metrics>,
+) {
+    loop {
+        let serving = *synced.borrow_and_update();
+        metrics.watch_healthy.set(serving.into());
+        set_health(&health, serving && !draining.is_cancelled()).await;
+        if serving {
+            tracing::info!("in sync with the cluster");
+        }
+        if synced.changed().await.is_err() {
+            return;
+        }
+    }
+}
