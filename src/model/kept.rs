@@ -1,6 +1,6 @@
 //! "Left out means kept": carries what the cluster allocated or fixed from the live spec into the wanted one.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use serde_json::Value;
 
@@ -88,8 +88,8 @@ fn ips(spec: &mut Object, live: &Object) -> Option<Immutable> {
 
 fn node_ports(spec: &mut Object, live: &Object) {
     let health_check = spec.number("healthCheckNodePort");
-    let slot = |port: &Object, number: i64| (number, port.text("protocol").to_owned());
-    let mut taken: HashSet<_> = spec.objects("ports").map(|port| slot(port, port.number("nodePort"))).collect();
+    // The port number that each node port leads to. Only ports of one number, such as 53/TCP and 53/UDP, can share one.
+    let mut taken: HashMap<i64, i64> = spec.objects("ports").map(|port| (port.number("nodePort"), port.number("port"))).collect();
     let mut unmatched: Vec<&Object> = live.objects("ports").filter(|port| port.contains_key("nodePort")).collect();
 
     let by_name = |new: &Object, old: &Object| new.text("name") == old.text("name");
@@ -100,7 +100,7 @@ fn node_ports(spec: &mut Object, live: &Object) {
         for port in ports_mut(spec).filter(|port| !port.contains_key("nodePort")) {
             let Some(i) = unmatched.iter().position(|old| matches(port, old)) else { continue };
             let number = unmatched[i].number("nodePort");
-            if number != health_check && taken.insert(slot(port, number)) {
+            if number != health_check && *taken.entry(number).or_insert(port.number("port")) == port.number("port") {
                 port.insert("nodePort".into(), number.into());
                 unmatched.remove(i);
             }

@@ -1,0 +1,48 @@
+//! End-to-end tests, through gRPC. They are one binary because linking is slow.
+//!
+//! Those that need a real control plane are ignored by `cargo test`; `scripts/test-real` runs them.
+
+/// Runs each `async fn(World)` on the memory backend and on the real control plane.
+macro_rules! on_both {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            async fn memory() {
+                super::$name(crate::support::World::memory().await).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs a control plane: run scripts/test-real"]
+            async fn real() {
+                super::$name(crate::support::World::real().await).await;
+            }
+        }
+    )*};
+}
+
+/// Runs each `async fn(World)` on the real control plane.
+macro_rules! on_real {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            #[ignore = "needs a control plane: run scripts/test-real"]
+            async fn real() {
+                super::$name(crate::support::World::real().await).await;
+            }
+        }
+    )*};
+}
+
+mod admission;
+mod apps;
+mod delete;
+mod ensure;
+mod export;
+mod grpcurl;
+mod ownership;
+mod property;
+mod races;
+mod readiness;
+mod recreate;
+mod support;
+mod validation;

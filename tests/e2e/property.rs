@@ -1,0 +1,195 @@
+//! Random sequences of valid definitions and outside edits. `SVCOPS_TEST_SEED` picks another sequence.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use svcops::pb::{self, Outcome::*, service_port::Target};
+
+use crate::support::*;
+
+on_both!(after_each_ensure_the_service_matches_and_a_repeat_writes_nothing);
+
+const SERVICES: usize = 8;
+const STEPS: usize = 30;
+
+fn pick(rng: &mut Rng, options: &[&str]) -> String {
+    (*rng.choice(options).unwrap()).into()
+}
+
+fn some_pairs(rng: &mut Rng, keys: &[&str]) -> BTreeMap<String, String> {
+    keys.iter().filter_map(|&key| rng.bool().then(|| (key.into(), pick(rng, &["x", "y", ""])))).collect()
+}
+
+fn random_definition(rng: &mut Rng, name: &str, pin: i32) -> pb::ServiceDefinition {
+    let kind = pick(
+        rng,
+        &["ClusterIP", "", "headless", "NodePort", "NodePort", "LoadBalancer", "LoadBalancer", "ExternalName"],
+    );
+    let (labels, annotations) = (some_pairs(rng, &["a", "b", "example.com/c"]), some_pairs(rng, &["a", "b"]));
+    let (external, balancer) = (kind == "NodePort" || kind == "LoadBalancer", kind == "LoadBalancer");
+    pb::ServiceDefinition { labels, annotations, ..service(name, &kind) }.with(|spec| {
+        let (mut names, mut numbers) =
+            (["a", "b", "c", "d"], [(53, "TCP"), (53, "UDP"), (80, ""), (443, "TCP"), (9, "SCTP")]);
+        rng.shuffle(&mut names);
+        rng.shuffle(&mut numbers);
+        let count = rng.usize(usize::from(kind != "headless" && kind != "ExternalName")..=3);
+        let port = |(name, (number, protocol)): (&str, (i32, &str))| pb::ServicePort {
+            protocol: protocol.into(),
+            target: [None, Some(Target::TargetPort(8080)), Some(Target::TargetPortName("web".into()))][rng.usize(..3)]
+                .clone(),
+            app_protocol: pick(rng, &["", "", "http"]),
+            ..port(if count == 1 && rng.bool() { "" } else { name }, number)
+        };
+        spec.ports = names.into_iter().zip(numbers).take(count).map(port).collect();
+        spec.selector = some_pairs(rng, &["app", "tier"]);
+        spec.publish_not_ready_addresses = rng.bool();
+        spec.session_affinity = pick(rng, &["", "None", "ClientIP"]);
+        spec.session_affinity_timeout_seconds =
+            if spec.session_affinity == "ClientIP" { 60 * rng.i32(0..3) } else { 0 };
+        if kind == "ExternalName" {
+            return;
+        }
+        spec.internal_traffic_policy = pick(rng, &["", "Cluster", "Local"]);
+        spec.traffic_distribution = pick(rng, &["", "PreferClose"]);
+        spec.ip_family_policy = pick(rng, &["", "", "SingleStack", "PreferDualStack", "RequireDualStack"]);
+        spec.ip_families =
+            [&[][..], &[], &[], &["IPv4"], &["IPv6"]][rng.usize(..5)].iter().map(|&family| family.into()).collect();
+        if spec.ip_family_policy.ends_with("DualStack") && rng.u8(..4) == 0 {
+            spec.ip_families = vec!["IPv6".into(), "IPv4".into()];
+        }
+        if kind != "headless" && rng.u8(..4) == 0 {
+            spec.external_ips = vec!["198.51.100.7".into()];
+        }
+        if external || !spec.external_ips.is_empty() {
+            spec.external_traffic_policy = pick(rng, &["", "Cluster", "Local"]);
+        }
+        if external && rng.u8(..4) == 0 {
+            spec.ports[rng.usize(..count)].node_port = pin;
+        }
+        if balancer {
+            spec.allocate_load_balancer_node_ports = [None, Some(true), Some(false)][rng.usize(..3)];
+            spec.load_balancer_class = pick(rng, &["", "", "", "example.com/a", "example.com/b"]);
+            spec.load_balancer_ip = pick(rng, &["", "203.0.113.9"]);
+            spec.load_balancer_source_ranges = rng.bool().then(|| "192.0.2.0/24".into()).into_iter().collect();
+        }
+    })
+}
+
+fn random_edit(rng: &mut Rng) -> Value {
+    match rng.u8(..7) {
+        0 => json!({"spec": {"ports": [{"name": "a", "port": 81}, {"name": "theirs", "port": 82}]}}),
+        1 => json!({"spec": {"selector": {"theirs": "1", "app": null}}}),
+        2 => json!({"spec": {"sessionAffinity": "ClientIP", "publishNotReadyAddresses": true}}),
+        3 => json!({"spec": {"type": "NodePort"}}),
+        4 => json!({"spec": {"externalIPs": ["198.51.100.8"], "internalTrafficPolicy": "Local"}}),
+        5 => json!({"metadata": {"labels": {"svcops/generation": null}}}),
+        _ => {
+            json!({"metadata": {"labels": {"theirs": rng.u8(..).to_string()}, "annotations": {"theirs": rng.u8(..).to_string()}}})
+        }
+    }
+}
+
+/// What the spec must be, written apart from svcops' own defaulting. What the cluster allocates is taken from `live`.
+fn expected(sent: &pb::ServiceSpec, live: &Value) -> Value {
+    let or = |text: &str, default: &str| json!(if text.is_empty() { default } else { text });
+    let or_live = |text: &str, field: &str| if text.is_empty() { live[field].clone() } else { json!(text) };
+    let kind = or(&sent.r#type, "ClusterIP");
+    let (balancer, alias) = (kind == "LoadBalancer", kind == "ExternalName");
+    let node_ports = kind == "NodePort" || (balancer && sent.allocate_load_balancer_node_ports != Some(false));
+    let ports = sent.ports.iter().enumerate().map(|(i, port)| {
+        let target = match &port.target {
+            None => json!(port.port),
+            Some(Target::TargetPort(number)) => json!(number),
+            Some(Target::TargetPortName(name)) => json!(name),
+        };
+        let allocated = || live["ports"][i]["nodePort"].as_i64().expect("a port has no node port");
+        let node_port = if port.node_port == 0 && node_ports { allocated() } else { port.node_port.into() };
+        json!({"name": port.name, "protocol": or(&port.protocol, "TCP"), "port": port.port, "targetPort": target,
+            "nodePort": node_port, "appProtocol": port.app_protocol})
+    });
+    let seconds =
+        if sent.session_affinity_timeout_seconds == 0 { 10_800 } else { sent.session_affinity_timeout_seconds };
+    let external = balancer || kind == "NodePort" || !sent.external_ips.is_empty();
+    let mut spec = json!({
+        "type": kind, "ports": ports.collect::<Value>(), "externalName": sent.external_name, "externalIPs": sent.external_ips,
+        "sessionAffinity": or(&sent.session_affinity, "None"),
+        "sessionAffinityConfig": (sent.session_affinity == "ClientIP").then(|| json!({"clientIP": {"timeoutSeconds": seconds}})),
+        "publishNotReadyAddresses": sent.publish_not_ready_addresses.then_some(true),
+        "externalTrafficPolicy": external.then(|| or(&sent.external_traffic_policy, "Cluster")),
+        "internalTrafficPolicy": (!alias).then(|| or(&sent.internal_traffic_policy, "Cluster")),
+        "trafficDistribution": sent.traffic_distribution,
+        "loadBalancerIP": sent.load_balancer_ip, "loadBalancerSourceRanges": sent.load_balancer_source_ranges,
+        "loadBalancerClass": balancer.then(|| or_live(&sent.load_balancer_class, "loadBalancerClass")),
+        "allocateLoadBalancerNodePorts": balancer.then(|| sent.allocate_load_balancer_node_ports.unwrap_or(true)),
+        "healthCheckNodePort": (balancer && sent.external_traffic_policy == "Local").then(|| &live["healthCheckNodePort"]),
+    });
+    if !alias {
+        assert_eq!(live["clusterIP"] == "None", sent.cluster_ip == "None");
+        assert!(sent.ip_families.iter().enumerate().all(|(i, family)| live["ipFamilies"][i] == *family));
+        for field in ["clusterIP", "clusterIPs", "ipFamilies"] {
+            spec[field] = live[field].clone();
+        }
+        spec["ipFamilyPolicy"] = or_live(&sent.ip_family_policy, "ipFamilyPolicy");
+    }
+    let unset = |value: &Value| [json!(null), json!(""), json!(0), json!([])].contains(value);
+    spec["ports"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|port| port.as_object_mut().unwrap().retain(|_, value| !unset(value)));
+    spec.as_object_mut().unwrap().retain(|_, value| !unset(value));
+    if !sent.selector.is_empty() {
+        spec["selector"] = json!(sent.selector);
+    }
+    spec
+}
+
+async fn after_each_ensure_the_service_matches_and_a_repeat_writes_nothing(w: World) {
+    let seed = std::env::var("SVCOPS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let (mut rng, mut seen, mut edits) = (Rng::with_seed(seed), BTreeMap::<pb::Outcome, usize>::new(), 0);
+    for name in (0..SERVICES).map(|n| format!("s{n}")) {
+        let pin = free_node_port();
+        for step in 0..STEPS {
+            // Some edits do not suit the Service's type, and the cluster refuses them.
+            edits += usize::from(step > 0 && rng.bool() && w.try_edit(&name, random_edit(&mut rng)).await.is_ok());
+            let (definition, before) =
+                (random_definition(&mut rng, &name, pin), w.read(&name).await.unwrap_or_default());
+            let context = format!("seed {seed}, {name}, step {step}\nbefore: {}\nsent: {definition:?}", before["spec"]);
+            let result = match w.try_ensure(definition.clone(), |_| ()).await {
+                Err(status) if reason(&status) == "IMMUTABLE_FIELD" => {
+                    w.try_ensure(definition.clone(), |r| r.recreate = true).await
+                }
+                other => other,
+            };
+            let result = result.unwrap_or_else(|status| panic!("{}\n{context}", status.message()));
+            *seen.entry(result.outcome()).or_default() += 1;
+            assert!(!result.warnings.concat().contains("did not store"), "{:?}\n{context}", result.warnings);
+
+            let live = w.read(&name).await.unwrap();
+            assert_eq!(live["spec"], expected(definition.spec.as_ref().unwrap(), &live["spec"]), "{context}");
+            if result.outcome() == Updated
+                && before["spec"]["clusterIP"].is_string()
+                && live["spec"]["clusterIP"].is_string()
+            {
+                assert_eq!(live["spec"]["clusterIP"], before["spec"]["clusterIP"], "{context}");
+            }
+            for (field, sent) in [("labels", &definition.labels), ("annotations", &definition.annotations)] {
+                let mut stored = live["metadata"][field].as_object().unwrap().clone();
+                assert_eq!(
+                    stored.remove("theirs").unwrap_or_default(),
+                    before["metadata"][field]["theirs"],
+                    "{context}"
+                );
+                stored.retain(|key, _| !key.starts_with("svcops/"));
+                assert_eq!(json!(stored), json!(sent), "{context}");
+            }
+            w.count().await;
+            assert_eq!((w.ensure(definition).await.outcome(), w.count().await), (Unchanged, (1, 0)), "{context}");
+        }
+    }
+    assert!(
+        seen[&Created] == SERVICES && seen[&Updated] > STEPS && seen[&Recreated] > SERVICES && edits > STEPS,
+        "{seen:?}, {edits} edits"
+    );
+}

@@ -1,0 +1,124 @@
+//! Changes to immutable fields, and Services that are on their way out.
+
+use serde_json::json;
+use svcops::pb::Outcome::*;
+use tonic::Code;
+
+use crate::support::*;
+
+on_both!(
+    headless_to_an_ip_and_back_needs_recreate,
+    a_recreated_service_keeps_node_ports_and_others_metadata,
+    a_taken_ip_does_not_cost_the_live_service,
+    a_replacement_that_cannot_be_made_deletes_nothing,
+    a_service_with_finalizers_is_not_recreated,
+    a_terminating_service_is_waited_for_briefly,
+);
+on_real!(a_recreated_service_is_exported_again);
+
+async fn headless_to_an_ip_and_back_needs_recreate(w: World) {
+    let mut uid = w.ensure(web("headless")).await.live().uid.clone();
+    for kind in ["ClusterIP", "headless"] {
+        refused(w.try_ensure(web(kind), |_| ()).await, Code::FailedPrecondition, "IMMUTABLE_FIELD", "spec.clusterIP");
+        let dry = w.try_ensure(web(kind), |r| (r.recreate, r.dry_run) = (true, true)).await.unwrap();
+        assert_eq!((dry.outcome(), &w.read("web").await.unwrap()["metadata"]["uid"]), (Recreated, &json!(uid)));
+
+        let result = w.try_ensure(web(kind), |r| r.recreate = true).await.unwrap();
+        assert_eq!((result.outcome(), result.spec().cluster_ip == "None"), (Recreated, kind == "headless"));
+        assert_ne!(std::mem::replace(&mut uid, result.live().uid.clone()), uid);
+        assert_eq!(w.ensure(web(kind)).await.outcome(), Unchanged);
+    }
+}
+
+async fn a_recreated_service_keeps_node_ports_and_others_metadata(w: World) {
+    let (first, ip) = (w.ensure(web("NodePort")).await, free_ip());
+    w.edit("web", json!({"metadata": {"annotations": {"theirs": "1"}}})).await;
+    let result =
+        w.try_ensure(web("NodePort").with(|s| s.cluster_ip = ip.clone()), |r| r.recreate = true).await.unwrap();
+    assert_eq!(
+        (result.outcome(), &result.spec().cluster_ip, &result.spec().ports),
+        (Recreated, &ip, &first.spec().ports)
+    );
+    assert_eq!(result.live().annotations["theirs"], "1");
+}
+
+async fn a_taken_ip_does_not_cost_the_live_service(w: World) {
+    let taken = w.ensure(service("other", "ClusterIP")).await.spec().cluster_ip.clone();
+    let before = w.ensure(web("headless").annotated("a=1")).await;
+    let result = w.try_ensure(web("ClusterIP").with(|s| s.cluster_ip = taken), |r| r.recreate = true).await;
+    refused(result, Code::FailedPrecondition, "ALREADY_ALLOCATED", "already allocated");
+
+    let after = w.ensure(web("headless").annotated("a=1")).await;
+    assert_eq!((after.outcome(), after.spec()), (Unchanged, before.spec()));
+}
+
+async fn a_replacement_that_cannot_be_made_deletes_nothing(w: World) {
+    let uid = w.ensure(web("headless")).await.live().uid.clone();
+    let only_the_cluster_refuses = web("ClusterIP").with(|s| s.traffic_distribution = "Sideways".into());
+    bad_field(w.try_ensure(only_the_cluster_refuses, |r| r.recreate = true).await, "service.spec.trafficDistribution");
+    assert_eq!(w.read("web").await.unwrap()["metadata"]["uid"], uid);
+}
+
+async fn a_service_with_finalizers_is_not_recreated(w: World) {
+    w.ensure(web("headless")).await;
+    w.hold("web", true).await;
+    let result = w.try_ensure(web("ClusterIP"), |r| r.recreate = true).await;
+    refused(result, Code::FailedPrecondition, "IMMUTABLE_FIELD", "delete it, wait until it has gone");
+    assert!(w.read("web").await.unwrap()["metadata"]["deletionTimestamp"].is_null());
+}
+
+async fn a_terminating_service_is_waited_for_briefly(w: World) {
+    w.ensure(web("ClusterIP")).await;
+    w.hold("web", true).await;
+    w.remove("web").await;
+    refused(
+        w.try_ensure(web("NodePort"), |_| ()).await,
+        Code::FailedPrecondition,
+        "SERVICE_TERMINATING",
+        "example.com/hold",
+    );
+
+    w.count().await;
+    let release = async {
+        until("the ensure has seen it", async || w.count().await.0 > 0).await;
+        w.hold("web", false).await;
+    };
+    assert_eq!(tokio::join!(w.ensure(web("NodePort")), release).0.outcome(), Created);
+}
+
+async fn a_recreated_service_is_exported_again(w: World) {
+    w.install_exports().await;
+    w.ensure(web("headless")).await;
+    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    w.plane().patch(&w.export_path(), json!({"spec": {"exportedLabels": {"a": "1"}}})).await;
+
+    let result = w.try_ensure(web("ClusterIP"), |r| r.recreate = true).await.unwrap();
+    let export = w.plane().get(&w.export_path()).await.unwrap();
+    assert_eq!(
+        export["metadata"]["ownerReferences"],
+        json!([{"apiVersion": "v1", "kind": "Service", "name": "web", "uid": result.live().uid}])
+    );
+    assert_eq!(export["spec"]["exportedLabels"]["a"], "1");
+}
+
+#[tokio::test]
+async fn the_old_service_is_put_back_even_if_the_caller_hangs_up() {
+    let w = World::memory().await;
+    let before = w.ensure(web("ClusterIP")).await;
+    // The first write deletes, and the second creates the replacement.
+    w.memory_cluster().fail_write(2);
+    let result = w.try_ensure(web("headless"), |r| r.recreate = true).await;
+    refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "the old Service was put back");
+    assert_eq!(w.ensure(web("ClusterIP")).await.spec(), before.spec());
+
+    let deleted = async {
+        while w.read("web").await.is_some() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! {
+        result = w.try_ensure(web("headless"), |r| r.recreate = true) => panic!("answered before the hang-up: {result:?}"),
+        () = deleted => {}
+    }
+    assert_eq!(eventually("it is back", async || w.read("web").await).await["spec"]["clusterIP"], "None");
+}

@@ -1,0 +1,81 @@
+//! The `svcops` binary as a process of its own.
+
+use std::{
+    net::SocketAddr,
+    process::{ExitStatus, Stdio},
+};
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    process::{Child, Command},
+};
+
+use super::{PATIENCE, World, eventually, until};
+
+pub const SVCOPS: &str = env!("CARGO_BIN_EXE_svcops");
+
+pub struct Process {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl World {
+    /// The binary on this world's control plane and DNS server.
+    pub async fn process(&self, user: &str, flags: &[&str]) -> Process {
+        let (kubeconfig, dns) = (self.plane().kubeconfig(user), self.dns.address.to_string());
+        Process::serve(&[&["--kubeconfig", &kubeconfig, "--dns-server", &dns], flags].concat()).await
+    }
+}
+
+impl Process {
+    pub async fn serve(flags: &[&str]) -> Self {
+        let mut command = Command::new(SVCOPS);
+        command
+            .args(["serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--log-format", "json"])
+            .args(flags);
+        Self::start(command).await
+    }
+
+    /// `command` must log in JSON and have an admin port. Returns once it is ready.
+    pub async fn start(mut command: Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        command.env("RUST_LOG", "svcops=trace").stdout(Stdio::null()).stderr(log.reopen().unwrap()).kill_on_drop(true);
+        let mut child = command.spawn().unwrap();
+        let line = eventually("svcops listens", async || {
+            let text = std::fs::read_to_string(&log).unwrap();
+            assert!(child.try_wait().unwrap().is_none(), "svcops exited: {text}");
+            text.lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+                .find(|line| line["message"] == "listening")
+        })
+        .await;
+        let [address, admin] = ["address", "admin_address"].map(|field| line[field].as_str().unwrap().parse().unwrap());
+        until("svcops is ready", async || http_get(admin, "/readyz").await.0 == 200).await;
+        Self { address, admin, child, log }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub async fn signal(&self, signal: &str) {
+        let id = self.child.id().unwrap().to_string();
+        assert!(Command::new("kill").args(["-s", signal, &id]).status().await.unwrap().success());
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("svcops did not exit").unwrap()
+    }
+}
+
+pub async fn http_get(address: SocketAddr, path: &str) -> (u16, String) {
+    let (mut connection, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    connection.read_to_string(&mut response).await.unwrap();
+    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+}

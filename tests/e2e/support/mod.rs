@@ -1,0 +1,68 @@
+//! What the tests share.
+
+pub mod binary;
+pub mod build;
+pub mod dns;
+pub mod mcs;
+pub mod plane;
+pub mod pods;
+mod world;
+
+use std::time::Duration;
+
+use prost::{Message, Name};
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+pub use self::{
+    build::*,
+    world::{Client, World, connect},
+};
+
+/// Long enough for any condition on a busy machine. A test that passes never waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `check` gives something.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check().await {
+            return found;
+        }
+        assert!(tokio::time::Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
+    eventually(what, async || check().await.then_some(())).await;
+}
+
+pub fn reason(status: &Status) -> String {
+    let info = status.get_details_error_info().unwrap_or_else(|| panic!("no ErrorInfo in {status:?}"));
+    assert_eq!(info.domain, "svcops");
+    info.reason
+}
+
+/// Asserts that a call failed with this code and reason, and with `words` in its message.
+#[track_caller]
+pub fn refused<T: std::fmt::Debug>(result: Result<T, Status>, code: Code, expected: &str, words: &str) -> Status {
+    let status = result.expect_err("the call should have failed");
+    assert_eq!((status.code(), reason(&status).as_str()), (code, expected), "{}", status.message());
+    assert!(status.message().contains(words), "{words:?} is not in {:?}", status.message());
+    status
+}
+
+/// Asserts that a call was refused because of `field`.
+#[track_caller]
+pub fn bad_field<T: std::fmt::Debug>(result: Result<T, Status>, field: &str) {
+    let status = refused(result, Code::InvalidArgument, "INVALID_FIELD", field);
+    let violations = status.get_details_bad_request().expect("no BadRequest").field_violations;
+    assert!(violations.iter().any(|violation| violation.field == field), "{field} is not in {violations:?}");
+}
+
+/// One of svcops' own messages from an error's details.
+pub fn detail<M: Message + Name + Default>(status: &Status) -> M {
+    let details = tonic_types::Status::decode(status.details()).unwrap().details;
+    details.iter().find_map(|any| any.to_msg().ok()).unwrap_or_else(|| panic!("no {} in {status:?}", M::NAME))
+}

@@ -1,0 +1,48 @@
+//! Plays the kubelet, so that the real EndpointSlice controller has Pods to work with.
+
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use serde_json::{Value, json};
+
+use super::{World, eventually, map};
+
+pub const NODE_IP: &str = "192.0.2.10";
+
+impl World {
+    pub async fn ensure_node(&self) {
+        let Some(plane) = self.try_plane() else { return };
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "addresses": [{"type": "InternalIP", "address": NODE_IP}]});
+        plane.post_once("/api/v1/nodes", json!({"metadata": {"name": "node"}, "status": status})).await;
+    }
+
+    /// A Pod with no status. Its container has a port named "web".
+    pub async fn create_pod(&self, name: &str, labels: &str, node: Option<&str>) {
+        let container = json!({"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]});
+        let pod = json!({"metadata": {"name": name, "labels": map(labels)}, "spec": {"nodeName": node, "containers": [container]}});
+        // Refused until the namespace has its default ServiceAccount.
+        eventually("the Pod is created", async || self.plane().send("POST", &self.path("pods"), &pod).await.ok()).await;
+    }
+
+    /// A running Pod with an IP of each family.
+    pub async fn pod(&self, name: &str, labels: &str, ready: bool) {
+        static NEXT: AtomicU16 = AtomicU16::new(1);
+        let n = NEXT.fetch_add(1, Ordering::Relaxed);
+        let (v4, v6) = (format!("10.244.{}.{}", n / 250, n % 250 + 1), format!("fd00:10:244::{n:x}"));
+        self.ensure_node().await;
+        self.create_pod(name, labels, Some("node")).await;
+        let status = json!({"phase": "Running", "podIP": v4, "podIPs": [{"ip": v4}, {"ip": v6}], "conditions": conditions(ready)});
+        self.pod_status(name, status).await;
+    }
+
+    pub async fn set_ready(&self, name: &str, ready: bool) {
+        self.pod_status(name, json!({"conditions": conditions(ready)})).await;
+    }
+
+    pub async fn pod_status(&self, name: &str, status: Value) {
+        self.plane().patch(&self.path(&format!("pods/{name}/status")), json!({"status": status})).await;
+    }
+}
+
+fn conditions(ready: bool) -> Value {
+    json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}])
+}
