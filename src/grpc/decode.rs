@@ -9,8 +9,9 @@ use crate::{
     model::{
         definition::{Definition, Origin},
         error::{Error, Result},
-        limits, names,
-        names::{Namespace, ServiceKey},
+        limits,
+        manifest::Manifest,
+        names::{self, Namespace, ServiceKey},
         ownership::{App, Scheme},
         readiness::Policy,
         service::{Metadata, Object, Owner},
@@ -27,6 +28,10 @@ pub fn key(namespace: String, name: String) -> Result<ServiceKey> {
 
 pub fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
+}
+
+pub fn optional_namespace(name: String) -> Result<Option<Namespace>> {
+    given(name).map(Namespace::new).transpose()
 }
 
 pub fn app(name: String, scheme: i32) -> Result<App> {
@@ -110,6 +115,13 @@ pub fn definition(namespace: &Namespace, service: pb::ServiceDefinition, path: S
         ));
     }
     Definition::new(namespace, metadata, spec(wanted), Origin::Field(path))
+}
+
+/// The `services` of a request, in the form that a manifest is read into.
+pub fn definitions(namespace: Namespace, services: Vec<pb::ServiceDefinition>) -> Result<Manifest> {
+    let each = |(i, service)| definition(&namespace, service, format!("services[{i}]"));
+    let definitions = services.into_iter().enumerate().map(each).collect::<Result<_>>()?;
+    Ok(Manifest { namespace, definitions, warnings: Vec::new() })
 }
 
 pub fn owners(owners: Vec<pb::OwnerReference>) -> Vec<Owner> {

@@ -4,17 +4,20 @@ use std::time::Duration;
 
 use tonic::{Request, Response, Status};
 
-use super::{Handlers, decode, encode, generated::service_ops_server::ServiceOps};
+use super::{Handlers, decode, encode, generated::service_ops_server::ServiceOps, recipes};
 use crate::{
     cluster::Paging,
     model::{
-        error::Error,
-        limits,
+        batch::{Batch, BatchOptions},
+        error::{Error, Result},
+        limits, load_balancer,
+        manifest::Manifest,
+        members,
         names::{self, Namespace},
         plan::Intent,
     },
-    ops::{DeleteOne, ExportOptions},
-    pb,
+    ops::{DeleteOne, Deletion, ExportOptions},
+    pb::{self, ensure_service_request::Source},
 };
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -38,10 +41,13 @@ impl ServiceOps for Handlers {
             let intent =
                 Intent { app, dry_run: r.dry_run, update_only: r.update_only, adopt: r.adopt, recreate: r.recreate };
             let definition = match r.source {
-                Some(pb::ensure_service_request::Source::Service(service)) => {
+                Some(Source::Service(service)) => {
                     decode::definition(&Namespace::new(r.namespace)?, service, "service".into())?
                 }
-                None => return Err(Error::invalid("service", "is required").into()),
+                Some(Source::Manifest(text)) => {
+                    cx.ops.read_manifest(text, decode::optional_namespace(r.namespace)?).await?.only_service()?
+                }
+                None => return Err(Error::invalid("service", "is required, or else manifest").into()),
             };
             let result = cx.ops.ensure(&cx.call, &definition, &intent).await?;
             Ok(pb::EnsureServiceResponse { result: cx.result(result, r.dry_run).await })
@@ -64,9 +70,35 @@ impl ServiceOps for Handlers {
             let how = decode::deletion(r.dry_run, r.wait, &r.propagation_policy)?;
             let result = cx
                 .ops
-                .delete(&cx.call, &DeleteOne { key, uid: decode::given(r.uid), app, force: r.force }, how)
+                .delete(
+                    &cx.call,
+                    &DeleteOne { key, uid: decode::given(r.uid), app, force: r.force, force_flag: "force" },
+                    how,
+                )
                 .await?;
             Ok(pb::DeleteServiceResponse { result: cx.result(result, r.dry_run).await })
+        })
+        .await
+    }
+
+    async fn ensure_app_services(
+        &self,
+        request: Request<pb::EnsureAppServicesRequest>,
+    ) -> Answer<pb::EnsureAppServicesResponse> {
+        self.unary("EnsureAppServices", request, NO_WAIT, async |cx, r| {
+            let app = decode::app(r.app, r.label_scheme)?;
+            let Manifest { namespace, definitions, warnings } = match (r.manifest.is_empty(), r.services.is_empty()) {
+                (true, _) => decode::definitions(Namespace::new(r.namespace)?, r.services)?,
+                (false, true) => cx.ops.read_manifest(r.manifest, decode::optional_namespace(r.namespace)?).await?,
+                (false, false) => {
+                    return Err(Error::invalid("manifest", "cannot be given together with services").into());
+                }
+            };
+            let intent = Intent { dry_run: r.dry_run, adopt: r.adopt, recreate: r.recreate, ..Intent::default() };
+            let options =
+                BatchOptions { annotations: r.annotations, reserved: r.reserved_names, prune: r.prune, intent };
+            let results = cx.ops.ensure_app(&cx.call, Batch::new(namespace, app, definitions, options)?).await?;
+            Ok(pb::EnsureAppServicesResponse { results: cx.results(results, r.dry_run).await, warnings })
         })
         .await
     }
@@ -139,6 +171,57 @@ impl ServiceOps for Handlers {
             };
             let (export, warnings) = cx.ops.export(&cx.call, &options).await?;
             Ok(pb::ExportServiceResponse { export: Some(encode::export(export)), warnings })
+        })
+        .await
+    }
+
+    async fn sync_member_services(
+        &self,
+        request: Request<pb::SyncMemberServicesRequest>,
+    ) -> Answer<pb::SyncMemberServicesResponse> {
+        self.unary("SyncMemberServices", request, NO_WAIT, async |cx, r| {
+            let (dry_run, adopt) = (r.dry_run, r.adopt);
+            let expansion = members::expand(recipes::members(r)?)?;
+            let intent = Intent { app: Some(expansion.app.clone()), dry_run, adopt, ..Intent::default() };
+            let results = cx.ops.sync_members(&cx.call, &expansion, &intent).await?;
+            let mut results = cx.results(results, dry_run).await.into_iter();
+            Ok(pb::SyncMemberServicesResponse {
+                headless: results.next(),
+                members: expansion.members.into_iter().map(|member| member.pod).zip(results.by_ref()).collect(),
+                pruned: results.collect(),
+            })
+        })
+        .await
+    }
+
+    async fn sync_load_balancer(
+        &self,
+        request: Request<pb::SyncLoadBalancerRequest>,
+    ) -> Answer<pb::SyncLoadBalancerResponse> {
+        self.unary("SyncLoadBalancer", request, NO_WAIT, async |cx, r| {
+            let (key, app) =
+                (load_balancer::key(Namespace::new(r.namespace)?, &r.address)?, decode::optional_app(r.app, 0)?);
+            let result = if r.destroy {
+                let how = Deletion { dry_run: r.dry_run, ..Deletion::default() };
+                cx.ops
+                    .delete(&cx.call, &DeleteOne { key, uid: None, app, force: r.adopt, force_flag: "adopt" }, how)
+                    .await?
+            } else {
+                let owners = decode::owners(r.owner_references);
+                let request = load_balancer::Request {
+                    selector: r.selector,
+                    public_ports: r.public_ports,
+                    mesh_ports: r.mesh_ports,
+                    owners,
+                };
+                let intent = Intent { app, dry_run: r.dry_run, adopt: r.adopt, ..Intent::default() };
+                cx.ops.ensure(&cx.call, &load_balancer::expand(&key, request)?, &intent).await?
+            };
+            let serving = result.service.as_ref().filter(|_| !r.destroy);
+            let node = cx.ops.site(&cx.call, serving).await.node;
+            let addresses =
+                serving.zip(node).map(|(service, node)| load_balancer::addresses(service, &node)).unwrap_or_default();
+            Ok(pb::SyncLoadBalancerResponse { result: cx.result(result, r.dry_run).await, addresses })
         })
         .await
     }

@@ -3,7 +3,7 @@
 use super::{
     defaults,
     error::{Error, Reason, Result, Violation},
-    managed::PREFIX,
+    managed::{PREFIX, RECIPE_LABEL},
     names::{Namespace, ServiceKey},
     schema::{self, Unknown},
     service::{Metadata, Object, Service, ports_mut},
@@ -56,6 +56,12 @@ impl Definition {
             return Err(origin.blame(findings.unknown.iter().map(Unknown::violation).chain(violations).collect()));
         }
         Ok(Self { key: service.key(), service, origin, warnings: Vec::new(), unverified, unknown: findings.unknown })
+    }
+
+    /// Marks the Service as one of its app's helpers.
+    pub fn made_by(mut self, recipe: &str) -> Self {
+        self.service.metadata.labels.insert(RECIPE_LABEL.into(), recipe.into());
+        self
     }
 
     /// Restates the cluster's complaints about fields of this Service in the request's terms.

@@ -89,7 +89,8 @@ fn ips(spec: &mut Object, live: &Object) -> Option<Immutable> {
 fn node_ports(spec: &mut Object, live: &Object) {
     let health_check = spec.number("healthCheckNodePort");
     // The port number that each node port leads to. Only ports of one number, such as 53/TCP and 53/UDP, can share one.
-    let mut taken: HashMap<i64, i64> = spec.objects("ports").map(|port| (port.number("nodePort"), port.number("port"))).collect();
+    let mut taken: HashMap<i64, i64> =
+        spec.objects("ports").map(|port| (port.number("nodePort"), port.number("port"))).collect();
     let mut unmatched: Vec<&Object> = live.objects("ports").filter(|port| port.contains_key("nodePort")).collect();
 
     let by_name = |new: &Object, old: &Object| new.text("name") == old.text("name");

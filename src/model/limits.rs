@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
-use super::error::{Error, Reason};
+use super::{
+    error::{Error, Reason, Result},
+    service::Labels,
+};
 
 pub const REQUEST_BYTES: usize = 16 << 20;
 pub const SERVICES_PER_CALL: usize = 5_000;
 /// Strings and messages in one request. Two bytes on the wire can decode to hundreds in memory.
 pub const REQUEST_VALUES: usize = 250_000;
+pub const MANIFEST_DEPTH: usize = 128;
+/// Keys, scalars, lists and maps in one manifest, counting each use of an alias.
+pub const MANIFEST_NODES: usize = 500_000;
+/// The YAML reader recurses. At the deepest nesting, a debug build needs more than a thread's usual stack.
+pub const MANIFEST_STACK: usize = 16 << 20;
 pub const TIMEOUT: Duration = Duration::from_secs(3600);
 pub const OPEN_WAITS: usize = 20_000;
 pub const PORT_NAMES: usize = 1_000;
@@ -19,4 +27,29 @@ pub fn exceeded(what: impl std::fmt::Display) -> Error {
 
 pub fn too_many_services() -> Error {
     exceeded(format_args!("a call may hold at most {SERVICES_PER_CALL} Services; split it into several calls"))
+}
+
+pub fn bytes_of(map: &Labels) -> usize {
+    map.iter().map(|(key, value)| key.len() + value.len()).sum()
+}
+
+/// What a request gives once for many Services counts once for each, or a small request could fill the memory.
+#[derive(Default)]
+pub struct Budget {
+    values: usize,
+    bytes: usize,
+}
+
+impl Budget {
+    pub fn spend(&mut self, copies: usize, values: usize, bytes: usize) -> Result<()> {
+        self.values = self.values.saturating_add(copies.saturating_mul(values));
+        self.bytes = self.bytes.saturating_add(copies.saturating_mul(bytes));
+        if self.values > REQUEST_VALUES || self.bytes > REQUEST_BYTES {
+            let most = format!("{REQUEST_VALUES} values and {} MiB", REQUEST_BYTES >> 20);
+            return Err(exceeded(format_args!(
+                "what Services share may come to at most {most}, counted once for each Service"
+            )));
+        }
+        Ok(())
+    }
 }

@@ -14,6 +14,8 @@ pub enum Shape {
     Choice,
     NumberOrText,
     TextMap,
+    /// A map whose contents are checked elsewhere.
+    Map,
     List(&'static Shape),
     Record(Record),
 }
@@ -123,7 +125,9 @@ impl Findings {
 
     fn value(&mut self, value: &mut Value, shape: Shape, path: Path) {
         match (shape, &mut *value) {
-            (Text | NumberOrText, Value::String(_)) | (Flag | Choice, Value::Bool(_)) => {}
+            (Text | NumberOrText, Value::String(_))
+            | (Flag | Choice, Value::Bool(_))
+            | (Shape::Map, Value::Object(_)) => {}
             (Text, Value::Null) => *value = "".into(),
             (Number | NumberOrText, Value::Number(n)) if n.as_i64().is_some_and(|n| i32::try_from(n).is_ok()) => {}
             (Shape::Record(record), Value::Object(fields)) => self.record(fields, record, path),
@@ -157,7 +161,7 @@ fn mismatch(shape: Shape, found: &Value) -> String {
         Number => "a whole number",
         Flag | Choice => "true or false",
         NumberOrText => "a whole number or a name",
-        TextMap | Shape::Record(_) => "a map",
+        TextMap | Shape::Map | Shape::Record(_) => "a map",
         List(_) => "a list",
     };
     let hint = match (shape, found) {

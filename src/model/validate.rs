@@ -8,12 +8,14 @@ use std::{collections::HashSet, net::IpAddr};
 use serde_json::Value;
 
 use super::{
-    error::Violation,
+    error::{Error, Reason, Result, Violation},
+    limits,
     names::{self, Check, one_of, port_number},
     phrases::{clip, quoted},
     schema::MOST_FINDINGS,
     service::{
-        Fields, Metadata, Object, Service, family_of, is_externally_accessible, is_headless, needs_health_check_port,
+        Fields, Labels, Metadata, Object, Service, family_of, is_externally_accessible, is_headless,
+        needs_health_check_port,
     },
 };
 
@@ -37,6 +39,20 @@ pub fn violations(service: &Service) -> Vec<Violation> {
     found.0
 }
 
+/// Checks labels that stand in `field` of the request.
+pub fn labels(field: &str, labels: &Labels) -> Result<()> {
+    let mut found = Found::default();
+    found.labels(field, labels);
+    found.into_result()
+}
+
+/// Checks annotations that stand in `field` of the request.
+pub fn annotations(field: &str, annotations: &Labels) -> Result<()> {
+    let mut found = Found::default();
+    found.annotations(field, annotations);
+    found.into_result()
+}
+
 #[derive(Default)]
 struct Found(Vec<Violation>);
 
@@ -54,6 +70,10 @@ fn cidr(text: &str) -> Check {
 }
 
 impl Found {
+    fn into_result(self) -> Result<()> {
+        if self.0.is_empty() { Ok(()) } else { Err(Error::from_violations(Reason::InvalidField, self.0)) }
+    }
+
     fn check(&mut self, field: impl std::fmt::Display, check: Check) {
         if let Err(problem) = check
             && self.0.len() < MOST_FINDINGS
@@ -76,18 +96,23 @@ impl Found {
         }
     }
 
-    fn metadata(&mut self, metadata: &Metadata) {
-        self.check("metadata.name", names::dns_label(&metadata.name));
-        for (key, value) in &metadata.labels {
-            self.label("metadata.labels", key, value);
-        }
-        for key in metadata.annotations.keys() {
+    fn labels(&mut self, path: &str, labels: &Labels) {
+        labels.iter().for_each(|(key, value)| self.label(path, key, value));
+    }
+
+    fn annotations(&mut self, path: &str, annotations: &Labels) {
+        for key in annotations.keys() {
             if let Err(problem) = names::qualified_name(&key.to_ascii_lowercase()) {
-                self.check(format_args!("metadata.annotations[{}]", clip(key, 80)), Err(format!("the key {problem}")));
+                self.check(format_args!("{path}[{}]", clip(key, 80)), Err(format!("the key {problem}")));
             }
         }
-        let size: usize = metadata.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-        self.refuse_if(size > ANNOTATION_BYTES, "metadata.annotations", "may hold at most 256 KiB in all");
+        self.refuse_if(limits::bytes_of(annotations) > ANNOTATION_BYTES, path, "may hold at most 256 KiB in all");
+    }
+
+    fn metadata(&mut self, metadata: &Metadata) {
+        self.check("metadata.name", names::dns_label(&metadata.name));
+        self.labels("metadata.labels", &metadata.labels);
+        self.annotations("metadata.annotations", &metadata.annotations);
 
         let mut uids = HashSet::new();
         for (i, owner) in metadata.owner_references.iter().enumerate() {

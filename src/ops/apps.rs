@@ -1,5 +1,7 @@
 //! Finds, lists and deletes an app's Services.
 
+use std::collections::BTreeMap;
+
 use super::{Deletion, Ops};
 use crate::{
     cluster::{Call, Page, Paging},
@@ -29,8 +31,22 @@ impl Ops {
         Ok(self.cluster.list(call, namespace, app, paging).await?)
     }
 
-    pub(super) async fn services_of(&self, call: &Call, namespace: &Namespace, app: &App) -> Result<Vec<Service>> {
+    async fn services_of(&self, call: &Call, namespace: &Namespace, app: &App) -> Result<Vec<Service>> {
         Ok(self.list(call, namespace, app, Paging::default()).await?.services)
+    }
+
+    pub(super) async fn by_name(
+        &self,
+        call: &Call,
+        namespace: &Namespace,
+        app: &App,
+    ) -> Result<BTreeMap<String, Service>> {
+        Ok(self
+            .services_of(call, namespace, app)
+            .await?
+            .into_iter()
+            .map(|live| (live.metadata.name.clone(), live))
+            .collect())
     }
 
     pub async fn delete_app(

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep_until};
 
-use super::{CONCURRENCY, Ops, follow::Follower, lifecycle::shutting_down, retry::Backoff};
+use super::{Ops, concurrently, follow::Follower, lifecycle::shutting_down, retry::Backoff};
 use crate::{
     cluster::{Call, Fault, Fence, Propagation},
     model::{
@@ -34,6 +33,8 @@ pub struct DeleteOne {
     pub uid: Option<String>,
     pub app: Option<App>,
     pub force: bool,
+    /// What the request calls `force`.
+    pub force_flag: &'static str,
 }
 
 impl Ops {
@@ -46,7 +47,10 @@ impl Ops {
                 format!("Service {key} has the UID {}, not {}", live.metadata.uid, quoted(uid)),
             )),
             _ if request.force || ownership::is_own(request.app.as_ref(), &live.metadata) => Ok(true),
-            _ => Err(ownership::not_owned(&live.metadata, "name its app, or set force to delete it anyway")),
+            _ => Err(ownership::not_owned(
+                &live.metadata,
+                &format!("name its app, or set {} to delete it anyway", request.force_flag),
+            )),
         };
         let Some(live) = self.cluster.get(call, key).await? else {
             return Ok(ServiceResult::new(key.name(), Outcome::Absent));
@@ -72,7 +76,7 @@ impl Ops {
                 .await
                 .unwrap_or_else(|error| ServiceResult::failed(&name, error))
         };
-        stream::iter(services).map(delete).buffered(CONCURRENCY).collect().await
+        concurrently(services.into_iter().map(delete).collect()).await
     }
 
     /// `allowed` is asked again whenever the Service turns out to have changed.

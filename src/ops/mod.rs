@@ -2,18 +2,23 @@
 
 mod access;
 mod apps;
+mod batch;
 mod delete;
 mod ensure;
 mod export;
 mod follow;
 mod lifecycle;
 mod lookups;
+mod manifests;
+mod members;
 mod nodes;
 mod recreate;
 mod retry;
 mod wait;
 
 use std::sync::Arc;
+
+use futures::{StreamExt, stream};
 
 pub use self::{
     delete::{DeleteOne, Deletion},
@@ -36,6 +41,17 @@ use crate::{
 /// How many Services one call works on at a time.
 const CONCURRENCY: usize = 32;
 
+/// Runs a bounded number of `jobs` at a time, and returns their results in order. A slow one holds up no other.
+async fn concurrently<F: Future>(jobs: Vec<F>) -> Vec<F::Output> {
+    async fn numbered<F: Future>(i: usize, job: F) -> (usize, F::Output) {
+        (i, job.await)
+    }
+    let jobs: Vec<_> = jobs.into_iter().enumerate().map(|(i, job)| numbered(i, job)).collect();
+    let mut results: Vec<_> = stream::iter(jobs).buffer_unordered(CONCURRENCY).collect().await;
+    results.sort_unstable_by_key(|(i, _)| *i);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
 pub struct Settings {
     pub cluster_domain: Arc<str>,
     pub clusterset_domain: String,
@@ -51,6 +67,7 @@ pub struct Ops {
     grants: access::Grants,
     lookups: lookups::Lookups,
     node: nodes::NodeAddress,
+    readers: manifests::Readers,
 }
 
 impl Ops {
@@ -61,8 +78,8 @@ impl Ops {
         settings: Settings,
         lifecycle: Lifecycle,
     ) -> Self {
-        let (grants, lookups, node) = Default::default();
-        Self { cluster, index, resolver, settings, lifecycle, grants, lookups, node }
+        let (grants, lookups, node, readers) = Default::default();
+        Self { cluster, index, resolver, settings, lifecycle, grants, lookups, node, readers }
     }
 
     /// Every operation starts here.

@@ -35,10 +35,14 @@ macro_rules! on_real {
 
 mod admission;
 mod apps;
+mod batch;
 mod delete;
 mod ensure;
 mod export;
 mod grpcurl;
+mod load_balancer;
+mod manifests;
+mod members;
 mod ownership;
 mod property;
 mod races;

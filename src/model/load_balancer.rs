@@ -1,0 +1,75 @@
+//! The recipe for a cluster with no cloud load balancer: a NodePort Service for an address's public ports.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{
+    addresses::host_port,
+    definition::{Definition, Origin},
+    error::{Error, Result},
+    names::{self, Namespace, ServiceKey, port_number},
+    service::{Fields, Labels, Metadata, Object, Owner, Service},
+};
+
+const PREFIX: &str = "load-balancer-address-";
+
+pub struct Request {
+    pub selector: Labels,
+    pub public_ports: Vec<i32>,
+    /// From container port to mesh port. Empty: no mesh.
+    pub mesh_ports: BTreeMap<i32, i32>,
+    pub owners: Vec<Owner>,
+}
+
+pub fn key(namespace: Namespace, address: &str) -> Result<ServiceKey> {
+    names::field("address", names::dns_label(address))?;
+    let too_long = |_| {
+        Error::invalid(
+            "address",
+            format!("may have at most {} characters, as it is part of a Service's name", 63 - PREFIX.len()),
+        )
+    };
+    ServiceKey::new(namespace, format!("{PREFIX}{address}")).map_err(too_long)
+}
+
+pub fn expand(key: &ServiceKey, request: Request) -> Result<Definition> {
+    if request.selector.is_empty() {
+        return Err(Error::invalid("selector", "is required"));
+    }
+    if request.public_ports.is_empty() {
+        return Err(Error::invalid("public_ports", "at least one is required; set destroy to delete the Service"));
+    }
+    // From the port that the Service listens on to the container port.
+    let mut ports = BTreeMap::new();
+    for (i, &public) in request.public_ports.iter().enumerate() {
+        names::field(&format!("public_ports[{i}]"), port_number(public.into()))?;
+        let field = format!("mesh_ports[{public}]");
+        let listens =
+            if request.mesh_ports.is_empty() { Some(public) } else { request.mesh_ports.get(&public).copied() };
+        let listens =
+            listens.ok_or_else(|| Error::invalid(&field, format!("is required, as {public} is a public port")))?;
+        names::field(&field, port_number(listens.into()))?;
+        if let Some(other) = ports.insert(listens, public).filter(|&other| other != public) {
+            return Err(Error::invalid(field, format!("{listens} is already the mesh port of {other}")));
+        }
+    }
+    let ports: Value =
+        ports.iter().map(|(listens, public)| json!({"name": public.to_string(), "port": listens})).collect();
+    let spec = Object::from_iter([
+        ("type".into(), "NodePort".into()),
+        ("selector".into(), json!(request.selector)),
+        ("ports".into(), ports),
+    ]);
+    let metadata = Metadata { name: key.name().into(), owner_references: request.owners, ..Metadata::default() };
+    let sources = vec![("spec.selector", "selector".into()), ("metadata.ownerReferences", "owner_references".into())];
+    Ok(Definition::new(key.namespace(), metadata, spec, Origin::Recipe(sources))?.made_by("load-balancer"))
+}
+
+/// From each public container port to `node:nodePort`.
+pub fn addresses(service: &Service, node: &str) -> BTreeMap<i32, String> {
+    let allocated = service.spec.objects("ports").filter(|port| port.contains_key("nodePort"));
+    allocated
+        .filter_map(|port| Some((port.text("name").parse().ok()?, host_port(node, port.number("nodePort")))))
+        .collect()
+}

@@ -1,0 +1,290 @@
+//! Finds the Services in a manifest, as people really save it.
+
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{
+    definition::{Definition, Origin},
+    error::{Error, Reason, Result, Violation},
+    limits,
+    names::{self, Namespace},
+    phrases::{clip, quoted, some_of},
+    schema::{self, Record, Shape, Unknown},
+    service::{Fields, Metadata, Object, is_headless},
+};
+
+/// What the cluster writes, and a copy of a live object therefore has.
+const SERVER_FIELDS: [&str; 10] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+const OWNER: Record = &[
+    ("apiVersion", Shape::Text),
+    ("blockOwnerDeletion", Shape::Choice),
+    ("controller", Shape::Choice),
+    ("kind", Shape::Text),
+    ("name", Shape::Text),
+    ("uid", Shape::Text),
+];
+const METADATA: Record = &[
+    ("annotations", Shape::TextMap),
+    ("labels", Shape::TextMap),
+    ("name", Shape::Text),
+    ("namespace", Shape::Text),
+    ("ownerReferences", Shape::List(&Shape::Record(OWNER))),
+];
+const DOCUMENT: Record =
+    &[("apiVersion", Shape::Text), ("kind", Shape::Text), ("metadata", Shape::Record(METADATA)), ("spec", Shape::Map)];
+
+pub struct Manifest {
+    pub namespace: Namespace,
+    pub definitions: Vec<Definition>,
+    pub warnings: Vec<String>,
+}
+
+/// A Service as the manifest has it.
+struct Found {
+    place: String,
+    metadata: Metadata,
+    spec: Object,
+    warnings: Vec<String>,
+}
+
+#[derive(Default)]
+struct Reader {
+    found: Vec<Found>,
+    /// How many objects of each other kind there were.
+    skipped: BTreeMap<String, usize>,
+}
+
+/// `namespace` is the request's. If it is `None`, the manifest must name one.
+pub fn read(text: &str, namespace: Option<Namespace>) -> Result<Manifest> {
+    let mut reader = Reader::default();
+    for (i, document) in text::documents(text)?.into_iter().enumerate() {
+        reader.visit(document.value, format!("document {}", i + 1), &document.repeated, false)?;
+    }
+    let Reader { found, skipped } = reader;
+    let others = some_of(
+        skipped.iter().map(|(kind, count)| if *count == 1 { kind.clone() } else { format!("{kind} ({count})") }),
+        20,
+    );
+    if found.is_empty() {
+        let only = if skipped.is_empty() { String::new() } else { format!(", only {others}") };
+        return Err(refuse_whole(format!("holds no Service{only}")));
+    }
+
+    let namespace = one_namespace(&found, namespace)?;
+    let define = |Found { place, metadata, spec, warnings }| {
+        Definition::new(&namespace, metadata, spec, Origin::Manifest(place)).map(|mut definition| {
+            definition.warnings = warnings;
+            definition
+        })
+    };
+    let definitions = found.into_iter().map(define).collect::<Result<_>>()?;
+    let warnings = (!skipped.is_empty()).then(|| format!("skipped what is not a Service: {others}"));
+    Ok(Manifest { namespace, definitions, warnings: warnings.into_iter().collect() })
+}
+
+impl Manifest {
+    /// The definition of the only Service, with all the warnings.
+    pub fn only_service(self) -> Result<Definition> {
+        let [mut definition] = <[Definition; 1]>::try_from(self.definitions).map_err(|all| {
+            let names = some_of(all.iter().map(|definition| definition.key.name()), 5);
+            refuse_whole(format!(
+                "holds {} Services ({names}), but EnsureService takes one; use EnsureAppServices",
+                all.len()
+            ))
+        })?;
+        definition.warnings.extend(self.warnings);
+        Ok(definition)
+    }
+}
+
+fn refuse_whole(problem: String) -> Error {
+    Error { reason: Reason::InvalidManifest, ..Error::invalid("manifest", problem) }
+}
+
+fn refuse(place: &str, field: &str, problem: impl Into<String>) -> Error {
+    Origin::Manifest(place.into()).blame(vec![Violation::new(field, problem)])
+}
+
+fn one_namespace(found: &[Found], requested: Option<Namespace>) -> Result<Namespace> {
+    let named = || found.iter().filter(|service| !service.metadata.namespace.is_empty());
+    let Some(first) = named().next() else {
+        return requested.ok_or_else(|| Error::invalid("namespace", "is required, as the manifest names none"));
+    };
+    let all: BTreeSet<&str> = named().map(|service| service.metadata.namespace.as_str()).collect();
+    let wanted = requested.as_ref().map_or(first.metadata.namespace.as_str(), Namespace::as_str);
+    if let Some(other) = named().find(|service| service.metadata.namespace != wanted) {
+        let problem = match all.len() {
+            1 => format!("is {}, but the request's is {}", quoted(&other.metadata.namespace), quoted(wanted)),
+            _ => format!(
+                "the Services are in several namespaces ({}), and a call works in one",
+                some_of(all.iter().map(|name| quoted(name)), 5)
+            ),
+        };
+        return Err(refuse(&other.place, "metadata.namespace", problem));
+    }
+    names::dns_label(wanted).map_err(|problem| refuse(&first.place, "metadata.namespace", problem))?;
+    Namespace::new(wanted)
+}
+
+impl Reader {
+    /// The items of a ServiceList from the API server have no kind of their own, hence `in_service_list`.
+    fn visit(&mut self, value: Value, place: String, repeated: &[String], in_service_list: bool) -> Result<()> {
+        let mut object = match value {
+            Value::Null => return Ok(()),
+            Value::Array(items) => return self.visit_items(items, &place, repeated, "", false),
+            Value::Object(object) if object.is_empty() => return Ok(()),
+            Value::Object(object) => object,
+            scalar => {
+                return Err(refuse(
+                    &place,
+                    "manifest",
+                    format!("expected a Kubernetes object, but found the text {}", clip(&scalar.to_string(), 80)),
+                ));
+            }
+        };
+        if in_service_list {
+            object.entry("apiVersion").or_insert("v1".into());
+            object.entry("kind").or_insert("Service".into());
+        }
+        let (version, kind) = (object.text("apiVersion"), object.text("kind"));
+        // Only the core group has no dot. `apps/v1` and `V1` are no homes for someone else's Service kind.
+        let is_custom = version.split_once('/').is_some_and(|(group, _)| group.contains('.'));
+        let resembles =
+            |name: &str| kind.len() < 20 && strsim::osa_distance(&kind.to_lowercase(), &name.to_lowercase()) <= 2;
+
+        // Skipping a near miss could get the live Service pruned, so each is an error.
+        match kind {
+            "" => return Err(refuse(&place, "kind", "is required")),
+            _ if is_custom => {}
+            "Service" if version == "v1" => return self.service(object, place, repeated),
+            "Service" if version.is_empty() => {
+                return Err(refuse(&place, "apiVersion", "is required: a Service has apiVersion v1"));
+            }
+            "Service" => {
+                return Err(refuse(
+                    &place,
+                    "apiVersion",
+                    format!("is {}, but a Service has apiVersion v1", quoted(version)),
+                ));
+            }
+            "List" | "ServiceList" => {
+                let of_services = kind == "ServiceList";
+                return match object.remove("items") {
+                    Some(Value::Array(items)) => self.visit_items(items, &place, repeated, ".items", of_services),
+                    Some(Value::Null) => Ok(()),
+                    _ => Err(refuse(&place, "items", "is required, and must be a list")),
+                };
+            }
+            _ if resembles("Service") || kind.eq_ignore_ascii_case("svc") => {
+                return Err(refuse(&place, "kind", format!("is {}; did you mean Service?", quoted(kind))));
+            }
+            _ if object.contains_key("items") && (resembles("List") || resembles("ServiceList")) => {
+                return Err(refuse(&place, "kind", format!("is {}; did you mean List?", quoted(kind))));
+            }
+            _ => {}
+        }
+        // Two documents with no `---` between them read as one, and the first is lost.
+        if repeated.iter().any(|path| path == ".kind") {
+            return Err(refuse(&place, "kind", "is given twice; is a '---' missing between two documents?"));
+        }
+        let name = if kind == "Service" { format!("{} Service", clip(version, 80)) } else { clip(kind, 80) };
+        *self.skipped.entry(name).or_default() += 1;
+        Ok(())
+    }
+
+    fn visit_items(
+        &mut self,
+        items: Vec<Value>,
+        place: &str,
+        repeated: &[String],
+        path: &str,
+        of_services: bool,
+    ) -> Result<()> {
+        items.into_iter().enumerate().try_for_each(|(i, item)| {
+            let prefix = format!("{path}[{i}]");
+            let within: Vec<String> =
+                repeated.iter().filter_map(|path| path.strip_prefix(&prefix)).map(str::to_owned).collect();
+            self.visit(item, format!("{place}, item {}", i + 1), &within, of_services)
+        })
+    }
+
+    fn service(&mut self, mut object: Object, mut place: String, repeated: &[String]) -> Result<()> {
+        if self.found.len() == limits::SERVICES_PER_CALL {
+            return Err(limits::too_many_services());
+        }
+        object.remove("status");
+        let mut is_copy = false;
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            if !metadata.text("name").is_empty() {
+                place = format!("{place} (Service {})", quoted(metadata.text("name")));
+            }
+            is_copy = ["uid", "resourceVersion"]
+                .iter()
+                .any(|field| metadata.get(*field).is_some_and(|value| !schema::is_empty(value)));
+            metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));
+        }
+        if [".kind", ".metadata"].iter().all(|key| repeated.iter().any(|path| path == key)) {
+            return Err(refuse(&place, "kind", "is given twice; is a '---' missing between two documents?"));
+        }
+        // Unlike the spec, the rest of an object is the same in every Kubernetes version.
+        let findings = schema::tidy(&mut object, DOCUMENT, "");
+        let violations: Vec<_> = findings.unknown.iter().map(Unknown::violation).chain(findings.wrong_types).collect();
+        if !violations.is_empty() {
+            return Err(Origin::Manifest(place).blame(violations));
+        }
+        let metadata = object.remove("metadata").map(serde_json::from_value::<Metadata>).transpose();
+        let mut metadata = metadata.map_err(|error| refuse(&place, "metadata", error.to_string()))?.unwrap_or_default();
+        let mut spec = if let Some(Value::Object(spec)) = object.remove("spec") { spec } else { Object::new() };
+        metadata.annotations.remove(LAST_APPLIED);
+
+        let mut warnings: Vec<_> = repeated
+            .iter()
+            .map(|path| format!("{} is repeated; the last one counts", path.trim_start_matches('.')))
+            .collect();
+        if is_copy {
+            warnings.extend(drop_identity(&mut metadata, &mut spec));
+        }
+        self.found.push(Found { place, metadata, spec, warnings });
+        Ok(())
+    }
+}
+
+/// A copied IP is taken or out of range, and an owner from elsewhere gets the Service garbage-collected.
+fn drop_identity(metadata: &mut Metadata, spec: &mut Object) -> Option<String> {
+    let mut dropped = Vec::new();
+    if !is_headless(spec) && !spec.texts("clusterIPs").any(|ip| ip == "None") {
+        dropped.extend(
+            ["clusterIP", "clusterIPs"]
+                .into_iter()
+                .filter(|field| spec.remove(*field).is_some_and(|value| !schema::is_empty(&value))),
+        );
+    }
+    if !std::mem::take(&mut metadata.owner_references).is_empty() {
+        dropped.push("ownerReferences");
+    }
+    (!dropped.is_empty()).then(|| {
+        format!(
+            "dropped {}, as a document with a uid or resourceVersion is a copy of a live object",
+            dropped.join(", ")
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests;

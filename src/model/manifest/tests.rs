@@ -1,0 +1,243 @@
+use serde_json::json;
+
+use super::*;
+
+const WEB: &str = "\
+apiVersion: v1
+kind: Service
+metadata:
+  name: web
+  annotations:
+    note: größe ✓ 😀
+spec:
+  selector:
+    app: web
+  ports:
+    - name: http
+      port: 80
+";
+
+const WEB_JSON: &str = r#"{"apiVersion":"v1","kind":"Service","metadata":{"name":"web","annotations":{"note":"gr\u00f6\u00dfe \u2713 \ud83d\ude00"}},"spec":{"selector":{"app":"web"},"ports":[{"name":"http","port":80}]}}"#;
+
+/// With the stack that the server gives it.
+fn try_read(text: &str) -> Result<Manifest> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(limits::MANIFEST_STACK);
+        thread.spawn_scoped(scope, || read(text, Namespace::new("shop").ok())).unwrap().join().unwrap()
+    })
+}
+
+fn services(text: &str) -> Vec<Value> {
+    let manifest = try_read(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    manifest.definitions.iter().map(|definition| definition.service.to_json()).collect()
+}
+
+#[test]
+fn every_way_of_saving_a_service_reads_the_same() {
+    let pretty = serde_json::to_string_pretty(&WEB_JSON.parse::<Value>().unwrap()).unwrap();
+    let item = WEB.replace('\n', "\n  ");
+    for variant in [
+        WEB.replace('\n', "\r\n"),
+        format!("\u{feff}{WEB}"),
+        format!("\u{feff}{}", pretty.replace("  ", "\t").replace('\n', "\r\n")),
+        format!("\u{feff}# empty\n---\n\u{feff}{WEB}"),
+        WEB.replace("    - name", "  - name").replace("      port", "    port"),
+        WEB.replace("    - name: http\n      port: 80", "    - {name: http, port: 80}").replace("  ", "    "),
+        format!("# top\n---\n# Source: chart\n{}\n...\n---\n---\n{{}}\n", WEB.replace('\n', "  # why\n\n")),
+        format!("%YAML 1.2\n---\n{}", WEB.trim_end()),
+        "spec: {ports: [{port: 80, name: http}], selector: {app: web}}\nkind: Service\nmetadata: {annotations: {note: 'größe ✓ 😀'}, name: \"web\"}\napiVersion: v1".into(),
+        WEB.replace("name: web", "name: &n web").replace("app: web", "<<: {app: *n}"),
+        WEB.replace("kind: Service", "kind: Service\t"),
+        format!("{WEB}      nodePort: 0\n      targetPort: 0\n      protocol:\n  clusterIP: \"\"\n  type: null\n  externalIPs: []\nstatus: {{anything: 1}}"),
+        WEB.replace("  name: web", "  name: web\n  namespace: shop\n  creationTimestamp: null\n  finalizers: [a/b]\n  managedFields: [{}]\n  labels: {svcops/app: other}"),
+        WEB.replace("    note", "    kubectl.kubernetes.io/last-applied-configuration: '{}'\n    note"),
+        format!("apiVersion: v1\nkind: List\nitems:\n- {item}"),
+        format!("apiVersion: v1\nkind: ServiceList\nitems:\n- {}", item.replace("apiVersion: v1\n  kind: Service\n  ", "")),
+        WEB_JSON.into(),
+        format!("[{WEB_JSON}]"),
+        format!("{{\"kind\":\"ConfigMap\"}}\n{pretty}"),
+        format!("{{\"kind\":\"ConfigMap\"}}\n---\n{pretty}"),
+    ] {
+        assert_eq!(services(&variant), services(WEB), "{variant}");
+    }
+    assert_eq!(
+        services(WEB)[0]["metadata"],
+        json!({"name": "web", "namespace": "shop", "annotations": {"note": "größe ✓ 😀"}})
+    );
+}
+
+#[test]
+fn other_kinds_are_skipped_by_name() {
+    let others = "kind: ConfigMap\ndata: {1: .inf}\n---\nkind: ConfigMap\n---\nkind: ServiceAccount\n---\napiVersion: serving.knative.dev/v1\nkind: Service";
+    let manifest = try_read(&format!("{WEB}---\n{others}")).unwrap();
+    assert_eq!(
+        manifest.warnings,
+        ["skipped what is not a Service: ConfigMap (2), ServiceAccount, serving.knative.dev/v1 Service"]
+    );
+}
+
+#[test]
+fn the_last_of_a_repeated_key_wins_with_a_warning_and_null_is_empty() {
+    let manifest = try_read(&WEB.replace("    note", "    a: one\n    a: two\n    b:\n    note")).unwrap();
+    let definition = &manifest.definitions[0];
+    assert_eq!(definition.warnings, ["metadata.annotations.a is repeated; the last one counts"]);
+    assert_eq!(["a", "b"].map(|key| definition.service.metadata.annotations[key].as_str()), ["two", ""]);
+}
+
+#[test]
+fn a_copy_of_a_live_object_loses_its_ips_and_owners() {
+    let live = WEB.replace(
+        "  name: web",
+        "  name: web\n  uid: u\n  ownerReferences: [{apiVersion: v1, kind: K, name: o, uid: o}]",
+    );
+    let copy = &try_read(&format!("{live}  clusterIP: 10.0.0.1\n  clusterIPs: [10.0.0.1]")).unwrap().definitions[0];
+    assert_eq!(vec![copy.service.to_json()], services(WEB));
+    assert!(copy.warnings[0].starts_with("dropped clusterIP, clusterIPs, ownerReferences"));
+    assert_eq!(services(&format!("{live}  clusterIP: None"))[0]["spec"]["clusterIP"], "None");
+}
+
+#[test]
+fn mistakes_are_named_with_their_place() {
+    let second = |text: String| format!("{}---\n{text}", WEB.replace("web", "first"));
+    for (text, expected) in [
+        (String::new(), "manifest: holds no Service"),
+        ("kind: Deployment".into(), "holds no Service, only Deployment"),
+        ("service.yaml".into(), "expected a Kubernetes object, but found the text \"service.yaml\""),
+        (
+            second(WEB.replace("kind: Service", "kind: service")),
+            "document 2: kind: is \"service\"; did you mean Service?",
+        ),
+        (second(WEB.replace("kind: Service", "kind: Sevice")), "did you mean Service?"),
+        (second(WEB.replace("kind: Service", "Kind: Service")), "document 2: kind: is required"),
+        (second(WEB.replace("apiVersion: v1\n", "")), "apiVersion: is required"),
+        (second(WEB.replace("v1", "apps/v1")), "a Service has apiVersion v1"),
+        (second("kind: list\nitems: []".into()), "did you mean List?"),
+        (second("kind: List\nitem: []".into()), "items: is required"),
+        (second(format!("{WEB}apiVersion: apps/v1\nkind: Deployment")), "is a '---' missing"),
+        (format!("{WEB}{WEB}"), "is a '---' missing"),
+        (
+            WEB.replace("  annotations", "  anotations"),
+            "(Service \"web\"): metadata.anotations: unknown field (did you mean annotations?)",
+        ),
+        (WEB.replace("  ports", "  prots"), "spec.prots: unknown field (did you mean ports?)"),
+        (format!("{WEB}type: NodePort"), "type: unknown field"),
+        (
+            format!("{WEB}  type: nodeport"),
+            "spec.type: \"nodeport\" is not valid: use one of ClusterIP, NodePort, LoadBalancer, ExternalName",
+        ),
+        (
+            WEB.replace("app: web", "version: 1.0"),
+            "spec.selector[version]: must be a string, not 1.0; put the value in quotes",
+        ),
+        (WEB.replace("app: web", "app: 0"), "spec.selector[app]: must be a string, not 0"),
+        (
+            WEB.replace("note: größe ✓ 😀", "scrape: yes"),
+            "metadata.annotations[scrape]: must be a string, not true; put the value in quotes",
+        ),
+        (WEB.replace("80", "\"80\""), "spec.ports[0].port: must be a whole number, not \"80\"; remove the quotes"),
+        (
+            WEB.replace("  name: web", "  name: web\n  namespace: other"),
+            "metadata.namespace: is \"other\", but the request's is \"shop\"",
+        ),
+        (WEB.replace("    app: web", "\tapp: web"), "line 9"),
+        (WEB.replace("name: web", "name: {{ .Values.name }}"), "a template that has not been rendered"),
+        (WEB_JSON.replace("80}]", "80\n]"), "line 2"),
+        (WEB.chars().flat_map(|letter| [letter, '\0']).collect(), "UTF-16"),
+    ] {
+        let error = try_read(&text).err().unwrap_or_else(|| panic!("accepted:\n{text}"));
+        assert!(
+            error.reason == Reason::InvalidManifest && error.message.contains(expected),
+            "{expected:?} is not in {:?}",
+            error.message
+        );
+    }
+}
+
+#[test]
+fn the_namespace_may_come_from_the_manifest_if_it_names_only_one() {
+    let named = |namespace: &str| WEB.replace("  name: web", &format!("  name: web\n  namespace: {namespace}"));
+    assert_eq!(read(&format!("{WEB}---\n{}", named("a")), None).unwrap().namespace.as_str(), "a");
+    assert!(read(WEB, None).err().unwrap().message.starts_with("namespace: is required"));
+    assert!(
+        read(&format!("{}---\n{}", named("a"), named("b")), None).err().unwrap().message.contains("several namespaces")
+    );
+}
+
+#[test]
+fn size_nesting_and_aliases_are_limited() {
+    let nested = |depth: usize| format!("{WEB}---\nkind: Deep\nx: {}{}", "[".repeat(depth - 1), "]".repeat(depth - 1));
+    assert!(try_read(&nested(128)).is_ok());
+    let laughs: String = (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
+    for (text, limit) in [
+        (nested(129), "128 levels"),
+        ("[".repeat(100_000), "128 levels"),
+        ("- ".repeat(100_000), "128 levels"),
+        (format!("a0: &a0 x\n{laughs}"), "aliases expanded"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(1_000)), "16 MiB"),
+        ("{\"kind\":\"Service\",\"apiVersion\":\"v1\"}\n".repeat(5_001), "5000 Services"),
+    ] {
+        let error = try_read(&text).err().unwrap();
+        assert!(
+            error.reason == Reason::LimitExceeded && error.message.contains(limit),
+            "{limit:?} is not in {:?}",
+            error.message
+        );
+    }
+}
+
+#[test]
+fn mutated_and_random_text_never_panics() {
+    const PIECES: [&str; 28] = [
+        "\n",
+        "\r",
+        "  ",
+        "\t",
+        "- ",
+        ": ",
+        "? ",
+        "---\n",
+        "{",
+        "}",
+        "[",
+        "]",
+        ",",
+        "&a ",
+        "*a",
+        "<<: ",
+        "!!binary ",
+        "!x ",
+        "|",
+        "\"",
+        "'",
+        "\\u",
+        "#",
+        "null",
+        "1e999",
+        "-0x7fffffffffffffffff",
+        "\u{feff}",
+        "é😀",
+    ];
+    let mut rng = fastrand::Rng::with_seed(7);
+    let (mut accepted, mut refused) = (0, 0);
+    for round in 0..4_000 {
+        let mut text: Vec<char> = [WEB, WEB_JSON, WEB, ""][round % 4].chars().collect();
+        for _ in 0..rng.usize(1..if text.is_empty() { 40 } else { 4 }) {
+            let start = rng.usize(..=text.len());
+            let end = (start + rng.usize(..6)).min(text.len());
+            let piece = match rng.u8(..4) {
+                0 => vec![rng.char(..)],
+                1 => text[rng.usize(..=start)..start].to_vec(),
+                _ => rng.choice(PIECES).unwrap().chars().collect(),
+            };
+            text.splice(start..end, piece);
+        }
+        match try_read(&text.into_iter().collect::<String>()) {
+            Ok(_) => accepted += 1,
+            Err(error) => {
+                assert!(matches!(error.reason, Reason::InvalidManifest | Reason::LimitExceeded), "{error}");
+                refused += 1;
+            }
+        }
+    }
+    assert!(accepted > 50 && refused > 50, "the mutations are too mild or too wild: {accepted} and {refused}");
+}

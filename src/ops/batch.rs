@@ -1,0 +1,160 @@
+//! Ensures all of an app's Services: every check comes before the first write, and a failure undoes the creations.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use super::{Deletion, Ops, concurrently, lifecycle::shutting_down};
+use crate::{
+    cluster::Call,
+    model::{
+        batch::Batch,
+        definition::Definition,
+        error::{Error, Reason, Result},
+        outcome::{Outcome, ServiceResult, all_or_error, with_results},
+        plan::Intent,
+        service::Service,
+    },
+};
+
+/// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether there is
+/// a creation to undo.
+const WRITE_TIME: Duration = Duration::from_secs(30);
+const ROLLBACK_TIME: Duration = Duration::from_secs(120);
+
+/// A Service that has passed its checks.
+struct Checked {
+    /// What a dry run said.
+    rehearsal: ServiceResult,
+    /// For a write to start from. An unchanged Service has none to make.
+    live: Option<Service>,
+}
+
+impl Ops {
+    pub async fn ensure_app(self: &Arc<Self>, call: &Call, batch: Batch) -> Result<Vec<ServiceResult>> {
+        let mut listed = self.by_name(call, &batch.namespace, &batch.app).await?;
+        let jobs: Vec<_> =
+            batch.definitions.iter().map(|definition| (definition, listed.remove(definition.key.name()))).collect();
+        let surplus: Vec<Service> = listed.into_values().filter(|live| batch.prunes(&live.metadata)).collect();
+        let checked = self.check_all(call, &batch.intent, jobs).await?;
+
+        let rehearsals = |checked: Vec<Checked>| checked.into_iter().map(|checked| checked.rehearsal);
+        if surplus.is_empty() && checked.iter().all(|checked| checked.rehearsal.outcome == Outcome::Unchanged) {
+            return Ok(rehearsals(checked).collect());
+        }
+        let dry = Deletion { dry_run: true, ..Deletion::default() };
+        let would_prune = self.delete_each(call, surplus.clone(), dry, &|live| batch.prunes(&live.metadata)).await;
+        if let Some(error) = would_prune.iter().find_map(ServiceResult::failure) {
+            return Err(error.note("nothing was written"));
+        }
+        if batch.intent.dry_run {
+            return Ok(rehearsals(checked).chain(would_prune).collect());
+        }
+
+        let (ops, own_call) = (self.clone(), call.clone());
+        let write = async move {
+            let mut results = ops.write_all(&own_call, &batch, checked).await?;
+            results.extend(
+                ops.delete_each(&own_call, surplus, Deletion::default(), &|live| batch.prunes(&live.metadata)).await,
+            );
+            all_or_error(results)
+        };
+        self.lifecycle.detach(call, write).await
+    }
+
+    /// Each job is a definition, and its Service if the app's list had it.
+    async fn check_all(
+        self: &Arc<Self>,
+        call: &Call,
+        intent: &Intent,
+        jobs: Vec<(&Definition, Option<Service>)>,
+    ) -> Result<Vec<Checked>> {
+        let (rehearsal, failed) = (&Intent { dry_run: true, ..intent.clone() }, &AtomicBool::new(false));
+        let mut checks = Vec::new();
+        for (definition, listed) in jobs {
+            checks.push(async move {
+                if failed.load(Ordering::Relaxed) {
+                    return None;
+                }
+                let checked = self.check(call, definition, rehearsal, listed).await;
+                failed.fetch_or(checked.is_err(), Ordering::Relaxed);
+                Some(checked.map_err(|error| {
+                    error.context(format_args!("cannot write {}", definition.key.name())).note("nothing was written")
+                }))
+            });
+        }
+        concurrently(checks).await.into_iter().flatten().collect()
+    }
+
+    async fn check(
+        self: &Arc<Self>,
+        call: &Call,
+        definition: &Definition,
+        rehearsal: &Intent,
+        listed: Option<Service>,
+    ) -> Result<Checked> {
+        // A name that is not the app's may be free, or someone else's.
+        let live = if listed.is_some() { listed } else { self.cluster.get(call, &definition.key).await? };
+        let rehearsal = self.ensure_from(call, definition, rehearsal, live.clone()).await?;
+        let live = live.filter(|_| rehearsal.outcome != Outcome::Unchanged);
+        Ok(Checked { rehearsal, live })
+    }
+
+    async fn write_all(
+        self: &Arc<Self>,
+        call: &Call,
+        batch: &Batch,
+        checked: Vec<Checked>,
+    ) -> Result<Vec<ServiceResult>> {
+        let failed = &AtomicBool::new(false);
+        let mut writes = Vec::new();
+        for (definition, Checked { rehearsal, live }) in batch.definitions.iter().zip(checked) {
+            writes.push(async move {
+                let name = definition.key.name();
+                if rehearsal.outcome == Outcome::Unchanged {
+                    return rehearsal;
+                }
+                if failed.load(Ordering::Relaxed) {
+                    return ServiceResult::new(name, Outcome::Skipped);
+                }
+                let result = if self.lifecycle.hurrying.is_cancelled() {
+                    Err(shutting_down())
+                } else if call.remaining().is_zero() {
+                    Err(Error::new(Reason::ClusterSlow, "the call's deadline has passed"))
+                } else {
+                    self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live).await
+                };
+                failed.fetch_or(result.is_err(), Ordering::Relaxed);
+                result.unwrap_or_else(|error| ServiceResult::failed(name, error))
+            });
+        }
+        let mut results = concurrently(writes).await;
+        let Some(error) = results.iter().find_map(ServiceResult::failure) else { return Ok(results) };
+        let note = self.roll_back(call, &mut results).await;
+        Err(with_results(error.note(note), results))
+    }
+
+    /// Deletes what the call created, and rewrites those results to say what became of them.
+    async fn roll_back(&self, call: &Call, results: &mut [ServiceResult]) -> String {
+        let mut created: Vec<&mut ServiceResult> =
+            results.iter_mut().filter(|result| result.outcome == Outcome::Created).collect();
+        let services = created.iter().filter_map(|result| result.service.clone()).collect();
+        let undone = self.delete_each(&call.renewed(ROLLBACK_TIME), services, Deletion::default(), &|_| true).await;
+        for (result, undo) in created.iter_mut().zip(undone) {
+            match undo.error {
+                Some(error) => result.warnings.push(format!("could not be rolled back: {error}")),
+                None if undo.outcome == Outcome::Terminating => **result = undo.warn("created, then rolled back"),
+                None => **result = ServiceResult::new(&undo.name, Outcome::Deleted).warn("created, then rolled back"),
+            }
+        }
+        match (created.len(), created.iter().filter(|result| result.outcome == Outcome::Created).count()) {
+            (0, _) => "the call created no Service".into(),
+            (all, 0) => format!("the call's creations ({all}) were rolled back"),
+            (all, left) => format!("{left} of the call's {all} creations could not be rolled back"),
+        }
+    }
+}
