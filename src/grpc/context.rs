@@ -2,6 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::{Code, Request, Response, Status};
@@ -11,8 +15,8 @@ use super::{Auth, call, encode, status};
 use crate::{
     cluster::Call,
     metrics::Metrics,
-    model::{outcome::ServiceResult, readiness::Readiness, service::Service},
-    ops::{Ops, Step, Wait},
+    model::{error::Error, limits, outcome::ServiceResult, readiness::Readiness, service::Service},
+    ops::{Ops, Step, Wait, WaitOptions},
     pb,
 };
 
@@ -31,18 +35,18 @@ pub struct Context {
 }
 
 /// Counts the call when dropped: as CANCELLED, unless it was finished.
-pub struct Record {
+struct Record {
     rpc: &'static str,
     started: Instant,
     code: Code,
     metrics: Arc<Metrics>,
-    pub span: Span,
+    span: Span,
     _in_progress: TaskTrackerToken,
 }
 
 impl Handlers {
     /// `waits` is how long the request asks to wait, at most.
-    pub(super) fn begin<R>(
+    fn begin<R>(
         &self,
         rpc: &'static str,
         request: Request<R>,
@@ -81,10 +85,38 @@ impl Handlers {
             result.map(Response::new)
         }
     }
+
+    /// Starts a wait, and gives its verdicts. The call is counted when the stream ends.
+    pub(super) async fn streaming<R>(
+        &self,
+        rpc: &'static str,
+        request: Request<R>,
+        options: impl FnOnce(R) -> Result<WaitOptions, Error>,
+    ) -> Result<BoxStream<'static, Result<Option<pb::Readiness>, Status>>, Status> {
+        let (mut record, begun) = self.begin(rpc, request, limits::TIMEOUT);
+        let start = async {
+            let (context, request) = begun?;
+            let wait = context.ops.wait(&context.call, options(request)?).await?;
+            Ok((context, wait))
+        };
+        let (context, wait) =
+            start.instrument(record.span.clone()).await.inspect_err(|error| record.finish(Some(error)))?;
+        let verdicts = stream::unfold(Some(Box::new((record, context, wait))), |state| async move {
+            let mut state = state?;
+            let (record, context, wait) = &mut *state;
+            let step = context.step(wait).instrument(record.span.clone()).await;
+            let is_last = !matches!(step, Ok((_, false)));
+            if is_last {
+                record.finish(step.as_ref().err());
+            }
+            Some((step.map(|(readiness, _)| readiness), (!is_last).then_some(state)))
+        });
+        Ok(verdicts.boxed())
+    }
 }
 
 impl Record {
-    pub fn finish(&mut self, error: Option<&Status>) {
+    fn finish(&mut self, error: Option<&Status>) {
         self.code = error.map_or(Code::Ok, Status::code);
         if let Some(error) = error.filter(|error| error.code() == Code::Internal) {
             tracing::error!(parent: &self.span, error = ?error.message(), "a call failed unexpectedly");

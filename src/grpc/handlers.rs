@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
 use super::{Handlers, decode, encode, generated::service_ops_server::ServiceOps, recipes};
@@ -158,6 +159,24 @@ impl ServiceOps for Handlers {
         .await
     }
 
+    type WatchReadinessStream = BoxStream<'static, Result<pb::WatchReadinessResponse, Status>>;
+
+    async fn watch_readiness(&self, request: Request<pb::WatchReadinessRequest>) -> Answer<Self::WatchReadinessStream> {
+        let verdicts = self.streaming("WatchReadiness", request, |r| {
+            decode::wait(decode::key(r.namespace, r.name)?, r.timeout, r.policy, true)
+        });
+        Ok(Response::new(verdicts.await?.map_ok(|readiness| pb::WatchReadinessResponse { readiness }).boxed()))
+    }
+
+    async fn check_readiness(&self, request: Request<pb::CheckReadinessRequest>) -> Answer<pb::CheckReadinessResponse> {
+        self.unary("CheckReadiness", request, NO_WAIT, async |cx, r| {
+            let readiness =
+                cx.ops.check_readiness(&cx.call, decode::key(r.namespace, r.name)?, decode::policy(r.policy)?).await?;
+            Ok(pb::CheckReadinessResponse { readiness: cx.readiness(&readiness).await })
+        })
+        .await
+    }
+
     async fn export_service(&self, request: Request<pb::ExportServiceRequest>) -> Answer<pb::ExportServiceResponse> {
         let waits = waits(request.get_ref().timeout, EXPORT_TIMEOUT);
         self.unary("ExportService", request, waits, async |cx, r| {
@@ -171,6 +190,25 @@ impl ServiceOps for Handlers {
             };
             let (export, warnings) = cx.ops.export(&cx.call, &options).await?;
             Ok(pb::ExportServiceResponse { export: Some(encode::export(export)), warnings })
+        })
+        .await
+    }
+
+    async fn get_export(&self, request: Request<pb::GetExportRequest>) -> Answer<pb::GetExportResponse> {
+        self.unary("GetExport", request, NO_WAIT, async |cx, r| {
+            let export = cx.ops.get_export(&cx.call, &decode::key(r.namespace, r.name)?).await?;
+            Ok(pb::GetExportResponse { export: Some(encode::export(export)) })
+        })
+        .await
+    }
+
+    async fn unexport_service(
+        &self,
+        request: Request<pb::UnexportServiceRequest>,
+    ) -> Answer<pb::UnexportServiceResponse> {
+        self.unary("UnexportService", request, NO_WAIT, async |cx, r| {
+            let outcome = cx.ops.unexport(&cx.call, &decode::key(r.namespace, r.name)?).await?;
+            Ok(pb::UnexportServiceResponse { outcome: encode::outcome(outcome).into() })
         })
         .await
     }

@@ -69,6 +69,12 @@ impl Index {
         }
     }
 
+    /// Stands in for the watches.
+    #[cfg(test)]
+    pub fn feed(&self, what: Watched, change: Change) {
+        self.apply(&self.shards[0], what, change);
+    }
+
     pub fn health(&self) -> watch::Receiver<bool> {
         self.healthy.subscribe()
     }

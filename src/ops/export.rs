@@ -12,6 +12,7 @@ use crate::{
         error::{Error, Reason, Result},
         export::{self, Export, ServiceExport, State},
         names::ServiceKey,
+        outcome::Outcome,
         service::{Fields, Service},
     },
 };
@@ -90,6 +91,25 @@ impl Ops {
             warnings.push(format!("{name} resolves, but another cluster may be the one answering: {conditions}"));
         }
         Ok((Export::new(object, name, ips), warnings))
+    }
+
+    pub async fn get_export(&self, call: &Call, key: &ServiceKey) -> Result<Export> {
+        self.serves(key.namespace())?;
+        let name = export::dns_name(key, None, &self.settings.clusterset_domain);
+        Ok(Export::new(self.cluster.get_export(call, key).await?, name, Vec::new()))
+    }
+
+    pub async fn unexport(&self, call: &Call, key: &ServiceKey) -> Result<Outcome> {
+        self.serves(key.namespace())?;
+        let mut backoff = Backoff::default();
+        while let Some(export) = self.cluster.get_export(call, key).await? {
+            match self.cluster.delete_export(call, Fence(&export.metadata)).await {
+                Ok(held) => return Ok(if held { Outcome::Terminating } else { Outcome::Deleted }),
+                Err(Fault::Failed(error)) => return Err(error),
+                Err(_lost_race) => backoff.pause(call, key).await?,
+            }
+        }
+        Ok(Outcome::Absent)
     }
 
     /// Makes sure that `service` has an export that will last. A new one takes over the settings of `earlier`.

@@ -37,6 +37,10 @@ impl Follower {
         self.read = live.map_or(Read::Missing { deleted: doubted }, |live| Read::Found(Arc::new(live)));
     }
 
+    pub fn found_nothing(&self) -> bool {
+        matches!(self.read, Read::Missing { .. })
+    }
+
     /// The UID of a Service that the index shows although the read did not, if that has yet to be checked. Ask this after
     /// a look, so that a Service that appears in between is not missed.
     pub fn doubt(&self) -> Option<String> {

@@ -16,6 +16,7 @@ use crate::{
         error::{Detail, Error, Reason, Result},
         explain::{self, Evidence},
         names::ServiceKey,
+        plan::not_found,
         readiness::{Cause, Policy, Readiness, verdict},
     },
 };
@@ -64,6 +65,16 @@ pub struct Wait {
 }
 
 impl Ops {
+    /// One look, explained: a wait that is over as soon as it begins.
+    pub async fn check_readiness(self: &Arc<Self>, call: &Call, key: ServiceKey, policy: Policy) -> Result<Readiness> {
+        let mut wait = self.wait(call, WaitOptions { key, policy, timeout: Duration::ZERO, progress: false }).await?;
+        if wait.follower.found_nothing() {
+            return Err(not_found(&wait.options.key));
+        }
+        let (Step::Ready(readiness) | Step::TimedOut(readiness) | Step::Progress(readiness)) = wait.next().await?;
+        if readiness.has(Cause::ServiceNotFound) { Err(not_found(&wait.options.key)) } else { Ok(readiness) }
+    }
+
     /// The live read authorises the caller, and is the oldest state that the wait will answer from.
     pub async fn wait(self: &Arc<Self>, call: &Call, options: WaitOptions) -> Result<Wait> {
         let started = Instant::now();

@@ -46,6 +46,16 @@ impl World {
         until("the export exists", async || self.plane().send("PATCH", &path, &status).await.is_ok()).await;
     }
 
+    pub async fn get_export(&self) -> pb::Export {
+        let request = pb::GetExportRequest { namespace: self.ns.clone(), name: "web".into() };
+        self.client().get_export(request).await.unwrap().into_inner().export.unwrap()
+    }
+
+    pub async fn unexport(&self) -> pb::Outcome {
+        let request = pb::UnexportServiceRequest { namespace: self.ns.clone(), name: "web".into() };
+        self.client().unexport_service(request).await.unwrap().into_inner().outcome()
+    }
+
     pub async fn export(
         &self,
         timeout: f64,

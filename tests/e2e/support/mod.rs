@@ -16,7 +16,7 @@ use tonic_types::StatusExt;
 
 pub use self::{
     build::*,
-    world::{Client, World, connect},
+    world::{Client, Verdicts, World, connect},
 };
 
 /// Long enough for any condition on a busy machine. A test that passes never waits this long.

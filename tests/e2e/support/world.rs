@@ -146,6 +146,15 @@ impl World {
         self.wait(name, PATIENCE.as_secs_f64(), Default::default()).await.unwrap()
     }
 
+    pub async fn check(&self, name: &str, policy: pb::ReadinessPolicy) -> Result<pb::Readiness, Status> {
+        let request = pb::CheckReadinessRequest { namespace: self.ns.clone(), name: name.into(), policy: Some(policy) };
+        Ok(self.client().check_readiness(request).await?.into_inner().readiness.unwrap())
+    }
+
+    pub async fn watch(&self, name: &str, timeout: f64) -> Verdicts {
+        Verdicts::open(self.client(), &self.ns, name, timeout).await
+    }
+
     pub async fn admin(&self, path: &str) -> (u16, String) {
         super::binary::http_get(self.server.admin_address().unwrap(), path).await
     }
@@ -223,5 +232,42 @@ impl World {
                 && !event["requestURI"].as_str().unwrap().contains("dryRun")
         };
         (events.len(), events.iter().filter(is_write).count())
+    }
+}
+
+/// A WatchReadiness stream.
+pub struct Verdicts(tonic::Streaming<pb::WatchReadinessResponse>);
+
+impl Verdicts {
+    pub async fn open(mut client: Client, namespace: &str, name: &str, timeout: f64) -> Self {
+        let request = pb::WatchReadinessRequest {
+            namespace: namespace.into(),
+            name: name.into(),
+            timeout: seconds(timeout),
+            policy: None,
+        };
+        Self(client.watch_readiness(request).await.unwrap().into_inner())
+    }
+
+    pub async fn next(&mut self) -> Result<Option<pb::Readiness>, Status> {
+        Ok(tokio::time::timeout(PATIENCE, self.0.message())
+            .await
+            .expect("the stream is silent")?
+            .and_then(|message| message.readiness))
+    }
+
+    /// Skips to the first verdict with exactly these blockers.
+    pub async fn until(&mut self, blockers: &[&str]) -> pb::Readiness {
+        loop {
+            let verdict = self.next().await.unwrap().unwrap_or_else(|| panic!("the stream ended before {blockers:?}"));
+            if super::reasons(&verdict) == blockers {
+                return verdict;
+            }
+        }
+    }
+
+    pub async fn end(&mut self) -> Result<(), Status> {
+        while self.next().await?.is_some() {}
+        Ok(())
     }
 }

@@ -1,0 +1,75 @@
+//! The memory backend produces each blocker and each export failure on request.
+
+use svcops::pb::{self, ExportState, Outcome, ReadinessPolicy, ReadinessState};
+use tonic::Code;
+
+use crate::support::*;
+
+fn simulating(state: &str) -> pb::ServiceDefinition {
+    let definition = web("LoadBalancer").with(|s| s.ports = vec![named_target("http", 80, "web")]);
+    pb::ServiceDefinition { annotations: [("simulator.svcops/state".into(), state.into())].into(), ..definition }
+}
+
+#[tokio::test]
+async fn each_blocker_can_be_asked_for() {
+    let w = World::memory().await;
+    for (state, blockers, words) in [
+        ("endpoints-pending", &["ENDPOINTS_PENDING"][..], "do not reflect"),
+        ("NO_ENDPOINTS", &["NO_ENDPOINTS"], "0 ready endpoints of 1 wanted"),
+        ("no-matching-pods", &["NO_MATCHING_PODS"], "app=web matches no Pods; 3 Pods have app=wbe"),
+        ("pods-not-ready", &["PODS_NOT_READY"], "web-0, web-1, web-2: CrashLoopBackOff"),
+        ("target-port-unresolved", &["TARGET_PORT_UNRESOLVED"], "\"other\""),
+        ("unschedulable", &["PODS_NOT_READY"], "Unschedulable"),
+        ("load-balancer-pending", &["LOAD_BALANCER_PENDING"], "SyncLoadBalancerFailed"),
+        ("image-pull-backoff, load-balancer-pending", &["PODS_NOT_READY", "LOAD_BALANCER_PENDING"], "ImagePullBackOff"),
+        ("cluster-unreachable", &["CLUSTER_UNREACHABLE"], "keeps trying"),
+    ] {
+        w.ensure(simulating(state)).await;
+        let readiness = eventually(state, async || {
+            w.check("web", Default::default()).await.ok().filter(|r| reasons(r) == blockers)
+        })
+        .await;
+        assert!(readiness.blockers[0].message.contains(words), "{state}: {readiness:?}");
+        assert_eq!(readiness.state() == ReadinessState::Unknown, state == "cluster-unreachable");
+    }
+
+    w.ensure(simulating("settling,service-terminating")).await;
+    w.ready("web").await;
+    let policy = Some(ReadinessPolicy { settle: seconds(0.5), ..Default::default() });
+    let request = pb::WatchReadinessRequest { namespace: w.ns.clone(), name: "web".into(), timeout: None, policy };
+    let first = w.client().watch_readiness(request).await.unwrap().into_inner().message().await.unwrap().unwrap();
+    assert_eq!(reasons(&first.readiness.unwrap()), ["SETTLING"]);
+    assert_eq!(w.delete_app("web", |_| ()).await.unwrap()[0].outcome(), Outcome::Terminating);
+    w.blocked("web", Default::default(), &["SERVICE_TERMINATING"]).await;
+}
+
+#[tokio::test]
+async fn each_export_failure_can_be_asked_for() {
+    let w = World::memory().await;
+    for (state, code, reason, words, left) in [
+        ("mcs-not-installed", Code::FailedPrecondition, "MCS_NOT_INSTALLED", "CRDs", ExportState::NotExported),
+        ("export-invalid", Code::FailedPrecondition, "EXPORT_INVALID", "UnsupportedServiceType", ExportState::Invalid),
+        (
+            "export-pending",
+            Code::DeadlineExceeded,
+            "EXPORT_PENDING",
+            "no controller has answered",
+            ExportState::Pending,
+        ),
+        ("export-no-dns", Code::DeadlineExceeded, "EXPORT_PENDING", "Ready=True", ExportState::Exported),
+    ] {
+        w.ensure(simulating(state)).await;
+        refused(w.export(1.0, |_| ()).await, code, reason, words);
+        assert_eq!(w.get_export().await.state(), left);
+        w.unexport().await;
+    }
+    let ip = w.ensure(simulating("export-conflict")).await.spec().cluster_ip.clone();
+    let response = w.export(60.0, |r| r.cluster_id = "east".into()).await.unwrap();
+    assert_eq!((response.export.unwrap().ips, response.warnings.len()), (vec![ip], 1));
+}
+
+#[tokio::test]
+async fn an_unknown_state_is_refused_with_the_known_ones() {
+    let result = World::memory().await.try_ensure(simulating("broken"), |_| ()).await;
+    refused(result, Code::InvalidArgument, "INVALID_FIELD", "use one of ready, endpoints-pending");
+}
