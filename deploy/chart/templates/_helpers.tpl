@@ -1,0 +1,46 @@
+{{/* Short enough for the suffixes that other names add. */}}
+{{- define "svcops.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-svcops" .Release.Name) (contains "svcops" .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 55 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "svcops.selector" -}}
+app.kubernetes.io/name: svcops
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "svcops.labels" -}}
+{{ include "svcops.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "svcops.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "svcops.name" .) }}
+{{- end }}
+
+{{/* What svcops' account may do in a namespace that it serves. */}}
+{{- define "svcops.rules" -}}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+{{- if eq .Values.auth "gateway" }}
+{{ include "svcops.callerRules" . }}
+{{- end }}
+{{- end }}
+
+{{/* What it takes to use every RPC. */}}
+{{- define "svcops.callerRules" -}}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, create, patch, delete]
+- apiGroups: [multicluster.x-k8s.io, net.gke.io]
+  resources: [serviceexports]
+  verbs: [get, create, delete]
+- apiGroups: [""]
+  resources: [pods, events]
+  verbs: [list]
+{{- end }}

@@ -1,0 +1,84 @@
+replicaCount: 2
+
+image:
+  # No image is published. Build deploy/Dockerfile, push it, and name it here.
+  repository: svcops
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# caller: each call's bearer token goes to the API server, and svcops' own account only reads.
+# gateway: svcops' account writes for whoever can connect. It needs tls.clientCASecret, or insecure.
+auth: caller
+
+tls:
+  enabled: true
+  # A Secret with tls.crt and tls.key, such as cert-manager's. If empty, the chart makes a certificate that lasts ten
+  # years, keeps it over upgrades, and puts its CA in the ConfigMap <name>-ca.
+  existingSecret: ""
+  # More DNS names for the certificate that the chart makes.
+  extraNames: []
+  # A Secret whose ca.crt must have signed each client's certificate (mutual TLS).
+  clientCASecret: ""
+
+# Serve without the TLS that the auth mode needs. For a service mesh that provides it instead.
+insecure: false
+
+# Serve only these namespaces, with a Role in each and nothing cluster-wide. Nodes cannot be read then, so set
+# nodeAddress if you use node ports.
+namespaces: []
+
+# The flags of the same names. The first two may be empty.
+nodeAddress: ""
+dnsServer: ""
+clusterDomain: cluster.local
+clustersetDomain: clusterset.local
+logFormat: json
+# RUST_LOG.
+logLevel: info
+# "[::]" for a cluster whose Pods have IPv6 addresses.
+listenAddress: 0.0.0.0
+
+serviceAccount:
+  create: true
+  # The release's name if empty.
+  name: ""
+rbac:
+  create: true
+
+service:
+  type: ClusterIP
+  port: 50051
+  annotations: {}
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: false
+  # Who may call svcops, and who may reach the admin port, as NetworkPolicy peers.
+  grpcFrom:
+    - podSelector: {}
+  adminFrom:
+    - podSelector: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,179 @@
+//! The Helm chart, installed on the real API server. The test plays the kubelet, and runs the binary as the Pod would.
+
+use base64::Engine;
+use serde_json::{Value, json};
+use svcops::pb;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::{
+    access::{as_user, every_rpc},
+    support::{
+        binary::{Process, SVCOPS, http_get},
+        certs::{Ca, tls_channel},
+        *,
+    },
+};
+
+on_real!(
+    the_default_install_serves_callers_over_tls,
+    a_namespaced_gateway_has_just_the_rights_it_needs,
+    unsafe_or_misspelt_values_are_refused
+);
+
+/// Returns what helm printed to standard error.
+async fn helm(w: &World, values: &[&str]) -> Result<String, String> {
+    let home = TempDir::new().unwrap();
+    let mut command = Command::new("helm");
+    command.args([
+        "upgrade",
+        "--install",
+        "svcops",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart"),
+        "--namespace",
+        &w.ns,
+    ]);
+    command
+        .args(["--kubeconfig", &w.plane().kubeconfig("admin")])
+        .args(values.iter().map(|value| format!("--set={value}")));
+    let output = command.env("HOME", home.path()).output().await.unwrap();
+    let printed = String::from_utf8(output.stderr).unwrap();
+    if output.status.success() { Ok(printed) } else { Err(printed) }
+}
+
+/// Installs the chart into a namespace at the restricted Pod security level, and returns its Deployment.
+async fn install(w: &World, values: &[&str]) -> Value {
+    let labels = map("pod-security.kubernetes.io/enforce=restricted,pod-security.kubernetes.io/warn=restricted");
+    w.plane().patch(&format!("/api/v1/namespaces/{}", w.ns), json!({"metadata": {"labels": labels}})).await;
+    let printed = helm(w, values).await.unwrap();
+    assert!(!printed.contains("PodSecurity"), "{printed}");
+
+    let deployment = w.plane().get(&format!("/apis/apps/v1/namespaces/{}/deployments/svcops", w.ns)).await.unwrap();
+    let mut pod = json!({"metadata": {"name": "svcops"}, "spec": deployment["spec"]["template"]["spec"]});
+    let path = w.path("pods?dryRun=All");
+    eventually("the Pod is admitted", async || w.plane().send("POST", &path, &pod).await.ok()).await;
+    pod["spec"]["securityContext"] = Value::Null;
+    assert!(
+        w.plane().send("POST", &path, &pod).await.unwrap_err().contains("PodSecurity"),
+        "the level is not enforced"
+    );
+    deployment
+}
+
+/// Runs the container: its arguments, its volumes under `root`, and its ServiceAccount's token.
+async fn run(w: &World, deployment: &Value, root: &TempDir) -> Process {
+    let (pod, root) = (&deployment["spec"]["template"]["spec"], root.path().to_str().unwrap());
+    let container = &pod["containers"][0];
+    for (mount, volume) in container["volumeMounts"].as_array().unwrap().iter().zip(pod["volumes"].as_array().unwrap())
+    {
+        let directory = format!("{root}{}", mount["mountPath"].as_str().unwrap());
+        std::fs::create_dir_all(&directory).unwrap();
+        let secret = w
+            .plane()
+            .get(&w.path(&format!("secrets/{}", volume["secret"]["secretName"].as_str().unwrap())))
+            .await
+            .unwrap();
+        for (file, data) in secret["data"].as_object().unwrap() {
+            std::fs::write(
+                format!("{directory}/{file}"),
+                base64::prelude::BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap(),
+            )
+            .unwrap();
+        }
+    }
+    let account = w.path(&format!("serviceaccounts/{}/token", pod["serviceAccountName"].as_str().unwrap()));
+    let token = w.plane().post(&account, json!({"spec": {}})).await["status"]["token"].take();
+    let kubeconfig = std::fs::read_to_string(w.plane().kubeconfig("svcops"))
+        .unwrap()
+        .replace("svcops-token", token.as_str().unwrap());
+    std::fs::write(format!("{root}/kubeconfig"), kubeconfig).unwrap();
+
+    let localize = |argument: &Value| match argument.as_str().unwrap().split_once("=0.0.0.0:") {
+        Some((flag, _)) => format!("{flag}=127.0.0.1:0"),
+        None => argument.as_str().unwrap().replace("=/", &format!("={root}/")),
+    };
+    let mut command = Command::new(SVCOPS);
+    command.args(container["args"].as_array().unwrap().iter().map(localize));
+    command.env("KUBECONFIG", format!("{root}/kubeconfig")).env("SVCOPS_DNS_SERVER", w.dns.address.to_string());
+    let svcops = Process::start(command).await;
+    for probe in ["livenessProbe", "readinessProbe"] {
+        assert_eq!(http_get(svcops.admin, container[probe]["httpGet"]["path"].as_str().unwrap()).await.0, 200);
+    }
+    svcops
+}
+
+async fn the_default_install_serves_callers_over_tls(w: World) {
+    w.pod("web-0", "app=web", true).await;
+    w.grant(&["get", "create"], &["services"]).await;
+    let (deployment, root) = (install(&w, &[]).await, TempDir::new().unwrap());
+    assert_eq!(deployment["spec"]["replicas"], 2);
+    assert!(w.plane().get(&format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets/svcops", w.ns)).await.is_some());
+    let svcops = run(&w, &deployment, &root).await;
+
+    let ca = async || {
+        w.plane().get(&w.path("configmaps/svcops-ca")).await.unwrap()["data"]["ca.crt"].as_str().unwrap().to_owned()
+    };
+    let mut client = Client::new(tls_channel(svcops.address, &format!("svcops.{}.svc", w.ns), &ca().await, None));
+    refused(
+        client.ensure_service(w.request(web("NodePort"))).await,
+        tonic::Code::Unauthenticated,
+        "BAD_CREDENTIALS",
+        "Bearer",
+    );
+    client.ensure_service(as_user("alice-token", w.request(web("NodePort")))).await.unwrap();
+    let ready =
+        client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, Default::default()))).await.unwrap();
+    assert_eq!(ready.into_inner().readiness.unwrap().addresses(pb::AddressKind::NodePort).len(), 1);
+
+    let account = format!("system:serviceaccount:{}:svcops", w.ns);
+    for (verb, resource) in
+        [("create", "services"), ("patch", "services"), ("delete", "services"), ("list", "pods"), ("get", "secrets")]
+    {
+        assert!(!w.may(&account, verb, resource).await, "it may {verb} {resource}");
+    }
+    let before = ca().await;
+    helm(&w, &["replicaCount=3"]).await.unwrap();
+    assert_eq!(ca().await, before, "an upgrade replaced the CA");
+}
+
+async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
+    w.install_exports().await;
+    w.plane().install_crd("monitoring.coreos.com", "v1", "ServiceMonitor").await;
+    let (ca, tenant) = (Ca::new(), w.plane().new_namespace().await);
+    let (cert, key) = ca.issue();
+    let secret =
+        json!({"metadata": {"name": "own"}, "stringData": {"tls.crt": cert, "tls.key": key, "ca.crt": ca.pem()}});
+    w.plane().post(&w.path("secrets"), secret).await;
+    let values = [
+        "auth=gateway,tls.existingSecret=own,tls.clientCASecret=own,nodeAddress=edge.example.com",
+        "networkPolicy.enabled=true,serviceMonitor.enabled=true,priorityClassName=,nodeSelector.pool=infra",
+        &format!("namespaces={{{tenant}}}"),
+    ];
+    let (deployment, root) = (install(&w, &values).await, TempDir::new().unwrap());
+    for path in
+        ["networking.k8s.io/v1/namespaces/NS/networkpolicies", "monitoring.coreos.com/v1/namespaces/NS/servicemonitors"]
+    {
+        assert!(w.plane().get(&format!("/apis/{}/svcops", path.replace("NS", &w.ns))).await.is_some(), "{path}");
+    }
+
+    let svcops = run(&w, &deployment, &root).await;
+    for (rpc, result) in
+        every_rpc(Client::new(tls_channel(svcops.address, "localhost", &ca.pem(), Some(&ca.issue()))), &tenant, "")
+            .await
+    {
+        assert!(result.is_ok(), "{rpc}: {result:?}");
+    }
+    assert!(!w.may(&format!("system:serviceaccount:{}:svcops", w.ns), "list", "services").await);
+}
+
+async fn unsafe_or_misspelt_values_are_refused(w: World) {
+    for (value, words) in [
+        ("auth=gateway", "tls.clientCASecret"),
+        ("tls.enabled=false", "insecure=true"),
+        ("auth=none", "auth"),
+        ("replicas=3", "replicas"),
+    ] {
+        let printed = helm(&w, &[value]).await.unwrap_err();
+        assert!(printed.contains(words), "{value}: {printed}");
+    }
+}
