@@ -1,0 +1,52 @@
+// Ensures a Service, shows the wait's progress, and reads an error's reason.
+//
+// Usage: npm start -- [HOST:PORT]
+
+import { type Client, ConnectError, createClient } from "@connectrpc/connect";
+import { createGrpcTransport } from "@connectrpc/connect-node";
+
+import { ErrorInfoSchema } from "./gen/error_info_pb.js";
+import { ReadinessState } from "./gen/svcops/v1/readiness_pb.js";
+import { Outcome } from "./gen/svcops/v1/result_pb.js";
+import { ServiceOps } from "./gen/svcops/v1/service_ops_pb.js";
+
+const namespace = "default";
+const name = "typescript-example";
+
+/** The stable reason, or undefined for an error that did not come from svcops, such as a refused connection. */
+function reasonOf(error: unknown): string | undefined {
+  return ConnectError.from(error).findDetails(ErrorInfoSchema)[0]?.reason;
+}
+
+async function ensure(client: Client<typeof ServiceOps>, app: string): Promise<string> {
+  const spec = { selector: { app: name }, ports: [{ port: 80 }] };
+  const { result } = await client.ensureService({ namespace, app, source: { case: "service", value: { name, spec } } });
+  return Outcome[result?.outcome ?? Outcome.UNSPECIFIED];
+}
+
+async function wait(client: Client<typeof ServiceOps>): Promise<void> {
+  for await (const { readiness } of client.watchReadiness({ namespace, name, timeout: { seconds: 30n } })) {
+    console.log(ReadinessState[readiness?.state ?? ReadinessState.UNSPECIFIED]);
+    for (const blocker of readiness?.blockers ?? []) {
+      console.log(`  ${blocker.reason}: ${blocker.message}`);
+    }
+    if (readiness?.state === ReadinessState.READY) {
+      for (const { address } of readiness.service?.addresses ?? []) {
+        console.log(`  ${address}`);
+      }
+    }
+  }
+}
+
+const address: string = process.argv[2] ?? "127.0.0.1:50051";
+const client = createClient(ServiceOps, createGrpcTransport({ baseUrl: `http://${address}` }));
+console.log(await ensure(client, name));
+await wait(client);
+try {
+  await ensure(client, "another-app");
+} catch (error: unknown) {
+  if (reasonOf(error) !== "NOT_OWNED") {
+    throw error;
+  }
+  console.log(`Another app was refused: ${reasonOf(error)}`);
+}
