@@ -33,24 +33,32 @@ macro_rules! on_real {
     )*};
 }
 
+mod access;
 mod admission;
 mod apps;
 mod batch;
+mod chaos;
+mod chart;
 mod delete;
 mod diagnosis;
 mod ensure;
 mod export;
 mod export_apis;
 mod grpcurl;
+mod limits;
 mod load_balancer;
 mod manifests;
 mod members;
+mod observability;
+mod outages;
 mod ownership;
 mod property;
 mod races;
 mod readiness;
 mod recreate;
+mod shutdown;
 mod simulator;
 mod streams;
 mod support;
+mod tls;
 mod validation;

@@ -18,7 +18,8 @@ fn pick(rng: &mut Rng, options: &[&str]) -> String {
 }
 
 fn some_pairs(rng: &mut Rng, keys: &[&str]) -> BTreeMap<String, String> {
-    keys.iter().filter_map(|&key| rng.bool().then(|| (key.into(), pick(rng, &["x", "y", ""])))).collect()
+    let pairs = keys.iter().map(|&key| (key.into(), pick(rng, &["x", "y", "", "absent", "absent", "absent"])));
+    pairs.filter(|(_, value)| value != "absent").collect()
 }
 
 fn random_definition(rng: &mut Rng, name: &str, pin: i32) -> pb::ServiceDefinition {

@@ -31,7 +31,10 @@ async fn of_two_apps_that_race_for_a_name_one_wins(w: World) {
         let name = format!("name-{round}");
         let ensure = |app: &'static str| w.try_ensure(service(&name, "ClusterIP"), move |r| r.app = app.into());
         let (a, b) = tokio::join!(ensure("a"), ensure("b"));
-        let (winner, loser) = if a.is_ok() { (a.unwrap(), b) } else { (b.unwrap(), a) };
+        let (winner, loser) = match a {
+            Ok(a) => (a, b),
+            lost => (b.unwrap(), lost),
+        };
         refused(loser, Code::FailedPrecondition, "NOT_OWNED", &format!("app {:?}", winner.live().app));
         assert_eq!(w.read(&name).await.unwrap()["metadata"]["labels"]["svcops/app"], winner.live().app);
     }

@@ -27,7 +27,7 @@ pub fn documents(text: &str) -> Result<Vec<Node>> {
     }
     let as_json = json(text);
     if let Some(Ok(documents)) = as_json {
-        return Ok(documents);
+        return if documents.len() > MANIFEST_NODES { Err(too_large()) } else { Ok(documents) };
     }
     // Text that starts like JSON may be YAML's flow style.
     yaml(text).map_err(|error| match as_json {
@@ -56,9 +56,7 @@ fn json(text: &str) -> Option<serde_json::Result<Vec<Node>>> {
     if !text.trim_start().starts_with(['{', '[']) || structure() > MANIFEST_NODES {
         return None;
     }
-    let documents = serde_json::Deserializer::from_str(text).into_iter::<Node>();
-    Some(documents.take(MANIFEST_NODES + 1).collect())
-        .filter(|read: &serde_json::Result<Vec<_>>| !read.as_ref().is_ok_and(|all| all.len() > MANIFEST_NODES))
+    Some(serde_json::Deserializer::from_str(text).into_iter::<Node>().take(MANIFEST_NODES + 1).collect())
 }
 
 fn yaml(text: &str) -> Result<Vec<Node>> {
@@ -83,6 +81,11 @@ fn yaml(text: &str) -> Result<Vec<Node>> {
         .map_err(|error| refusal(&error))
 }
 
+fn too_large() -> Error {
+    let most = format!("{MANIFEST_NODES} values and {} MiB of text", REQUEST_BYTES >> 20);
+    limits::exceeded(format_args!("with its aliases expanded, a manifest may hold at most {most}"))
+}
+
 fn refusal(error: &serde_saphyr::Error) -> Error {
     let too_deep = || limits::exceeded(format_args!("a manifest may nest at most {MANIFEST_DEPTH} levels deep"));
     match error {
@@ -90,12 +93,7 @@ fn refusal(error: &serde_saphyr::Error) -> Error {
             refusal(error)
         }
         serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        serde_saphyr::Error::Budget { .. } | serde_saphyr::Error::AliasReplayLimitExceeded { .. } => {
-            limits::exceeded(format_args!(
-                "with its aliases expanded, a manifest may hold at most {MANIFEST_NODES} values and {} MiB of text",
-                REQUEST_BYTES >> 20
-            ))
-        }
+        serde_saphyr::Error::Budget { .. } | serde_saphyr::Error::AliasReplayLimitExceeded { .. } => too_large(),
         _ => match error.render_with_formatter(&serde_saphyr::UserMessageFormatter) {
             message if message.contains("recursion limit") => too_deep(),
             message => syntax(message),

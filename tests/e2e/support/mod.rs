@@ -2,10 +2,12 @@
 
 pub mod binary;
 pub mod build;
+pub mod certs;
 pub mod dns;
 pub mod mcs;
 pub mod plane;
 pub mod pods;
+pub mod proxy;
 mod world;
 
 use std::time::Duration;

@@ -1,0 +1,42 @@
+//! Certificates for tests, and clients that use them.
+
+use std::net::SocketAddr;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
+
+pub struct Ca(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its key, in PEM.
+pub type Pair = (String, String);
+
+impl Ca {
+    pub fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, format!("test CA {}", fastrand::u64(..)));
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// For the name localhost.
+    pub fn issue(&self) -> Pair {
+        let key = KeyPair::generate().unwrap();
+        (
+            CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &self.0).unwrap().pem(),
+            key.serialize_pem(),
+        )
+    }
+}
+
+/// Connects to `address`, which must prove to be `name`. The name is never looked up.
+pub fn tls_channel(address: SocketAddr, name: &str, ca: &str, identity: Option<&Pair>) -> Channel {
+    let mut tls = ClientTlsConfig::new().domain_name(name).ca_certificate(Certificate::from_pem(ca));
+    if let Some((cert, key)) = identity {
+        tls = tls.identity(Identity::from_pem(cert, key));
+    }
+    Channel::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap().connect_lazy()
+}
