@@ -106,7 +106,7 @@ async fn acknowledged_writes_survive_and_retries_converge() {
     let (w, shared) = (World::on(Plane::private().await).await, Shared::default());
     w.insert("bystander", "svcops/app=other").await;
     let bystander = w.read("bystander").await;
-    let mut replicas = vec![w.process("svcops", &[]).await, w.process("svcops", &[]).await];
+    let mut replicas = [w.process("svcops", &[]).await, w.process("svcops", &[]).await];
     shared.replicas.replace(replicas.iter().map(|replica| replica.address).collect());
 
     let chaos = async {

@@ -1,0 +1,124 @@
+//! Ensuring, deleting and finding an app's Services.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::api::VersionMatch;
+use svcops::pb::{self, Outcome};
+use tokio::time::{Instant, sleep};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::{
+    Result, baselines,
+    ensure::{name, ours},
+    measure::{milliseconds, rate, rounds, turn},
+    report::{Report, Target::*, Unit::*},
+    rig::{Client, Rig, definition, each, manifest},
+};
+
+fn all_are(results: &[pb::ServiceResult], count: usize, outcome: Outcome) -> Result {
+    let as_expected = results.len() == count && results.iter().all(|result| result.outcome() == outcome);
+    if as_expected { Ok(()) } else { Err(format!("expected {count} results that are {outcome:?}").into()) }
+}
+
+/// Ensures `count` Services for the app "web", which all select its Pod.
+pub async fn ensure_app(client: &Client, namespace: &str, count: usize, expected: Outcome) -> Result {
+    let services = (0..count).map(|n| definition(&name(n), "web", 8080)).collect();
+    let request =
+        pb::EnsureAppServicesRequest { namespace: namespace.into(), app: "web".into(), services, ..Default::default() };
+    all_are(&client.clone().ensure_app_services(request).await?.into_inner().results, count, expected)
+}
+
+pub async fn batch(rig: &Rig, report: &mut Report) -> Result {
+    let (size, count) = (&rig.size, rig.size.app);
+    let ((namespace, svcops, client), api) = (ours(rig, 0).await?, rig.services(&rig.namespace().await?));
+    ensure_app(&client, &namespace, count, Outcome::Created).await?;
+    each(count, async |n| baselines::create(&api, manifest(&name(n), "web", 8080)).await).await?;
+    let before = svcops.requests("").await?;
+
+    let jujus_loop = async |_| {
+        for n in 0..count {
+            baselines::jujus_way(&api, manifest(&name(n), "web", 8080)).await?;
+        }
+        Ok(())
+    };
+    let work = format!("EnsureAppServices, {count} unchanged");
+    let turns = [
+        rate(size, 1, async |_| ensure_app(&client, &namespace, count, Outcome::Unchanged).await),
+        rate(size, 1, jujus_loop),
+    ];
+    let [ours, juju] = rounds(&work, size, turns).await?;
+    report.compare(&work, PerSecond, &ours, [("Juju's loop", juju, AtLeast(10.0))]);
+    let calls = svcops.metric("svcops_calls_total", "").await? - 1.0;
+    report.figure(
+        &work,
+        format!("{:.2} requests a call", (svcops.requests("").await? - before) / calls),
+        "one request",
+    );
+    Ok(())
+}
+
+/// Creates the app's Services, lets the controllers catch up, and only then starts the clock.
+async fn time_deletion(rig: &Rig, api: &kube::Api<Service>, deletion: impl Future<Output = Result>) -> Result<f64> {
+    each(rig.size.app, async |n| baselines::create(api, manifest(&name(n), "web", 8080)).await).await?;
+    sleep(rig.size.turn / 2).await;
+    let started = Instant::now();
+    deletion.await?;
+    Ok(milliseconds(started.elapsed()))
+}
+
+pub async fn delete(rig: &Rig, report: &mut Report) -> Result {
+    let (size, count) = (&rig.size, rig.size.app);
+    let ((namespace, _svcops, client), api) = (ours(rig, 0).await?, rig.services(&rig.namespace().await?));
+    let through_svcops = async || {
+        let request =
+            pb::DeleteAppServicesRequest { namespace: namespace.clone(), app: "web".into(), ..Default::default() };
+        all_are(&client.clone().delete_app_services(request).await?.into_inner().results, count, Outcome::Deleted)
+    };
+    let one_by_one = async || {
+        if baselines::delete_one_by_one(&api, "web").await? == count { Ok(()) } else { Err("some were missing".into()) }
+    };
+
+    let work = format!("DeleteAppServices, {count} Services");
+    let turns = [
+        turn(async || time_deletion(rig, &rig.services(&namespace), through_svcops()).await),
+        turn(async || time_deletion(rig, &api, one_by_one()).await),
+    ];
+    let [ours, theirs] = rounds(&work, size, turns).await?;
+    report.compare(&work, Milliseconds, &ours, [("one by one", theirs, AtLeast(3.0))]);
+    Ok(())
+}
+
+pub async fn find_one(client: &Client, namespace: &str, n: usize, allow_stale: bool) -> Result {
+    let request =
+        pb::FindAppServiceRequest { namespace: namespace.into(), app: name(n), allow_stale, ..Default::default() };
+    Ok(client.clone().find_app_service(request).await.map(drop)?)
+}
+
+pub async fn find(rig: &Rig, report: &mut Report) -> Result {
+    let (size, callers, count) = (&rig.size, rig.size.callers, rig.size.app);
+    let (namespace, svcops, client) = ours(rig, count).await?;
+    let (api, health) = (rig.services(&namespace), HealthClient::new(svcops.channel().await?));
+    let work = format!("FindAppService, live, among {count}");
+    let turns = [
+        rate(size, callers, async |n| find_one(&client, &namespace, n, false).await),
+        rate(size, callers, async |n| Ok(api.list(&baselines::of_app(&name(n))).await.map(drop)?)),
+    ];
+    let [live, list] = rounds(&work, size, turns).await?;
+    report.compare(&work, PerSecond, &live, [("a raw list by label", list, AtLeast(0.8))]);
+
+    let (work, before) = (format!("FindAppService, `allow_stale`, among {count}"), svcops.requests("").await?);
+    let cached = |n| baselines::of_app(&name(n)).at("0").matching(VersionMatch::NotOlderThan);
+    let turns = [
+        rate(size, callers, async |n| find_one(&client, &namespace, n, true).await),
+        rate(size, callers, async |_| Ok(health.clone().check(HealthCheckRequest::default()).await.map(drop)?)),
+        rate(size, callers, async |n| Ok(api.list(&cached(n)).await.map(drop)?)),
+    ];
+    let [stale, check, cached] = rounds(&work, size, turns).await?;
+    report.compare(
+        &work,
+        PerSecond,
+        &stale,
+        [("svcops' health check", check, AtLeast(0.5)), ("a list with `resourceVersion=0`", cached, Unset)],
+    );
+    report.figure(&work, format!("{} requests in all", svcops.requests("").await? - before), "none");
+    Ok(())
+}

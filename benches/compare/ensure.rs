@@ -1,0 +1,137 @@
+//! EnsureService. Each caller has a Service of its own.
+
+use std::cell::Cell;
+
+use svcops::pb::{self, Outcome};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+
+use crate::{
+    Result, baselines,
+    measure::{rate, rounds},
+    report::{Report, Target::*, Unit::PerSecond},
+    rig::{Client, Rig, Svcops, each, ensure_request, manifest},
+};
+
+const PORT: i32 = 8080;
+
+pub fn name(number: usize) -> String {
+    format!("s{number}")
+}
+
+/// Fails unless the call has the outcome that is being measured.
+pub async fn ensure(
+    client: &Client,
+    request: impl tonic::IntoRequest<pb::EnsureServiceRequest>,
+    expected: Outcome,
+) -> Result {
+    let outcome = client.clone().ensure_service(request).await?.into_inner().result.unwrap_or_default().outcome();
+    if outcome == expected { Ok(()) } else { Err(format!("expected {expected:?}, got {outcome:?}").into()) }
+}
+
+/// A namespace with `count` Services, each of an app of its own, and the svcops that made them.
+pub async fn ours(rig: &Rig, count: usize) -> Result<(String, Svcops, Client)> {
+    let namespace = rig.namespace().await?;
+    let svcops = rig.svcops(&namespace, &[]).await?;
+    let client = svcops.client().await?;
+    each(count, async |n| ensure(&client, ensure_request(&namespace, &name(n), PORT), Outcome::Created).await).await?;
+    Ok((namespace, svcops, client))
+}
+
+/// The same, for a baseline.
+pub async fn theirs(rig: &Rig, count: usize) -> Result<kube::Api<k8s_openapi::api::core::v1::Service>> {
+    let api = rig.services(&rig.namespace().await?);
+    each(count, async |n| baselines::create(&api, same(n)).await).await?;
+    Ok(api)
+}
+
+fn same(n: usize) -> serde_json::Value {
+    manifest(&name(n), &name(n), PORT)
+}
+
+/// Reads and writes for each call that svcops has served.
+async fn cost(svcops: &Svcops, outcome: &str, creations: usize) -> Result<String> {
+    let calls = svcops.metric("svcops_outcomes_total", outcome).await?;
+    let (reads, writes) = (svcops.requests("\"get\"").await? - creations as f64, svcops.requests("\"patch\"").await?);
+    Ok(format!("{:.2} reads and {:.2} writes a call", reads / calls, writes / calls))
+}
+
+pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
+    let (size, callers) = (&rig.size, rig.size.callers);
+    let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
+    let (applied, by_kubectl) = (rig.services(&rig.namespace().await?), rig.namespace().await?);
+    let work = format!("EnsureService, unchanged, {callers} callers");
+    let turns = [
+        rate(size, callers, async |n| {
+            ensure(&client, ensure_request(&namespace, &name(n), PORT), Outcome::Unchanged).await
+        }),
+        rate(size, callers, async |n| Ok(api.get(&name(n)).await.map(drop)?)),
+        rate(size, callers, async |n| baselines::jujus_way(&api, same(n)).await),
+        rate(size, callers, async |n| baselines::rooks_way(&api, same(n)).await),
+        rate(size, callers, async |n| baselines::server_side_apply(&applied, same(n)).await),
+        rate(size, 1, async |n| baselines::kubectl_apply(&rig.plane, &by_kubectl, same(n)).await),
+    ];
+    let [ours, get, juju, rook, apply, kubectl] = rounds(&work, size, turns).await?;
+    report.compare(
+        &work,
+        PerSecond,
+        &ours,
+        [
+            ("raw GET", get, AtLeast(0.8)),
+            ("Juju's way", juju, AtLeast(2.0)),
+            ("Rook's way", rook, AtLeast(10.0)),
+            ("server-side apply", apply, Unset),
+            ("one `kubectl apply` at a time", kubectl, Unset),
+        ],
+    );
+    report.figure(&work, cost(&svcops, "UNCHANGED", callers).await?, "one read, no write");
+    Ok(())
+}
+
+pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
+    let (size, callers) = (&rig.size, rig.size.callers);
+    let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
+    let counter = Cell::new(0);
+    let next_port = || 10_000 + counter.replace(counter.get() + 1) % 50_000;
+    let work = format!("EnsureService, a port changed, {callers} callers");
+    let turns = [
+        rate(size, callers, async |n| {
+            ensure(&client, ensure_request(&namespace, &name(n), next_port()), Outcome::Updated).await
+        }),
+        rate(size, callers, async |n| baselines::get_and_patch(&api, manifest(&name(n), &name(n), next_port())).await),
+    ];
+    let [ours, floor] = rounds(&work, size, turns).await?;
+    report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, AtLeast(0.85))]);
+    report.figure(&work, cost(&svcops, "UPDATED", callers).await?, "one read, one write");
+    Ok(())
+}
+
+/// The callers' tokens have the same rights as svcops' own, so the API server does the same work for both.
+pub async fn as_caller(rig: &Rig, report: &mut Report) -> Result {
+    let (size, callers) = (&rig.size, rig.size.callers);
+    let (namespace, _gateway, plain) = ours(rig, callers).await?;
+    // The control plane's own certificate is good for localhost.
+    let [cert, key] = ["crt", "key"].map(|kind| rig.plane.join(format!("serving/apiserver.{kind}")));
+    let flags =
+        ["--auth=caller".into(), format!("--tls-cert={}", cert.display()), format!("--tls-key={}", key.display())];
+    let svcops = rig.svcops(&namespace, &flags).await?;
+    let tls =
+        ClientTlsConfig::new().domain_name("localhost").ca_certificate(Certificate::from_pem(std::fs::read(cert)?));
+    let secure =
+        Client::new(Channel::from_shared(format!("https://{}", svcops.address))?.tls_config(tls)?.connect().await?);
+
+    let with_token = async |n: usize| {
+        let mut request = tonic::Request::new(ensure_request(&namespace, &name(n), PORT));
+        request.metadata_mut().insert("authorization", ["Bearer admin-token", "Bearer svcops-token"][n % 2].parse()?);
+        ensure(&secure, request, Outcome::Unchanged).await
+    };
+    let work = "`--auth caller` with TLS";
+    let turns = [
+        rate(size, callers, with_token),
+        rate(size, callers, async |n| {
+            ensure(&plain, ensure_request(&namespace, &name(n), PORT), Outcome::Unchanged).await
+        }),
+    ];
+    let [ours, gateway] = rounds(work, size, turns).await?;
+    report.compare(work, PerSecond, &ours, [("plaintext gateway mode", gateway, AtLeast(0.85))]);
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Compares svcops with the code that it replaces, on a real control plane. Run it with `scripts/bench`.
+//!
+//! This process is the load generator. svcops and the control plane are processes of their own.
+
+mod apps;
+mod baselines;
+mod chart;
+mod churn;
+mod ensure;
+mod measure;
+mod report;
+mod rig;
+mod scale;
+mod waits;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Parser, ValueEnum};
+
+use crate::{report::Report, rig::Rig};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+// The baselines get the same allocator as svcops.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(name = "scripts/bench", bin_name = "scripts/bench")]
+struct Arguments {
+    /// Run only these parts [default: all]
+    parts: Vec<Part>,
+    /// Run at a size that shows only that the benchmark works
+    #[arg(long)]
+    tiny: bool,
+    /// Draw the ratios as an SVG chart
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Be the plain kube reflector that the `scale` part compares with
+    #[arg(long, hide = true)]
+    reflect: Option<String>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Unchanged,
+    Changed,
+    Caller,
+    Batch,
+    Delete,
+    Find,
+    Latency,
+    Waits,
+    Churn,
+    Scale,
+}
+
+pub struct Size {
+    rounds: usize,
+    /// How long each contender runs in each round.
+    turn: Duration,
+    callers: usize,
+    /// The Services of one app.
+    app: usize,
+    /// The Services of a large cluster, and the open waits on a tenth as many.
+    large: usize,
+    /// Timed changes in each round of the `latency` part.
+    trials: usize,
+    churn: Duration,
+}
+
+const FULL: Size = Size {
+    rounds: 7,
+    turn: Duration::from_secs(2),
+    callers: 32,
+    app: 100,
+    large: 10_000,
+    trials: 20,
+    churn: Duration::from_secs(600),
+};
+const TINY: Size = Size {
+    rounds: 1,
+    turn: Duration::from_millis(100),
+    callers: 2,
+    app: 3,
+    large: 30,
+    trials: 2,
+    churn: Duration::from_secs(1),
+};
+
+#[tokio::main]
+async fn main() -> Result {
+    let arguments = Arguments::parse();
+    let Some(plane) = std::env::var_os("SVCOPS_BENCH_PLANE") else {
+        eprintln!("The benchmark needs a control plane: run scripts/bench.");
+        return Ok(());
+    };
+    let rig = Rig::new(plane.into(), if arguments.tiny { TINY } else { FULL }).await?;
+    if let Some(namespace) = arguments.reflect {
+        return baselines::reflect(&rig, &namespace).await;
+    }
+
+    let mut report = Report::default();
+    for part in
+        Part::value_variants().iter().filter(|part| arguments.parts.is_empty() || arguments.parts.contains(part))
+    {
+        match part {
+            Part::Unchanged => ensure::unchanged(&rig, &mut report).await?,
+            Part::Changed => ensure::changed(&rig, &mut report).await?,
+            Part::Caller => ensure::as_caller(&rig, &mut report).await?,
+            Part::Batch => apps::batch(&rig, &mut report).await?,
+            Part::Delete => apps::delete(&rig, &mut report).await?,
+            Part::Find => apps::find(&rig, &mut report).await?,
+            Part::Latency => waits::latency(&rig, &mut report).await?,
+            Part::Waits => waits::many(&rig, &mut report).await?,
+            Part::Churn => churn::run(&rig, &mut report).await?,
+            Part::Scale => scale::run(&rig, &mut report).await?,
+        }
+    }
+    measure::progress("");
+    println!("{}", report.tables());
+    if let Some(path) = arguments.chart {
+        std::fs::write(path, chart::draw(&report.ratios))?;
+    }
+    Ok(())
+}

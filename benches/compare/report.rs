@@ -1,0 +1,83 @@
+//! Collects the results, and prints them as Markdown.
+
+use std::fmt::Write;
+
+use crate::measure::Samples;
+
+#[derive(Clone, Copy)]
+pub enum Unit {
+    PerSecond,
+    Milliseconds,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtLeast(f64),
+    Unset,
+}
+
+pub struct Ratio {
+    pub work: String,
+    pub baseline: String,
+    /// How many times as fast svcops was, in each round.
+    pub speed: Samples,
+    pub target: Target,
+    medians: [String; 2],
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub ratios: Vec<Ratio>,
+    figures: Vec<[String; 3]>,
+}
+
+/// To three digits or so.
+pub fn round(value: f64) -> String {
+    format!("{value:.*}", if value >= 100.0 { 0 } else { 1 + usize::from(value < 10.0) })
+}
+
+impl Report {
+    pub fn compare<const N: usize>(
+        &mut self,
+        work: &str,
+        unit: Unit,
+        ours: &Samples,
+        baselines: [(&str, Samples, Target); N],
+    ) {
+        for (baseline, theirs, target) in baselines {
+            let (speed, suffix) = match unit {
+                Unit::PerSecond => (ours.over(&theirs), "/s"),
+                Unit::Milliseconds => (theirs.over(ours), " ms"),
+            };
+            let medians = [ours, &theirs].map(|samples| round(samples.median()) + suffix);
+            self.ratios.push(Ratio { work: work.into(), baseline: baseline.into(), speed, target, medians });
+        }
+    }
+
+    pub fn figure(&mut self, work: &str, measured: String, target: &str) {
+        self.figures.push([work.into(), measured, target.into()]);
+    }
+
+    pub fn tables(&self) -> String {
+        let mut text =
+            "| Work | svcops | Baseline | | Speed ratio (range) | Target |\n|---|--:|---|--:|--:|---|\n".to_owned();
+        for Ratio { work, baseline, speed, target, medians: [ours, theirs] } in &self.ratios {
+            let [least, median, most] = speed.spread().map(round);
+            let target = match *target {
+                Target::AtLeast(bound) => {
+                    format!("{}×: {}", round(bound), if speed.median() >= bound { "met" } else { "**missed**" })
+                }
+                Target::Unset => String::new(),
+            };
+            let _ = writeln!(
+                text,
+                "| {work} | {ours} | {baseline} | {theirs} | **{median}×** ({least} to {most}) | {target} |"
+            );
+        }
+        text += "\n| Work | Measured | Target |\n|---|---|---|\n";
+        for row in &self.figures {
+            let _ = writeln!(text, "| {} |", row.join(" | "));
+        }
+        text
+    }
+}
