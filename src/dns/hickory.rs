@@ -61,11 +61,15 @@ impl Resolver for HickoryResolver {
             resolver.map_err(|error| format!("cannot read the system's DNS settings ({error}); set --dns-server"))?;
         let no_address = || "the name has no A or AAAA record".to_owned();
         // The final dot keeps the search path out of it.
-        match resolver.lookup_ip(format!("{name}.")).await {
+        let answer = match resolver.lookup_ip(format!("{name}.")).await {
             Ok(found) => Some(found.iter().collect::<Vec<_>>()).filter(|ips| !ips.is_empty()).ok_or_else(no_address),
             Err(error) if error.is_nx_domain() => Err("no such name (NXDOMAIN)".into()),
             Err(error) if error.is_no_records_found() => Err(no_address()),
-            Err(error) => Err(format!("asking the DNS server failed: {error}")),
-        }
+            Err(error) => Err(error.to_string()),
+        };
+        answer.map_err(|error| match self.server {
+            Some(server) => format!("{error}, from the DNS server {server}"),
+            None => format!("{error}, from the system's DNS server (svcops' --dns-server names another)"),
+        })
     }
 }

@@ -18,6 +18,8 @@ pub struct Pod {
     pub name: String,
     /// `None` if the Pod is ready.
     pub trouble: Option<Trouble>,
+    /// The families of its IPs.
+    pub families: Vec<&'static str>,
     /// Each named container port and its protocol.
     pub ports: Vec<(String, String)>,
 }
@@ -41,6 +43,20 @@ pub struct Pods {
 pub struct Event {
     pub reason: String,
     pub message: String,
+}
+
+impl Event {
+    /// The endpoint controllers and the load balancer's all report on the Service.
+    fn is_about_endpoints(&self) -> bool {
+        self.reason.starts_with("FailedTo") && self.reason.contains("Endpoint")
+    }
+}
+
+impl Pods {
+    /// Whether more Pods are ready than the slices show, so that the trouble lies between the two.
+    pub fn outnumber(&self, ready_endpoints: usize) -> bool {
+        self.items.iter().filter(|pod| pod.trouble.is_none()).count() > ready_endpoints
+    }
 }
 
 /// What was looked up. A part is `None` if it was not needed or could not be had.
@@ -72,8 +88,7 @@ pub fn explain(mut readiness: Readiness, policy: &Policy, evidence: &Evidence) -
         let too_few = matches!(blocker.cause, Cause::NoEndpoints | Cause::PodsNotReady) && readiness.ready < wanted;
         let addition = match (blocker.cause, &evidence.pods, &evidence.events) {
             (_, Some(pods), _) if too_few && service.selects_pods() => {
-                if let Some(better) = too_few_pods(&service, pods, evidence.census.as_deref(), readiness.ready, wanted)
-                {
+                if let Some(better) = too_few_pods(&service, pods, evidence, readiness.ready, wanted) {
                     *blocker = better;
                 }
                 None
@@ -93,18 +108,16 @@ pub fn explain(mut readiness: Readiness, policy: &Policy, evidence: &Evidence) -
     readiness
 }
 
-fn too_few_pods(
-    service: &Service,
-    pods: &Pods,
-    census: Option<&Census>,
-    ready: usize,
-    wanted: usize,
-) -> Option<Blocker> {
+fn too_few_pods(service: &Service, pods: &Pods, evidence: &Evidence, ready: usize, wanted: usize) -> Option<Blocker> {
     let selector = service.selector();
     let shown = phrases::selector(&selector);
     if pods.items.is_empty() {
         // With ready endpoints, the look-up is simply older or newer than the slices.
-        let hint = census.map(|census| format!("; {}", near_miss::describe(&selector, census))).unwrap_or_default();
+        let hint = evidence
+            .census
+            .as_ref()
+            .map(|census| format!("; {}", near_miss::describe(&selector, census)))
+            .unwrap_or_default();
         return (ready == 0).then(|| Cause::NoMatchingPods.because(format!("{shown} matches no Pods{hint}")));
     }
 
@@ -113,6 +126,9 @@ fn too_few_pods(
         by_reason.entry(&trouble.reason).or_insert((Vec::new(), &trouble.detail)).0.push(&pod.name);
     }
     let shortfall = shortfall(ready, wanted);
+    if by_reason.is_empty() && pods.outnumber(ready) {
+        return Some(Cause::NoEndpoints.because(format!("{shortfall}; {}", unlisted(service, pods, evidence))));
+    }
     if by_reason.is_empty() {
         let message = format!("{shortfall}; {shown} matches only {}", count(pods.items.len(), "Pod"));
         return (pods.items.len() < wanted && !pods.truncated).then(|| Cause::NoEndpoints.because(message));
@@ -133,6 +149,24 @@ fn too_few_pods(
     Some(Cause::PodsNotReady.because(parts.join("; ")))
 }
 
+/// Why ready Pods are missing from the slices.
+fn unlisted(service: &Service, pods: &Pods, evidence: &Evidence) -> String {
+    let matches = format!("the selector matches {}", count(pods.items.len(), "ready Pod"));
+    let families: Vec<&str> = service.spec.texts("ipFamilies").collect();
+    let other_family =
+        |pod: &&Pod| !pod.families.is_empty() && !pod.families.iter().any(|family| families.contains(family));
+    if let Some(pod) = pods.items.iter().find(other_family) {
+        return format!(
+            "{matches}, but the Service is {} only, and {} has no such address",
+            families.join(" and "),
+            pod.name
+        );
+    }
+    let event = evidence.events.as_ref().and_then(|events| events.iter().find(|event| event.is_about_endpoints()));
+    let event = event.map(|event| format!(" ({}: {})", event.reason, clip(&event.message, 240))).unwrap_or_default();
+    format!("{matches}, but the EndpointSlice controller has not caught up{event}")
+}
+
 fn container_ports(pods: &Pods) -> String {
     let ports: BTreeSet<_> = pods.items.iter().flat_map(|pod| &pod.ports).collect();
     if ports.is_empty() {
@@ -145,13 +179,16 @@ fn container_ports(pods: &Pods) -> String {
 }
 
 fn load_balancer(service: &Service, events: &[Event]) -> String {
+    let mut seen = BTreeSet::new();
+    let events: Vec<_> =
+        events.iter().filter(|event| !event.is_about_endpoints() && seen.insert(&event.message)).collect();
     if events.is_empty() {
         let controller = match service.spec.text("loadBalancerClass") {
             "" => "a load balancer controller".into(),
             class => format!("a controller for the class {class}"),
         };
         return format!(
-            "it has no Warning events, so check that the cluster runs {controller}, or set skip_load_balancer"
+            "no Warning event says why, so check that the cluster runs {controller}, or set skip_load_balancer"
         );
     }
     let latest = events.iter().take(3).map(|event| format!("{}: {}", event.reason, clip(&event.message, 240)));

@@ -23,14 +23,19 @@ pub struct Request {
 }
 
 pub fn key(namespace: Namespace, address: &str) -> Result<ServiceKey> {
-    names::field("address", names::dns_label(address))?;
-    let too_long = |_| {
+    if address.is_empty() {
+        return Err(Error::invalid("address", "is required"));
+    }
+    ServiceKey::new(namespace, format!("{PREFIX}{address}")).map_err(|_| {
+        let rule = format!(
+            "use at most {} lower-case letters, digits and '-', ending in a letter or digit",
+            63 - PREFIX.len()
+        );
         Error::invalid(
             "address",
-            format!("may have at most {} characters, as it is part of a Service's name", 63 - PREFIX.len()),
+            format!("{} cannot be part of a Service's name: {rule}", super::phrases::quoted(address)),
         )
-    };
-    ServiceKey::new(namespace, format!("{PREFIX}{address}")).map_err(too_long)
+    })
 }
 
 pub fn expand(key: &ServiceKey, request: Request) -> Result<Definition> {

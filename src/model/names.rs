@@ -64,7 +64,7 @@ pub fn qualified_name(text: &str) -> Check {
 pub fn container_port_name(text: &str) -> Check {
     let ok = shaped(text, 15, lower, b"-") && !text.contains("--") && text.bytes().any(|b| b.is_ascii_lowercase());
     let rule = "a port's name has at most 15 lower-case letters, digits and single '-', with at least one letter; \
-                a port's number is written without quotes";
+                a port's number goes in targetPort, without quotes";
     check(ok, text, rule)
 }
 

@@ -102,15 +102,19 @@ impl App {
     }
 
     /// The one main Service among the app's `services`.
-    pub fn main_service(&self, namespace: &Namespace, mut services: Vec<Service>) -> Result<Service> {
-        services.retain(|service| self.is_main(&service.metadata));
+    pub fn main_service(&self, namespace: &Namespace, services: Vec<Service>) -> Result<Service> {
+        let (mut services, others): (Vec<_>, Vec<_>) =
+            services.into_iter().partition(|service| self.is_main(&service.metadata));
         if services.len() > 1 {
             let names = phrases::some_of(services.iter().map(|service| &service.metadata.name), 20);
             let message = format!("{self} has {} Services in {namespace}: {names}", services.len());
             return Err(Error::new(Reason::AmbiguousApp, message).note("get one by name, or list them"));
         }
         services.pop().ok_or_else(|| {
-            let message = format!("{self} has no Service in {namespace}, helpers and terminating ones aside");
+            let message = match phrases::some_of(others.iter().map(|service| &service.metadata.name), 5) {
+                none if none.is_empty() => format!("{self} has no main Service in {namespace}"),
+                names => format!("{self} has only helpers or terminating Services in {namespace} ({names}); ListAppServices returns those"),
+            };
             Error::new(Reason::ServiceNotFound, message)
         })
     }

@@ -55,7 +55,13 @@ pub fn plan(definition: &Definition, live: Option<&Service>, intent: &Intent) ->
     }
     let own = ownership::is_own(intent.app.as_ref(), &live.metadata);
     if !own && !intent.adopt {
-        return Err(ownership::not_owned(&live.metadata, "set adopt to take it over"));
+        let forgot_app = intent.app.is_none() && App::claiming(&live.metadata.labels).next().is_some();
+        let remedy = if forgot_app {
+            "name its app in the request, or set adopt to take it out of that app"
+        } else {
+            "set adopt to take it over"
+        };
+        return Err(ownership::not_owned(&live.metadata, remedy));
     }
 
     let previous = Managed::read(&live.metadata).unwrap_or_default();

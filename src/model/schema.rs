@@ -142,7 +142,7 @@ impl Findings {
                 }
             }
             _ if self.wrong_types.len() < MOST_FINDINGS => {
-                self.wrong_types.push(Violation::new(path(), mismatch(shape, value)));
+                self.wrong_types.push(Violation::new(path(), mismatch(shape, value, &path())));
             }
             _ => {}
         }
@@ -155,7 +155,7 @@ fn resembles(record: Record, name: &str) -> Option<&'static str> {
     distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, known)| known)
 }
 
-fn mismatch(shape: Shape, found: &Value) -> String {
+fn mismatch(shape: Shape, found: &Value, path: &str) -> String {
     let wanted = match shape {
         Text => "a string",
         Number => "a whole number",
@@ -166,6 +166,9 @@ fn mismatch(shape: Shape, found: &Value) -> String {
     };
     let hint = match (shape, found) {
         (Text, Value::Number(_) | Value::Bool(_)) => "; put the value in quotes",
+        (Text, Value::Object(_) | Value::Array(_)) if path.starts_with("spec.selector[match") => {
+            "; a Service's selector has no matchLabels or matchExpressions, so put the labels directly under it"
+        }
         (Number, Value::String(text)) if text.parse::<i32>().is_ok() => "; remove the quotes",
         (Flag | Choice, Value::String(text)) if text.parse::<bool>().is_ok() => "; remove the quotes",
         _ => "",

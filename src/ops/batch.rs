@@ -16,6 +16,7 @@ use crate::{
         definition::Definition,
         error::{Error, Reason, Result},
         outcome::{Outcome, ServiceResult, all_or_error, with_results},
+        phrases::some_of,
         plan::Intent,
         service::Service,
     },
@@ -135,7 +136,12 @@ impl Ops {
         let mut results = concurrently(writes).await;
         let Some(error) = results.iter().find_map(ServiceResult::failure) else { return Ok(results) };
         let note = self.roll_back(call, &mut results).await;
-        Err(with_results(error.note(note), results))
+        let changed = results.iter().filter(|result| matches!(result.outcome, Outcome::Updated | Outcome::Recreated));
+        let kept = match some_of(changed.map(|result| &result.name), 5) {
+            none if none.is_empty() => none,
+            names => format!(", but its changes to {names} stay"),
+        };
+        Err(with_results(error.note(note + &kept), results))
     }
 
     /// Deletes what the call created, and rewrites those results to say what became of them.

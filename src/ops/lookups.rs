@@ -87,26 +87,34 @@ impl Ops {
         let Some(service) = &readiness.service else { return Evidence::default() };
         let mut evidence = Evidence::default();
         let mut events = None;
-        let find_pods = async {
+        let about_pods = async {
             if explain::needs_pods(readiness) {
                 evidence.pods_error = Some("that took too long".into());
                 evidence.pods_error = self.find_pods(call, service, readiness, &mut evidence).await.err();
             }
-        };
-        let find_events = async {
-            if explain::needs_events(readiness) {
-                let (cluster, own, subject) = (self.cluster.clone(), call.renewed(LONGEST), service.clone());
-                let lookup = async move { cluster.warnings(&own, &subject).await };
-                events = self
-                    .lookups
-                    .events
-                    .join((call.caller(), service.metadata.uid.clone()), &self.lookups.slots, lookup)
-                    .await
-                    .ok();
+            if !explain::needs_events(readiness)
+                && evidence.pods.as_ref().is_some_and(|pods| pods.outnumber(readiness.ready))
+            {
+                evidence.events = self.find_events(call, service).await;
             }
         };
-        let _ = timeout_at(call.deadline, futures::future::join(find_pods, find_events)).await;
-        Evidence { events, ..evidence }
+        let about_load_balancer = async {
+            if explain::needs_events(readiness) {
+                events = self.find_events(call, service).await;
+            }
+        };
+        let _ = timeout_at(call.deadline, futures::future::join(about_pods, about_load_balancer)).await;
+        Evidence { events: events.or(evidence.events), ..evidence }
+    }
+
+    async fn find_events(&self, call: &Call, service: &Arc<Service>) -> Option<Arc<Vec<Event>>> {
+        let (cluster, own, subject) = (self.cluster.clone(), call.renewed(LONGEST), service.clone());
+        let key = (call.caller(), service.metadata.uid.clone());
+        self.lookups
+            .events
+            .join(key, &self.lookups.slots, async move { cluster.warnings(&own, &subject).await })
+            .await
+            .ok()
     }
 
     async fn find_pods(

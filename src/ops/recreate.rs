@@ -54,6 +54,9 @@ impl Ops {
         kept::remove_allocations(&mut rehearsal.spec, |ip| ips.contains(ip), |port| ports.contains(&port));
         match self.cluster.create(call, &rehearsal, true).await {
             Ok(_) | Err(Fault::AlreadyExists) => Ok(()),
+            Err(Fault::Failed(error)) if error.reason == Reason::QuotaExceeded => {
+                Err(error.note("recreate needs room for one more Service, so the old one was left as it is").into())
+            }
             Err(fault) => Err(fault),
         }
     }

@@ -116,7 +116,7 @@ async fn a_batch_that_fails_midway_leaves_no_creation_behind(w: World) {
         w.batch(services, |r| r.prune = true).await,
         Code::ResourceExhausted,
         "QUOTA_EXCEEDED",
-        "(2) were rolled back",
+        "(2) were rolled back, but its changes to updated stay",
     );
 
     let mut results = detail::<pb::PartialResults>(&status).results;

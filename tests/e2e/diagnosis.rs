@@ -13,6 +13,7 @@ on_real!(
     a_typo_in_the_selector_is_pointed_out_within_the_callers_deadline,
     unready_pods_are_named_with_their_reasons,
     an_unresolved_port_lists_the_names_that_containers_have,
+    pods_that_match_but_are_in_no_slice_are_explained,
     a_pending_load_balancer_shows_its_latest_warnings,
     ready_but_unsettled_at_the_timeout_is_a_success,
     a_thousand_endpoints_in_two_families_are_counted_exactly,
@@ -83,6 +84,25 @@ async fn an_unresolved_port_lists_the_names_that_containers_have(w: World) {
         "{message}"
     );
     w.wait("web", 60.0, ReadinessPolicy { port_names: vec!["good".into()], ..Default::default() }).await.unwrap();
+}
+
+async fn pods_that_match_but_are_in_no_slice_are_explained(w: World) {
+    w.ensure_node().await;
+    let ready =
+        json!({"phase": "Running", "podIP": "10.244.200.1", "conditions": [{"type": "Ready", "status": "True"}]});
+    for (name, node, status, family, words) in [
+        ("evicted", "node", json!({"phase": "Failed", "reason": "Evicted"}), "IPv4", "evicted: Evicted"),
+        ("v4", "node", ready.clone(), "IPv6", "the Service is IPv6 only, and v4 has no such address"),
+        ("lost", "no-such-node", ready, "IPv4", "Node no-such-node Not Found"),
+    ] {
+        w.create_pod(name, &format!("app={name}"), Some(node)).await;
+        w.pod_status(name, status).await;
+        w.ensure(service(name, "LoadBalancer").with(|s| s.ip_families = vec![family.into()])).await;
+        let explained = |readiness: &pb::Readiness| readiness.blockers[0].message.contains(words);
+        let readiness =
+            eventually(words, async || w.check(name, Default::default()).await.ok().filter(explained)).await;
+        assert!(readiness.blockers[1].message.contains("load balancer controller"), "{readiness:?}");
+    }
 }
 
 async fn a_pending_load_balancer_shows_its_latest_warnings(w: World) {

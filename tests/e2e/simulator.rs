@@ -73,3 +73,16 @@ async fn an_unknown_state_is_refused_with_the_known_ones() {
     let result = World::memory().await.try_ensure(simulating("broken"), |_| ()).await;
     refused(result, Code::InvalidArgument, "INVALID_FIELD", "use one of ready, endpoints-pending");
 }
+
+#[tokio::test]
+async fn a_new_state_holds_from_the_very_next_call() {
+    let w = World::memory().await;
+    for state in ["pods-not-ready", "load-balancer-pending"] {
+        w.ensure(simulating("ready")).await;
+        w.ready("web").await;
+        assert_eq!(w.export(60.0, |_| ()).await.unwrap().warnings.len(), 0);
+        w.ensure(simulating(&format!("{state},export-conflict"))).await;
+        assert_eq!(w.check("web", Default::default()).await.unwrap().state(), ReadinessState::NotReady);
+        assert_eq!(w.export(60.0, |_| ()).await.unwrap().warnings.len(), 1);
+    }
+}

@@ -36,6 +36,8 @@ type Stack = BoxCloneSyncService<http::Request<Full<Bytes>>, http::Response<Inco
 pub enum ConnectError {
     #[error("no cluster is configured ({0}); pass --kubeconfig, or try svcops without a cluster with --backend memory")]
     NoCluster(String),
+    #[error("the kubeconfig has no context {0:?}; it has: {1}")]
+    NoContext(String, String),
     #[error("cannot use the kubeconfig: {0}")]
     Kubeconfig(#[from] kube::config::KubeconfigError),
     #[error("cannot use the cluster's settings: {0}")]
@@ -44,11 +46,16 @@ pub enum ConnectError {
 
 pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<Config, ConnectError> {
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    match (path, context) {
-        (Some(path), _) => Ok(Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?),
-        (None, Some(_)) => Ok(Config::from_kubeconfig(&options).await?),
-        (None, None) => Config::infer().await.map_err(|error| ConnectError::NoCluster(error.to_string())),
+    let file = match (path, context) {
+        (Some(path), _) => Kubeconfig::read_from(path)?,
+        (None, Some(_)) => Kubeconfig::read()?,
+        (None, None) => return Config::infer().await.map_err(|error| ConnectError::NoCluster(error.to_string())),
+    };
+    let known: Vec<&str> = file.contexts.iter().map(|context| context.name.as_str()).collect();
+    if let Some(context) = context.filter(|context| !known.contains(context)) {
+        return Err(ConnectError::NoContext(context.into(), known.join(", ")));
     }
+    Ok(Config::from_custom_kubeconfig(file, &options).await?)
 }
 
 /// The same cluster with none of svcops' credentials: no token, client certificate or impersonation.

@@ -17,7 +17,7 @@ use crate::{
         names::Namespace,
         near_miss::Census,
         phrases,
-        service::{Labels, Service},
+        service::{Labels, Service, family_of},
     },
 };
 
@@ -27,8 +27,6 @@ const CENSUS_PAGES: usize = 5;
 const EVENTS: usize = 100;
 const NODES_PAGE: usize = 50;
 const NODES_PAGES: usize = 10;
-/// Finished Pods are never endpoints.
-const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 async fn page<T: DeserializeOwned>(
     transport: &Transport,
@@ -57,8 +55,7 @@ pub async fn census(transport: &Transport, call: &Call, namespace: &Namespace) -
         #[serde(default)]
         labels: Labels,
     }
-    let request =
-        Request::new(Verb::List, CORE, Some(namespace), "pods").query("fieldSelector", UNFINISHED).metadata_only();
+    let request = Request::new(Verb::List, CORE, Some(namespace), "pods").metadata_only();
     let (mut pods, mut token) = (Vec::new(), String::new());
     for _ in 0..CENSUS_PAGES {
         let list: List<Item> = page(transport, call, &request, CENSUS_PAGE, &token).await?;
@@ -120,6 +117,12 @@ fn summarize(pod: &core::Pod) -> Pod {
     Pod {
         name: pod.metadata.name.clone().unwrap_or_default(),
         trouble: trouble(pod),
+        families: pod
+            .status
+            .iter()
+            .flat_map(|status| status.pod_ips.iter().flatten())
+            .map(|ip| family_of(&ip.ip))
+            .collect(),
         ports: ports
             .filter_map(|port| Some((port.name.clone()?, port.protocol.clone().unwrap_or("TCP".into()))))
             .collect(),

@@ -49,7 +49,7 @@ const NAMES: [(&str, State); 17] = [
     ("export-conflict", State::ExportConflict),
 ];
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Scenario(Vec<State>);
 
 impl Scenario {

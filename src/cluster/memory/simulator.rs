@@ -137,7 +137,10 @@ fn workload(service: &Service, scenario: &Scenario, round: usize) -> Workload {
     }
     for i in 0..PODS {
         let name = format!("{}-{}", service.metadata.name, round + i);
-        workload.pods.push((labels.clone(), Pod { name, trouble: trouble.clone(), ports: container_ports.clone() }));
+        workload.pods.push((
+            labels.clone(),
+            Pod { name, trouble: trouble.clone(), ports: container_ports.clone(), ..Pod::default() },
+        ));
     }
 
     let listed =

@@ -99,6 +99,12 @@ impl Store {
         service.status =
             if service.spec.text("type") == "LoadBalancer" { old.status.clone() } else { Default::default() };
         self.admit(&mut service, Some(&old))?;
+        // What was simulated for the old state must not answer for the new one.
+        if self.simulator.is_some() && !dry_run && Scenario::of(&service).ok() != Scenario::of(&old).ok() {
+            self.set_workload(&service.key(), None);
+            self.exports.entry(service.key()).and_modify(|export| export.status.conditions.clear());
+            service.status.clear();
+        }
         Ok(if dry_run { service } else { self.put(service) })
     }
 

@@ -129,6 +129,7 @@ fn mistakes_are_named_with_their_place() {
             WEB.replace("app: web", "version: 1.0"),
             "spec.selector[version]: must be a string, not 1.0; put the value in quotes",
         ),
+        (WEB.replace("app: web", "matchLabels: {app: web}"), "put the labels directly under it"),
         (WEB.replace("app: web", "app: 0"), "spec.selector[app]: must be a string, not 0"),
         (
             WEB.replace("note: größe ✓ 😀", "scrape: yes"),

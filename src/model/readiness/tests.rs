@@ -113,6 +113,7 @@ fn evidence(troubles: Option<Vec<String>>) -> Evidence {
         name: format!("p{i}"),
         trouble: (reason != "ready").then(|| Trouble { reason, detail: "why".into() }),
         ports: vec![("metrics".into(), "TCP".into())],
+        ..Pod::default()
     };
     Evidence {
         pods: troubles.map(|troubles| {
