@@ -24,6 +24,9 @@ pub async fn ensure_app(client: &Client, namespace: &str, count: usize, expected
     let services = (0..count).map(|n| definition(&name(n), "web", 8080)).collect();
     let request =
         pb::EnsureAppServicesRequest { namespace: namespace.into(), app: "web".into(), services, ..Default::default() };
+    // Creating a thousand Services takes longer than the default deadline.
+    let mut request = tonic::Request::new(request);
+    request.set_timeout(std::time::Duration::from_secs(600));
     all_are(&client.clone().ensure_app_services(request).await?.into_inner().results, count, expected)
 }
 

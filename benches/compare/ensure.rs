@@ -109,13 +109,13 @@ pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
 pub async fn as_caller(rig: &Rig, report: &mut Report) -> Result {
     let (size, callers) = (&rig.size, rig.size.callers);
     let (namespace, _gateway, plain) = ours(rig, callers).await?;
-    // The control plane's own certificate is good for localhost.
+    // It borrows the control plane's certificate, and so its name.
     let [cert, key] = ["crt", "key"].map(|kind| rig.plane.join(format!("serving/apiserver.{kind}")));
     let flags =
         ["--auth=caller".into(), format!("--tls-cert={}", cert.display()), format!("--tls-key={}", key.display())];
     let svcops = rig.svcops(&namespace, &flags).await?;
     let tls =
-        ClientTlsConfig::new().domain_name("localhost").ca_certificate(Certificate::from_pem(std::fs::read(cert)?));
+        ClientTlsConfig::new().domain_name("kubernetes").ca_certificate(Certificate::from_pem(std::fs::read(cert)?));
     let secure =
         Client::new(Channel::from_shared(format!("https://{}", svcops.address))?.tls_config(tls)?.connect().await?);
 

@@ -33,6 +33,9 @@ struct Arguments {
     /// Run at a size that shows only that the benchmark works
     #[arg(long)]
     tiny: bool,
+    /// How many times each contender is measured [default: 7]
+    #[arg(long)]
+    rounds: Option<std::num::NonZeroUsize>,
     /// Draw the ratios as an SVG chart
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -98,7 +101,9 @@ async fn main() -> Result {
         eprintln!("The benchmark needs a control plane: run scripts/bench.");
         return Ok(());
     };
-    let rig = Rig::new(plane.into(), if arguments.tiny { TINY } else { FULL }).await?;
+    let size = if arguments.tiny { TINY } else { FULL };
+    let rig =
+        Rig::new(plane.into(), Size { rounds: arguments.rounds.map_or(size.rounds, usize::from), ..size }).await?;
     if let Some(namespace) = arguments.reflect {
         return baselines::reflect(&rig, &namespace).await;
     }

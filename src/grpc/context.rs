@@ -2,16 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream::BoxStream};
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::{Code, Request, Response, Status};
 use tracing::{Instrument, Span};
 
-use super::{Auth, call, encode, status};
+use super::{Auth, call, encode, progress, status};
 use crate::{
     cluster::Call,
     metrics::Metrics,
@@ -99,17 +96,23 @@ impl Handlers {
             let wait = context.ops.wait(&context.call, options(request)?).await?;
             Ok((context, wait))
         };
-        let (context, wait) =
+        let (context, mut wait) =
             start.instrument(record.span.clone()).await.inspect_err(|error| record.finish(Some(error)))?;
-        let verdicts = stream::unfold(Some(Box::new((record, context, wait))), |state| async move {
-            let mut state = state?;
-            let (record, context, wait) = &mut *state;
-            let step = context.step(wait).instrument(record.span.clone()).await;
-            let is_last = !matches!(step, Ok((_, false)));
-            if is_last {
-                record.finish(step.as_ref().err());
-            }
-            Some((step.map(|(readiness, _)| readiness), (!is_last).then_some(state)))
+        let span = record.span.clone();
+        let verdicts = progress::stream(move |mailbox| {
+            let follow = async move {
+                loop {
+                    let step = context.step(&mut wait).await;
+                    if let Ok((readiness, false)) = step {
+                        mailbox.post(Ok(readiness), false);
+                    } else {
+                        record.finish(step.as_ref().err());
+                        drop((record, wait));
+                        return mailbox.post(step.map(|(readiness, _)| readiness), true);
+                    }
+                }
+            };
+            follow.instrument(span)
         });
         Ok(verdicts.boxed())
     }

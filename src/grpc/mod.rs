@@ -6,6 +6,7 @@ mod context;
 mod decode;
 mod encode;
 mod handlers;
+mod progress;
 mod recipes;
 mod status;
 

@@ -3,6 +3,7 @@
 use super::{
     defaults,
     error::{Error, Reason, Result, Violation},
+    limits,
     managed::{PREFIX, RECIPE_LABEL},
     names::{Namespace, ServiceKey},
     schema::{self, Unknown},
@@ -35,6 +36,9 @@ pub enum Origin {
 
 impl Definition {
     pub fn new(namespace: &Namespace, mut metadata: Metadata, mut spec: Object, origin: Origin) -> Result<Self> {
+        if metadata.owner_references.len() > limits::OWNERS {
+            return Err(limits::exceeded(format_args!("a Service may have at most {} owners", limits::OWNERS)));
+        }
         let findings = schema::tidy(&mut spec, schema::SPEC, "spec");
         if !findings.wrong_types.is_empty() {
             return Err(origin.blame(findings.wrong_types));

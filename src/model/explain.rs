@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    near_miss::{self, Census},
     phrases::{self, clip, count, some_of},
     readiness::{Blocker, Cause, Policy, Readiness, shortfall},
     service::{Fields, Service},
@@ -63,7 +62,8 @@ impl Pods {
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub pods: Option<Arc<Pods>>,
-    pub census: Option<Arc<Census>>,
+    /// What to say if there are no `pods`.
+    pub near_miss: Option<String>,
     /// Warnings about the Service, the latest first.
     pub events: Option<Arc<Vec<Event>>>,
     /// Why `pods` is missing.
@@ -109,15 +109,10 @@ pub fn explain(mut readiness: Readiness, policy: &Policy, evidence: &Evidence) -
 }
 
 fn too_few_pods(service: &Service, pods: &Pods, evidence: &Evidence, ready: usize, wanted: usize) -> Option<Blocker> {
-    let selector = service.selector();
-    let shown = phrases::selector(&selector);
+    let shown = phrases::selector(&service.selector());
     if pods.items.is_empty() {
         // With ready endpoints, the look-up is simply older or newer than the slices.
-        let hint = evidence
-            .census
-            .as_ref()
-            .map(|census| format!("; {}", near_miss::describe(&selector, census)))
-            .unwrap_or_default();
+        let hint = evidence.near_miss.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
         return (ready == 0).then(|| Cause::NoMatchingPods.because(format!("{shown} matches no Pods{hint}")));
     }
 

@@ -1,11 +1,11 @@
 //! "Left out means kept": carries what the cluster allocated or fixed from the live spec into the wanted one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::service::{
-    Fields, Object, allocates_node_ports, family_of, is_headless, needs_health_check_port, ports_mut,
+    Fields, Object, allocates_node_ports, cluster_ips, family_of, is_headless, needs_health_check_port, ports_mut,
 };
 
 /// A field that cannot change in place.
@@ -53,7 +53,15 @@ fn ips(spec: &mut Object, live: &Object) -> Option<Immutable> {
     let (wanted, held) = (spec.text("clusterIP"), live.text("clusterIP"));
     if is_headless(spec) != is_headless(live) {
         // The API server answers an update from headless to an IP with 200, and stays headless.
-        return change("clusterIP", held, if wanted.is_empty() { "an allocated IP" } else { wanted });
+        let immutable = change("clusterIP", held, if wanted.is_empty() { "an allocated IP" } else { wanted });
+        // A headless Service with no selector is given both families even on a cluster that has one.
+        if !is_headless(live) || live.contains_key("selector") {
+            keep(spec, live, "ipFamilyPolicy");
+            if let Some(primary) = live.list("ipFamilies").get(..1).filter(|_| cluster_ips(spec).next().is_none()) {
+                spec.entry("ipFamilies").or_insert(primary.into());
+            }
+        }
+        return immutable;
     }
     let moved = spec.texts("clusterIPs").zip(live.texts("clusterIPs")).enumerate().find(|(_, (new, old))| new != old);
     let immutable = match (moved, spec.texts("ipFamilies").next(), live.texts("ipFamilies").next()) {
@@ -91,19 +99,21 @@ fn node_ports(spec: &mut Object, live: &Object) {
     // The port number that each node port leads to. Only ports of one number, such as 53/TCP and 53/UDP, can share one.
     let mut taken: HashMap<i64, i64> =
         spec.objects("ports").map(|port| (port.number("nodePort"), port.number("port"))).collect();
-    let mut unmatched: Vec<&Object> = live.objects("ports").filter(|port| port.contains_key("nodePort")).collect();
+    let mut handed_on = HashSet::new();
 
-    let by_name = |new: &Object, old: &Object| new.text("name") == old.text("name");
-    let by_number = |new: &Object, old: &Object| {
-        new.number("port") == old.number("port") && new.text("protocol") == old.text("protocol")
-    };
-    for matches in [by_name, by_number] {
+    let by_name = |port: &Object| port.text("name").to_owned();
+    let by_number = |port: &Object| format!("{}/{}", port.number("port"), port.text("protocol"));
+    for identity in [by_name, by_number] {
+        let held: HashMap<String, &Object> =
+            live.objects("ports").filter(|old| old.contains_key("nodePort")).map(|old| (identity(old), old)).collect();
         for port in ports_mut(spec).filter(|port| !port.contains_key("nodePort")) {
-            let Some(i) = unmatched.iter().position(|old| matches(port, old)) else { continue };
-            let number = unmatched[i].number("nodePort");
+            let Some(old) = held.get(&identity(port)).filter(|old| !handed_on.contains(old.text("name"))) else {
+                continue;
+            };
+            let number = old.number("nodePort");
             if number != health_check && *taken.entry(number).or_insert(port.number("port")) == port.number("port") {
                 port.insert("nodePort".into(), number.into());
-                unmatched.remove(i);
+                handed_on.insert(old.text("name"));
             }
         }
     }

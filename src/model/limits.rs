@@ -18,6 +18,7 @@ pub const MANIFEST_NODES: usize = 500_000;
 pub const MANIFEST_STACK: usize = 16 << 20;
 pub const TIMEOUT: Duration = Duration::from_secs(3600);
 pub const OPEN_WAITS: usize = 20_000;
+pub const OWNERS: usize = 100;
 pub const PORT_NAMES: usize = 1_000;
 
 /// A refusal that names the limit.

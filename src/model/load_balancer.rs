@@ -45,6 +45,9 @@ pub fn expand(key: &ServiceKey, request: Request) -> Result<Definition> {
     if request.public_ports.is_empty() {
         return Err(Error::invalid("public_ports", "at least one is required; set destroy to delete the Service"));
     }
+    if request.public_ports.len() > usize::from(u16::MAX) {
+        return Err(Error::invalid("public_ports", "has more entries than there are ports"));
+    }
     // From the port that the Service listens on to the container port.
     let mut ports = BTreeMap::new();
     for (i, &public) in request.public_ports.iter().enumerate() {

@@ -71,11 +71,12 @@ fn nearest(selector: &Labels, labels: &Labels) -> Option<(usize, Labels)> {
                 cost += distance;
                 repaired.insert(key.clone(), value.clone());
             }
-            None => dropped += 1,
+            None if dropped == 0 => dropped = 1,
+            None => return None,
         }
     }
     let cost = cost + dropped * DROPPED;
-    (cost > 0 && dropped <= 1 && !repaired.is_empty()).then_some((cost, repaired))
+    (cost > 0 && !repaired.is_empty()).then_some((cost, repaired))
 }
 
 /// The edit distance, if it is small enough to be a typing mistake.

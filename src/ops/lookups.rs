@@ -13,9 +13,10 @@ use super::Ops;
 use crate::{
     cluster::{Call, Reply, call::CallerId},
     model::{
+        error::{Error, Reason},
         explain::{self, Event, Evidence, Pods},
         names::Namespace,
-        near_miss::Census,
+        near_miss::{self, Census},
         readiness::{Cause, Readiness},
         service::{Labels, Service, selects},
     },
@@ -31,6 +32,8 @@ type Found<T> = Result<Arc<T>, String>;
 pub struct Lookups {
     slots: Arc<Semaphore>,
     census: Flights<(CallerId, Namespace), Census>,
+    /// By selector: whether any Pod may match it, and what to say if none does.
+    misses: Flights<(CallerId, Namespace, Labels), (bool, String)>,
     /// By the Service's UID and selector.
     pods: Flights<(CallerId, String, Labels), Pods>,
     events: Flights<(CallerId, String), Vec<Event>>,
@@ -45,6 +48,7 @@ impl Default for Lookups {
         Self {
             slots,
             census: Flights(Mutex::default()),
+            misses: Flights(Mutex::default()),
             pods: Flights(Mutex::default()),
             events: Flights(Mutex::default()),
         }
@@ -132,8 +136,19 @@ impl Ops {
             let key = (call.caller(), namespace.clone());
             let census =
                 lookups.census.join(key, &lookups.slots, async move { cluster.census(&own, &namespace).await }).await?;
-            evidence.census = Some(census.clone());
-            if !census.truncated && !census.pods.iter().any(|labels| selects(&selector, labels)) {
+            // Comparing a selector with thousands of Pods takes milliseconds, too long for a thread that serves calls.
+            let (key, wanted) =
+                ((call.caller(), service.key().namespace().clone(), selector.clone()), selector.clone());
+            let compare = async move {
+                let compared = tokio::task::spawn_blocking(move || {
+                    let may_match = census.truncated || census.pods.iter().any(|labels| selects(&wanted, labels));
+                    (may_match, near_miss::describe(&wanted, &census))
+                });
+                compared.await.map_err(|error| Error::new(Reason::Unexpected, error.to_string()).into())
+            };
+            let (may_match, hint) = &*lookups.misses.join(key, &lookups.slots, compare).await?;
+            evidence.near_miss = Some(hint.clone());
+            if !may_match {
                 evidence.pods = Some(Arc::default());
                 return Ok(());
             }

@@ -26,23 +26,30 @@ impl Ops {
         dry_run: bool,
     ) -> Reply<ServiceResult> {
         self.rehearse(call, &live, &target).await?;
+        let loses_endpoints = (!live.selects_pods() && !target.selects_pods()).then(|| {
+            "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again".to_owned()
+        });
         if dry_run {
             self.cluster.delete(call, Fence(&live.metadata), Propagation::Background, true).await?;
-            let written = Written { service: target.clone(), warnings: Vec::new() };
+            let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };
             return Ok(ServiceResult::judge(Some(&live), &target, written, true));
         }
         let (export, warning) = match self.cluster.get_export(call, &live.key()).await {
-            Ok(export) => (export, None),
+            Ok(export) => {
+                (export.filter(|export| !export.metadata.is_terminating() && !export.is_left_over(&live)), None)
+            }
             Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => (
                 None,
                 Some("ServiceExports may not be read, so if the Service was exported, export it again".to_owned()),
             ),
             Err(fault) => return Err(fault),
         };
+        // A shutdown might not leave the time to finish.
+        self.lifecycle.check()?;
         let (ops, own_call) = (self.clone(), call.clone());
         let replace = async move { Ok(ops.replace(&own_call, live, target, export).await) };
         let mut result = self.lifecycle.detach(call, replace).await??;
-        result.warnings.extend(warning);
+        result.warnings.extend(warning.into_iter().chain(loses_endpoints));
         Ok(result)
     }
 
@@ -68,41 +75,66 @@ impl Ops {
         target: Service,
         export: Option<ServiceExport>,
     ) -> Reply<ServiceResult> {
-        match self.cluster.delete(&call.renewed(STEP_TIME), Fence(&live.metadata), Propagation::Background, false).await
-        {
-            // With no answer, the deletion may have happened, and stopping here would lose the Service.
-            Err(Fault::Failed(error)) if is_transient(&error) => {}
-            other => drop(other?),
-        }
-        let error = match self.create_insistently(call, &target).await {
-            Ok(written) => {
-                let warning = self.export_again(call, &written.service, export).await;
-                let mut result = ServiceResult::judge(Some(&live), &target, written, false);
-                result.warnings.extend(warning);
-                return Ok(result);
-            }
-            Err(Fault::Failed(error)) => error,
-            Err(lost_race) => return Err(lost_race),
+        // If svcops dies before the creation, this line is all that is left of the Service.
+        tracing::info!(service = %live.key(), old_spec = %serde_json::json!(live.spec), "re-creating");
+        self.delete_insistently(call, &live).await?;
+        let created = match self.create_insistently(call, &target).await {
+            Err(Fault::Failed(error)) => Err(self.put_back(call, &live, error).await),
+            other => other,
         };
 
-        let old = Service { metadata: live.metadata.portable(), spec: live.spec, ..Service::default() };
-        let note = match self.create_insistently(call, &old).await {
-            Ok(written) => {
-                let warning = self
-                    .export_again(call, &written.service, export)
-                    .await
-                    .map(|w| format!("; {w}"))
-                    .unwrap_or_default();
-                format!("the old Service was put back, with a new UID{warning}")
+        // Whichever Service has taken the old one's place, even one whose creation went unanswered, gets the export.
+        let successor = match &created {
+            Ok(written) => Some(written.service.clone()),
+            Err(_) => self.cluster.get(&call.renewed(STEP_TIME), &live.key()).await.ok().flatten(),
+        };
+        let mut warning = None;
+        if let (Some(successor), Some(export)) = (successor, export) {
+            let exported = self.ensure_export(&call.renewed(STEP_TIME), &successor, Some(&export)).await;
+            warning = exported.err().map(|error| format!("its export could not be made again: {error}"));
+        }
+        match (created, warning) {
+            (Ok(mut written), warning) => {
+                written.warnings.extend(warning);
+                Ok(ServiceResult::judge(Some(&live), &target, written, false))
             }
-            Err(Fault::AlreadyExists) => return Err(Fault::AlreadyExists),
+            (Err(fault), Some(warning)) => Err(Error::from(fault).note(warning).into()),
+            (Err(fault), None) => Err(fault),
+        }
+    }
+
+    /// Restores `old` after its replacement was refused with `error`, and says how that went.
+    async fn put_back(&self, call: &Call, old: &Service, error: Error) -> Fault {
+        let copy = Service { metadata: old.metadata.portable(), spec: old.spec.clone(), ..Service::default() };
+        let note = match self.create_insistently(call, &copy).await {
+            Ok(_) => "the old Service was put back, with a new UID".into(),
+            Err(Fault::AlreadyExists) => return Fault::AlreadyExists,
             Err(fault) => {
-                tracing::error!(service = %old.key(), spec = %serde_json::json!(old.spec), "a Service was lost in a failed re-creation");
+                tracing::error!(service = %old.key(), "a Service was lost in a failed re-creation");
                 format!("the old Service was deleted and could not be put back: {fault}")
             }
         };
         // Without its fields, the error is not reworded on its way up, which would lose the note.
-        Err(Error { violations: Vec::new(), ..error.context("the replacement was refused").note(note) }.into())
+        Error { violations: Vec::new(), ..error.context("the replacement was refused").note(note) }.into()
+    }
+
+    /// A deletion that got no answer may have happened or may yet happen, so it is repeated until that is known.
+    async fn delete_insistently(&self, call: &Call, live: &Service) -> Reply<()> {
+        let (call, mut backoff) = (call.renewed(STEP_TIME), Backoff::default());
+        loop {
+            match self.cluster.delete(&call, Fence(&live.metadata), Propagation::Background, false).await {
+                Ok(_) => return Ok(()),
+                Err(Fault::Gone) if backoff.tries() > 0 => return Ok(()),
+                Err(Fault::Failed(error)) if is_transient(&error) => {
+                    if backoff.pause(&call, &live.key()).await.is_err() {
+                        return Err(error
+                            .note("the old Service may or may not have been deleted, so call again")
+                            .into());
+                    }
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
     }
 
     /// Tries again while the old Service's IPs, ports or share of a quota may not have been released yet.
@@ -126,12 +158,6 @@ impl Ops {
                 return Err(error.into());
             }
         }
-    }
-
-    /// Returns a warning if that failed.
-    async fn export_again(&self, call: &Call, service: &Service, earlier: Option<ServiceExport>) -> Option<String> {
-        let error = self.ensure_export(&call.renewed(STEP_TIME), service, Some(&earlier?)).await.err()?;
-        Some(format!("its export could not be made again: {error}"))
     }
 }
 

@@ -43,7 +43,7 @@ pub enum Step {
     TimedOut(Readiness),
 }
 
-/// It does nothing unless polled, so a slow reader only misses verdicts, and dropping it frees all that it held.
+/// It keeps its timeout only while `next` is being awaited. Dropping it frees all that it held.
 pub struct Wait {
     ops: Arc<Ops>,
     call: Call,
@@ -152,7 +152,13 @@ impl Wait {
             tokio::select! {
                 () = self.follower.changed() => {}
                 () = sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}
-                Some(evidence) = async { Some(lookup.as_mut()?.await) } => (self.evidence, self.lookup) = (evidence, None),
+                Some(evidence) = async { Some(lookup.as_mut()?.await) } => {
+                    self.lookup = None;
+                    // An earlier answer is worth more than a later failure.
+                    if evidence.pods_error.is_none() || self.evidence.pods.is_none() {
+                        self.evidence = evidence;
+                    }
+                }
                 () = self.ops.lifecycle.draining.cancelled() => return Err(shutting_down()),
             }
         }
@@ -194,6 +200,9 @@ impl Wait {
             // as there is no time for another.
             if !same_causes || self.last_lookup.is_some() {
                 (self.evidence, self.lookup) = (Evidence::default(), None);
+            }
+            if !same_causes && now < self.end {
+                self.last_lookup.get_or_insert(now);
             }
             let soon = self.options.progress.then_some(now + EXPLAIN_AFTER);
             self.next_lookup = soon.into_iter().chain(self.next_lookup.filter(|_| same_causes)).min();

@@ -9,6 +9,7 @@ use crate::support::*;
 on_both!(
     headless_to_an_ip_and_back_needs_recreate,
     a_recreated_service_keeps_node_ports_and_others_metadata,
+    a_recreated_service_keeps_its_ip_families,
     a_taken_ip_does_not_cost_the_live_service,
     a_replacement_that_cannot_be_made_deletes_nothing,
     a_service_with_finalizers_is_not_recreated,
@@ -40,6 +41,17 @@ async fn a_recreated_service_keeps_node_ports_and_others_metadata(w: World) {
         (Recreated, &ip, &first.spec().ports)
     );
     assert_eq!(result.live().annotations["theirs"], "1");
+}
+
+async fn a_recreated_service_keeps_its_ip_families(w: World) {
+    w.ensure(
+        web("ClusterIP")
+            .with(|s| (s.ip_families, s.ip_family_policy) = (vec!["IPv6".into()], "PreferDualStack".into())),
+    )
+    .await;
+    for kind in ["headless", "ClusterIP"] {
+        assert_eq!(w.try_ensure(web(kind), |r| r.recreate = true).await.unwrap().spec().ip_families, ["IPv6", "IPv4"]);
+    }
 }
 
 async fn a_taken_ip_does_not_cost_the_live_service(w: World) {
@@ -99,6 +111,18 @@ async fn a_recreated_service_is_exported_again(w: World) {
         json!([{"apiVersion": "v1", "kind": "Service", "name": "web", "uid": result.live().uid}])
     );
     assert_eq!(export["spec"]["exportedLabels"]["a"], "1");
+
+    // Also if the old Service has to be put back.
+    w.ensure(service("other", "ClusterIP")).await;
+    let taken = w.read("other").await.unwrap()["spec"]["clusterIP"].as_str().unwrap().to_owned();
+    w.try_ensure(web("ClusterIP").with(|s| s.cluster_ip = taken), |r| r.recreate = true).await.unwrap_err();
+    let export = w.plane().get(&w.export_path()).await.unwrap();
+    assert_eq!(export["metadata"]["ownerReferences"][0]["uid"], w.read("web").await.unwrap()["metadata"]["uid"]);
+
+    // But not if the export was on its way out.
+    w.plane().patch(&w.export_path(), json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    w.unexport().await;
+    assert_eq!(w.try_ensure(web("headless"), |r| r.recreate = true).await.unwrap().warnings, [""; 0]);
 }
 
 #[tokio::test]

@@ -64,6 +64,8 @@ async fn a_reader_that_stalls_holds_up_nobody_and_skips_to_the_latest_verdict() 
     }
     w.ensure(with_state("ready")).await;
     brisk.until(&[]).await;
+    // Its wait has ended too, although it has read nothing.
+    w.until_waiting(0).await;
 
     let mut verdicts = Vec::new();
     while let Some(verdict) = stalled.next().await.unwrap() {

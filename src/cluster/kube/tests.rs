@@ -154,6 +154,7 @@ async fn a_watch_resumes_from_its_last_version_and_lists_again_when_that_has_exp
     let server = scripted(vec![
         list(5, json!([web(4)])),
         (200, event("MODIFIED", web(6)) + &event("BOOKMARK", json!({"metadata": {"resourceVersion": "7"}}))),
+        status(429, "a resumed watch rides this out"),
         (200, event("ERROR", json!({"code": 410, "message": "too old resource version"}))),
         status(429, "storage is (re)initializing"),
         list(9, Value::Null),

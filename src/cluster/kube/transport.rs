@@ -119,8 +119,7 @@ impl Transport {
                 *self.last_answer.lock() = Instant::now();
                 return Ok(answer);
             }
-            let asked = answer.retry_after.unwrap_or_default().clamp(Duration::from_millis(100), THROTTLED);
-            let pause = asked.mul_f64(1.0 + fastrand::f64() / 4.0);
+            let pause = throttle_pause(&answer);
             if Instant::now() + pause >= give_up {
                 return Err(Error::new(
                     Reason::ClusterUnreachable,
@@ -146,22 +145,37 @@ impl Transport {
         response.map_err(broken)
     }
 
-    /// Starts a watch, or its list, with svcops' own rights. These do not queue behind calls.
-    pub async fn open(&self, request: &Request) -> Result<http::Response<Incoming>> {
-        let call = Call::own(SILENCE);
-        let response = timeout(SILENCE * 5, self.start(&self.watches, &call, request))
-            .await
-            .map_err(|_| unreachable("it has not answered for a minute"))??;
-        if response.status().is_success() {
-            return Ok(response);
+    /// Starts a watch, or its list, with svcops' own rights. These do not queue behind calls. A watch that is `resuming`
+    /// waits out a little throttling, as failing would cost the server a whole list.
+    pub async fn open(&self, request: &Request, resuming: bool) -> Result<http::Response<Incoming>> {
+        let call = Call::own(THROTTLED);
+        loop {
+            let response = timeout(SILENCE * 5, self.start(&self.watches, &call, request)).await;
+            let response = response.map_err(|_| unreachable("it has not answered for a minute"))??;
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let answer = timeout(SILENCE, read(response, &call)).await.map_err(|_| hung())??;
+            let pause = throttle_pause(&answer);
+            if !resuming || answer.status != StatusCode::TOO_MANY_REQUESTS || pause >= call.remaining() {
+                return Err(answer.fault().into());
+            }
+            sleep(pause).await;
         }
-        Err(timeout(SILENCE, read(response, &call)).await.map_err(|_| hung())??.fault().into())
     }
 
     /// After one connection has died silently, its idle siblings probably have too.
     pub fn reset(&self) {
         [&self.own, &self.callers, &self.watches].into_iter().for_each(Pool::reset);
     }
+}
+
+fn throttle_pause(answer: &Answer) -> Duration {
+    answer
+        .retry_after
+        .unwrap_or_default()
+        .clamp(Duration::from_millis(100), THROTTLED)
+        .mul_f64(1.0 + fastrand::f64() / 4.0)
 }
 
 async fn read(response: http::Response<Incoming>, call: &Call) -> Result<Answer> {

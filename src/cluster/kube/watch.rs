@@ -116,7 +116,7 @@ impl Feed<'_> {
         let mut token = String::new();
         loop {
             let request = self.request(Verb::List).page(Paging { limit: Some(PAGE), token: &token });
-            let body = self.transport.open(&request).await?.into_body().collect();
+            let body = self.transport.open(&request, false).await?.into_body().collect();
             let page: List<T> =
                 parse(&timeout(LONGEST_SILENCE, body).await.map_err(broken)?.map_err(broken)?.to_bytes())?;
             page.items.into_iter().map(change).for_each(self.sink);
@@ -132,7 +132,7 @@ impl Feed<'_> {
         let request = (self.request(Verb::Watch).query("watch", "true").query("allowWatchBookmarks", "true"))
             .query("resourceVersion", version)
             .query("timeoutSeconds", &WATCH_SECONDS.to_string());
-        let mut body = self.transport.open(&request).await?.into_body();
+        let mut body = self.transport.open(&request, self.synced.is_some()).await?.into_body();
         if self.synced.is_none() {
             self.synced = Some(Instant::now());
             (self.sink)(Change::Synced { version: version.parse().unwrap_or(0) });

@@ -168,6 +168,13 @@ impl Reader {
         let resembles =
             |name: &str| kind.len() < 20 && strsim::osa_distance(&kind.to_lowercase(), &name.to_lowercase()) <= 2;
 
+        // Documents with no `---` between them read as one, and all but the last are lost.
+        let is_repeated = |key: &str| repeated.iter().any(|path| path == key);
+        let is_service = kind == "Service" && !is_custom;
+        if is_repeated(".items") || (is_repeated(".kind") && (!is_service || is_repeated(".metadata"))) {
+            return Err(refuse(&place, "kind", "is given twice; is a '---' missing between two documents?"));
+        }
+
         // Skipping a near miss could get the live Service pruned, so each is an error.
         match kind {
             "" => return Err(refuse(&place, "kind", "is required")),
@@ -198,10 +205,6 @@ impl Reader {
                 return Err(refuse(&place, "kind", format!("is {}; did you mean List?", quoted(kind))));
             }
             _ => {}
-        }
-        // Two documents with no `---` between them read as one, and the first is lost.
-        if repeated.iter().any(|path| path == ".kind") {
-            return Err(refuse(&place, "kind", "is given twice; is a '---' missing between two documents?"));
         }
         let name = if kind == "Service" { format!("{} Service", clip(version, 80)) } else { clip(kind, 80) };
         *self.skipped.entry(name).or_default() += 1;
@@ -238,9 +241,6 @@ impl Reader {
                 .iter()
                 .any(|field| metadata.get(*field).is_some_and(|value| !schema::is_empty(value)));
             metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));
-        }
-        if [".kind", ".metadata"].iter().all(|key| repeated.iter().any(|path| path == key)) {
-            return Err(refuse(&place, "kind", "is given twice; is a '---' missing between two documents?"));
         }
         // Unlike the spec, the rest of an object is the same in every Kubernetes version.
         let findings = schema::tidy(&mut object, DOCUMENT, "");

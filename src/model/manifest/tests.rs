@@ -115,6 +115,9 @@ fn mistakes_are_named_with_their_place() {
         (second("kind: List\nitem: []".into()), "items: is required"),
         (second(format!("{WEB}apiVersion: apps/v1\nkind: Deployment")), "is a '---' missing"),
         (format!("{WEB}{WEB}"), "is a '---' missing"),
+        (format!("{WEB}{}{WEB}", "  a: 1\n".repeat(20)), "is a '---' missing"),
+        (format!("kind: List\nitems: [{WEB_JSON}]\n").repeat(2), "is a '---' missing"),
+        (format!("{WEB}kind: List\nitems: [{WEB_JSON}]"), "is a '---' missing"),
         (
             WEB.replace("  annotations", "  anotations"),
             "(Service \"web\"): metadata.anotations: unknown field (did you mean annotations?)",

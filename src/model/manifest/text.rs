@@ -178,6 +178,13 @@ impl<'de> Visitor<'de> for NodeVisitor {
             let paths =
                 fields.contains_key(&key).then_some("").into_iter().chain(field.repeated.iter().map(String::as_str));
             note(&mut repeated, paths.map(|path| format!(".{}{path}", clip(&key, 80))));
+            // These give away documents that were run together, so they are noted however many came before.
+            if ["kind", "items", "metadata"].contains(&key.as_str())
+                && fields.contains_key(&key)
+                && !repeated.contains(&format!(".{key}"))
+            {
+                repeated.push(format!(".{key}"));
+            }
             fields.insert(key, field.value);
         }
         Ok(Node { value: fields.into(), repeated })

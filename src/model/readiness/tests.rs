@@ -4,7 +4,6 @@ use super::*;
 use crate::model::{
     diff::apply_patch,
     explain::{Event, Evidence, Pod, Pods, Trouble, explain},
-    near_miss::Census,
 };
 
 /// Each case patches this Service, and each of its slices patches this slice.
@@ -119,7 +118,7 @@ fn evidence(troubles: Option<Vec<String>>) -> Evidence {
         pods: troubles.map(|troubles| {
             Arc::new(Pods { items: troubles.into_iter().enumerate().map(pod).collect(), truncated: false })
         }),
-        census: Some(Arc::new(Census { pods: vec![[("app".into(), "web".into())].into(); 3], truncated: false })),
+        near_miss: Some("3 Pods have app=web".into()),
         events: Some(Arc::new(vec![Event { reason: "Failed".into(), message: "no pool".into() }])),
         pods_error: None,
     }

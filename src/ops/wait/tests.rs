@@ -145,6 +145,16 @@ async fn a_shorter_deadline_is_used_in_full_and_still_gets_the_explanation() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_blocker_that_appears_in_the_last_moment_is_still_explained() {
+    let rig = Rig::with_service();
+    let meanwhile = async {
+        after(29).await;
+        rig.endpoints(&[]);
+    };
+    assert_eq!(rig.steps(rig.wait(600, 0, 30, false).await, meanwhile).await, ["30 timeout NO_MATCHING_PODS"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_sends_each_different_verdict_and_explains_one_that_lasts() {
     let rig = Rig::new();
     let meanwhile = async {
