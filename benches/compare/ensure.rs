@@ -87,21 +87,30 @@ pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
     Ok(())
 }
 
+/// With a Pod, a new port makes the controller rewrite the EndpointSlice whoever sent it. With none, only svcops' write
+/// does, by raising the generation label. Both cases are shown.
 pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
     let (size, callers) = (&rig.size, rig.size.callers);
-    let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
-    let counter = Cell::new(0);
-    let next_port = || 10_000 + counter.replace(counter.get() + 1) % 50_000;
-    let work = format!("EnsureService, a port changed, {callers} callers");
-    let turns = [
-        rate(size, callers, async |n| {
-            ensure(&client, ensure_request(&namespace, &name(n), next_port()), Outcome::Updated).await
-        }),
-        rate(size, callers, async |n| baselines::get_and_patch(&api, manifest(&name(n), &name(n), next_port())).await),
-    ];
-    let [ours, floor] = rounds(&work, size, turns).await?;
-    report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, AtLeast(0.85))]);
-    report.figure(&work, cost(&svcops, "UPDATED", callers).await?, "one read, one write");
+    for (case, has_pod) in [("with a Pod", true), ("with no Pods", false)] {
+        let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
+        for namespace in [&namespace, api.namespace().unwrap_or_default()].into_iter().filter(|_| has_pod) {
+            rig.pod(namespace).await?;
+        }
+        let counter = Cell::new(0);
+        let next_port = || 10_000 + counter.replace(counter.get() + 1) % 50_000;
+        let work = format!("EnsureService, changed, {case}, {callers} callers");
+        let turns = [
+            rate(size, callers, async |n| {
+                ensure(&client, ensure_request(&namespace, &name(n), next_port()), Outcome::Updated).await
+            }),
+            rate(size, callers, async |n| {
+                baselines::get_and_patch(&api, manifest(&name(n), &name(n), next_port())).await
+            }),
+        ];
+        let [ours, floor] = rounds(&work, size, turns).await?;
+        report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, AtLeast(0.85))]);
+        report.figure(&work, cost(&svcops, "UPDATED", callers).await?, "one read, one write");
+    }
     Ok(())
 }
 

@@ -33,7 +33,7 @@ struct Arguments {
     /// Run at a size that shows only that the benchmark works
     #[arg(long)]
     tiny: bool,
-    /// How many times each contender is measured [default: 7]
+    /// How many times each contender is measured [default: 9]
     #[arg(long)]
     rounds: Option<std::num::NonZeroUsize>,
     /// Draw the ratios as an SVG chart
@@ -76,12 +76,12 @@ pub struct Size {
 }
 
 const FULL: Size = Size {
-    rounds: 7,
-    turn: Duration::from_secs(2),
+    rounds: 9,
+    turn: Duration::from_millis(1500),
     callers: 32,
     app: 100,
     large: 10_000,
-    trials: 20,
+    trials: 11,
     churn: Duration::from_secs(600),
 };
 const TINY: Size = Size {

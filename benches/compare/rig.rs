@@ -179,7 +179,9 @@ impl Svcops {
         connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
         connection.read_to_string(&mut text).await?;
         let samples = text.lines().filter(|line| line.starts_with(name) && line.contains(label));
-        samples.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+        samples
+            .map(|line| line.rsplit(' ').next().unwrap_or_default().parse::<f64>())
+            .try_fold(0.0, |sum, value| Ok(sum + value?))
     }
 
     pub async fn requests(&self, label: &str) -> Result<f64> {
