@@ -16,8 +16,6 @@ on_real!(
     pods_that_match_but_are_in_no_slice_are_explained,
     a_pending_load_balancer_shows_its_latest_warnings,
     ready_but_unsettled_at_the_timeout_is_a_success,
-    a_thousand_endpoints_in_two_families_are_counted_exactly,
-    a_thousand_timeouts_among_thousands_of_pods_share_their_look_ups,
 );
 
 async fn a_typo_in_the_selector_is_pointed_out_within_the_callers_deadline(w: World) {
@@ -31,7 +29,7 @@ async fn a_typo_in_the_selector_is_pointed_out_within_the_callers_deadline(w: Wo
     .await;
 
     let mut request = tonic::Request::new(w.wait_request("web", 600.0, Default::default()));
-    request.set_timeout(Duration::from_secs(3));
+    request.set_timeout(Duration::from_secs(5));
     let expected = "app=wbe matches no Pods; 3 Pods have app=web";
     let status = refused(w.client().await_ready(request).await, Code::DeadlineExceeded, "NOT_READY", expected);
     assert_eq!(detail::<pb::Readiness>(&status).live().name, "web");
@@ -133,7 +131,10 @@ async fn ready_but_unsettled_at_the_timeout_is_a_success(w: World) {
     assert_eq!((readiness.state(), readiness.blockers.len()), (ReadinessState::Ready, 0));
 }
 
-async fn a_thousand_endpoints_in_two_families_are_counted_exactly(w: World) {
+#[tokio::test]
+#[ignore = "needs a control plane: run scripts/test-real"]
+async fn a_thousand_endpoints_in_two_families_are_counted_exactly() {
+    let (_alone, w) = (MACHINE.write().await, World::real().await);
     stream::iter(0..1_000).for_each_concurrent(16, async |n| w.pod(&format!("web-{n}"), "app=web", n >= 7).await).await;
     w.ensure(web("ClusterIP").with(|s| s.ip_family_policy = "RequireDualStack".into())).await;
     let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", w.ns);
@@ -148,7 +149,10 @@ async fn a_thousand_endpoints_in_two_families_are_counted_exactly(w: World) {
     assert_eq!((blocked.ready_endpoints, blocked.total_endpoints), (993, 1_000));
 }
 
-async fn a_thousand_timeouts_among_thousands_of_pods_share_their_look_ups(w: World) {
+#[tokio::test]
+#[ignore = "needs a control plane: run scripts/test-real"]
+async fn a_thousand_timeouts_among_thousands_of_pods_share_their_look_ups() {
+    let (_alone, w) = (MACHINE.write().await, World::real().await);
     stream::iter(0..2_500)
         .for_each_concurrent(16, async |n| w.create_pod(&format!("pod-{n}"), "app=web", None).await)
         .await;

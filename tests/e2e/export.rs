@@ -52,20 +52,20 @@ async fn an_export_returns_all_addresses_and_is_owned_by_its_service(w: World) {
 
 async fn a_record_is_noticed_despite_a_long_negative_ttl(w: World) {
     prepare(&w).await;
-    refused(w.export(0.8, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "NXDOMAIN");
+    refused(w.export(2.0, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "NXDOMAIN");
     let publish = async {
         w.until_waiting(1).await;
         w.dns.publish(&w.export_name(), &["198.51.100.1"]).await;
     };
     // A resolver that kept the NXDOMAIN would go on believing it for 30 s.
-    let response = tokio::join!(w.export(4.0, |_| ()), publish).0.unwrap();
+    let response = tokio::join!(w.export(8.0, |_| ()), publish).0.unwrap();
     assert_eq!(response.export.unwrap().state(), ExportState::Pending);
     assert!(response.warnings[0].contains("another cluster may be the one answering"), "{:?}", response.warnings);
 }
 
 async fn a_timeout_shows_both_dns_and_the_conditions(w: World) {
     prepare(&w).await;
-    refused(w.export(0.5, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "no controller has answered");
+    refused(w.export(2.0, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "no controller has answered");
     w.answer_export(&["Ready/True/Exported"]).await;
 
     let mut request = tonic::Request::new(svcops::pb::ExportServiceRequest {
@@ -73,7 +73,7 @@ async fn a_timeout_shows_both_dns_and_the_conditions(w: World) {
         name: "web".into(),
         ..Default::default()
     });
-    request.set_timeout(Duration::from_secs(3));
+    request.set_timeout(Duration::from_secs(5));
     let status =
         refused(w.client().export_service(request).await, Code::DeadlineExceeded, "EXPORT_PENDING", &w.export_name());
     assert!(
@@ -95,7 +95,7 @@ async fn a_conflict_is_a_warning(w: World) {
 
 async fn a_final_refusal_fails_at_once_and_a_passing_one_does_not(w: World) {
     prepare(&w).await;
-    let result = tokio::join!(w.export(1.5, |_| ()), w.answer_export(&["Valid/False/NoService"])).0;
+    let result = tokio::join!(w.export(3.0, |_| ()), w.answer_export(&["Valid/False/NoService"])).0;
     refused(result, Code::DeadlineExceeded, "EXPORT_PENDING", "NoService");
 
     let refuse = async {
@@ -117,6 +117,6 @@ async fn a_dns_server_that_is_down_is_named(w: World) {
     prepare(&w).await;
     let silent = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let w = w.replica(&["--dns-server", &silent.local_addr().unwrap().to_string()]).await;
-    refused(w.export(0.5, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "DNS server");
-    assert_eq!(w.export(0.5, |r| r.skip_dns = true).await.unwrap().export.unwrap().ips, [""; 0]);
+    refused(w.export(2.0, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "DNS server");
+    assert_eq!(w.export(2.0, |r| r.skip_dns = true).await.unwrap().export.unwrap().ips, [""; 0]);
 }

@@ -14,6 +14,7 @@ macro_rules! on_both {
             #[tokio::test]
             #[ignore = "needs a control plane: run scripts/test-real"]
             async fn real() {
+                let _turn = crate::support::MACHINE.read().await;
                 super::$name(crate::support::World::real().await).await;
             }
         }
@@ -27,6 +28,7 @@ macro_rules! on_real {
             #[tokio::test]
             #[ignore = "needs a control plane: run scripts/test-real"]
             async fn real() {
+                let _turn = crate::support::MACHINE.read().await;
                 super::$name(crate::support::World::real().await).await;
             }
         }

@@ -24,6 +24,10 @@ pub use self::{
 /// Long enough for any condition on a busy machine. A test that passes never waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Tests on the shared control plane hold this for reading. One that keeps both cores busy holds it for writing, so that
+/// it does not starve the look-ups and deadlines of the others.
+pub static MACHINE: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+
 /// Polls until `check` gives something.
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = tokio::time::Instant::now() + PATIENCE;

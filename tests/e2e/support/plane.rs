@@ -22,11 +22,14 @@ pub struct Plane {
 }
 
 /// Stops a control plane that one test started, also if the test fails.
-struct Own(TempDir);
+struct Own {
+    dir: TempDir,
+    _alone: tokio::sync::RwLockWriteGuard<'static, ()>,
+}
 
 impl Drop for Own {
     fn drop(&mut self) {
-        let _ = std::process::Command::new(SCRIPT).arg("down").arg(self.0.path()).status();
+        let _ = std::process::Command::new(SCRIPT).arg("down").arg(self.dir.path()).status();
     }
 }
 
@@ -44,9 +47,9 @@ impl Plane {
 
     /// For a test that breaks the control plane, or changes what it serves.
     pub async fn private() -> Self {
-        let own = Own(TempDir::new().unwrap());
-        script("up", own.0.path()).await;
-        Self::open(own.0.path().into(), Some(Arc::new(own))).await
+        let own = Own { _alone: super::MACHINE.write().await, dir: TempDir::new().unwrap() };
+        script("up", own.dir.path()).await;
+        Self::open(own.dir.path().into(), Some(Arc::new(own))).await
     }
 
     async fn open(dir: PathBuf, own: Option<Arc<Own>>) -> Self {
