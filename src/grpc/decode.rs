@@ -120,8 +120,10 @@ pub fn definition(namespace: &Namespace, service: pb::ServiceDefinition, path: S
 /// The `services` of a request, in the form that a manifest is read into.
 pub fn definitions(namespace: Namespace, services: Vec<pb::ServiceDefinition>) -> Result<Manifest> {
     let each = |(i, service)| definition(&namespace, service, format!("services[{i}]"));
+    // On the wire, an empty file looks the same as an empty list.
+    let warning = services.is_empty().then(|| "nothing was ensured: both services and manifest are empty".to_owned());
     let definitions = services.into_iter().enumerate().map(each).collect::<Result<_>>()?;
-    Ok(Manifest { namespace, definitions, warnings: Vec::new() })
+    Ok(Manifest { namespace, definitions, warnings: warning.into_iter().collect() })
 }
 
 pub fn owners(owners: Vec<pb::OwnerReference>) -> Vec<Owner> {

@@ -74,6 +74,8 @@ async fn every_check_comes_before_the_first_write(w: World) {
     bad_field(w.batch(with(only_the_cluster_refuses), |_| ()).await, "services[2].spec.trafficDistribution");
     bad_field(w.batch(plain(&["a"]), |r| r.manifest = WEB.into()).await, "manifest");
     bad_field(w.batch(Vec::new(), |r| r.prune = true).await, "prune");
+    let empty = pb::EnsureAppServicesRequest { namespace: w.ns.clone(), app: "web".into(), ..Default::default() };
+    assert!(w.client().ensure_app_services(empty).await.unwrap().into_inner().warnings[0].contains("are empty"));
     assert_eq!(w.count().await.1, 0);
 
     let adopted = w.batch(plain(&["theirs"]), |r| r.adopt = true).await.unwrap();
