@@ -68,8 +68,9 @@ impl Metrics {
         self.api_requests.get_or_create(&[("verb", verb), ("resource", resource), ("status", status)]).inc();
     }
 
-    pub fn watch_restart(&self, resource: &'static str) {
-        self.watch_restarts.get_or_create(&[("resource", resource)]).inc();
+    /// The series exists from now on, at 0, so that a query sees the first restart as an increase.
+    pub fn watch_restarts(&self, resource: &'static str) -> Counter {
+        self.watch_restarts.get_or_create(&[("resource", resource)]).clone()
     }
 
     /// In the OpenMetrics text format.

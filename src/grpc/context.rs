@@ -122,7 +122,7 @@ impl Record {
     fn finish(&mut self, error: Option<&Status>) {
         self.code = error.map_or(Code::Ok, Status::code);
         if let Some(error) = error.filter(|error| error.code() == Code::Internal) {
-            tracing::error!(parent: &self.span, error = ?error.message(), "a call failed unexpectedly");
+            tracing::error!(parent: &self.span, error = error.message(), "a call failed unexpectedly");
         }
     }
 }

@@ -23,6 +23,7 @@ async fn metrics_count_calls_outcomes_and_requests_and_are_all_documented(w: Wor
         r#"svcops_api_requests_total{verb="get",resource="services",status="2xx"} 2"#,
         "svcops_open_waits 0",
         "svcops_watch_healthy 1",
+        r#"svcops_watch_restarts_total{resource="endpointslices"} 0"#,
     ] {
         assert!(metrics.lines().any(|have| have == line), "{line} is not in {metrics}");
     }

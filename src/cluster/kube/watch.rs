@@ -60,12 +60,13 @@ pub async fn run(
     sink: Sink<'_>,
 ) {
     let mut feed = Feed { transport, what, namespace, sink, synced: None };
+    let restarts = metrics.watch_restarts(what.resource());
     let (mut refused_since, mut logged) = (None, None::<Instant>);
     loop {
         let Err(error) = feed.follow().await;
         sink(Change::Lost);
         if let Some(since) = feed.synced.take() {
-            metrics.watch_restart(what.resource());
+            restarts.inc();
             // A watch that breaks at once, again and again, must not cause a list each time.
             if since.elapsed() > Duration::from_secs(1) {
                 (refused_since, logged) = (None, None);
@@ -73,7 +74,7 @@ pub async fn run(
         }
         if logged.is_none_or(|at| at.elapsed() > LOG_INTERVAL) {
             let namespace = namespace.map(Namespace::as_str);
-            tracing::warn!(resource = what.resource(), namespace, error = ?error.message, "cannot watch; retrying");
+            tracing::warn!(resource = what.resource(), namespace, error = error.message, "cannot watch; retrying");
             logged = Some(Instant::now());
         }
 
