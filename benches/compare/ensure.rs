@@ -59,12 +59,13 @@ pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
     let (size, callers) = (&rig.size, rig.size.callers);
     let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
     let (applied, by_kubectl) = (rig.services(&rig.namespace().await?), rig.namespace().await?);
+    let same_objects = rig.services(&namespace);
     let work = format!("EnsureService, unchanged, {callers} callers");
     let turns = [
         rate(size, callers, async |n| {
             ensure(&client, ensure_request(&namespace, &name(n), PORT), Outcome::Unchanged).await
         }),
-        rate(size, callers, async |n| Ok(api.get(&name(n)).await.map(drop)?)),
+        rate(size, callers, async |n| Ok(same_objects.get(&name(n)).await.map(drop)?)),
         rate(size, callers, async |n| baselines::jujus_way(&api, same(n)).await),
         rate(size, callers, async |n| baselines::rooks_way(&api, same(n)).await),
         rate(size, callers, async |n| baselines::server_side_apply(&applied, same(n)).await),

@@ -47,7 +47,7 @@ struct Arguments {
     bench: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     Unchanged,
     Changed,
@@ -108,27 +108,36 @@ async fn main() -> Result {
         return baselines::reflect(&rig, &namespace).await;
     }
 
-    let mut report = Report::default();
-    for part in
-        Part::value_variants().iter().filter(|part| arguments.parts.is_empty() || arguments.parts.contains(part))
-    {
-        match part {
-            Part::Unchanged => ensure::unchanged(&rig, &mut report).await?,
-            Part::Changed => ensure::changed(&rig, &mut report).await?,
-            Part::Caller => ensure::as_caller(&rig, &mut report).await?,
-            Part::Batch => apps::batch(&rig, &mut report).await?,
-            Part::Delete => apps::delete(&rig, &mut report).await?,
-            Part::Find => apps::find(&rig, &mut report).await?,
-            Part::Latency => waits::latency(&rig, &mut report).await?,
-            Part::Waits => waits::many(&rig, &mut report).await?,
-            Part::Churn => churn::run(&rig, &mut report).await?,
-            Part::Scale => scale::run(&rig, &mut report).await?,
+    let (mut report, mut failures) = (Report::default(), Vec::new());
+    let chosen = |part: &&Part| arguments.parts.is_empty() || arguments.parts.contains(part);
+    for &part in Part::value_variants().iter().filter(chosen) {
+        // One part's failure does not cost the others' results.
+        if let Err(error) = run(part, &rig, &mut report).await {
+            failures.push(format!("{part:?}: {error}"));
         }
     }
     measure::progress("");
     println!("{}", report.tables());
+    if !failures.is_empty() {
+        return Err(failures.join("; ").into());
+    }
     if let Some(path) = arguments.chart {
         std::fs::write(path, chart::draw(&report.ratios))?;
     }
     Ok(())
+}
+
+async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
+    match part {
+        Part::Unchanged => ensure::unchanged(rig, report).await,
+        Part::Changed => ensure::changed(rig, report).await,
+        Part::Caller => ensure::as_caller(rig, report).await,
+        Part::Batch => apps::batch(rig, report).await,
+        Part::Delete => apps::delete(rig, report).await,
+        Part::Find => apps::find(rig, report).await,
+        Part::Latency => waits::latency(rig, report).await,
+        Part::Waits => waits::many(rig, report).await,
+        Part::Churn => churn::run(rig, report).await,
+        Part::Scale => scale::run(rig, report).await,
+    }
 }
