@@ -163,8 +163,9 @@ impl Reader {
             object.entry("kind").or_insert("Service".into());
         }
         let (version, kind) = (object.text("apiVersion"), object.text("kind"));
-        // Only the core group has no dot. `apps/v1` and `V1` are no homes for someone else's Service kind.
-        let is_custom = version.split_once('/').is_some_and(|(group, _)| group.contains('.'));
+        // `V1`, `apps/v1` and `networking.k8s.io/v1` are Kubernetes' own, and no homes for someone else's Service kind.
+        let group = version.split_once('/').map_or("", |(group, _)| group);
+        let is_custom = group.contains('.') && !(group.ends_with(".k8s.io") && kind.eq_ignore_ascii_case("Service"));
         let resembles =
             |name: &str| kind.len() < 20 && strsim::osa_distance(&kind.to_lowercase(), &name.to_lowercase()) <= 2;
 

@@ -111,6 +111,7 @@ fn mistakes_are_named_with_their_place() {
         (second(WEB.replace("kind: Service", "Kind: Service")), "document 2: kind: is required"),
         (second(WEB.replace("apiVersion: v1\n", "")), "apiVersion: is required"),
         (second(WEB.replace("v1", "apps/v1")), "a Service has apiVersion v1"),
+        (second(WEB.replace("v1", "networking.k8s.io/v1")), "a Service has apiVersion v1"),
         (second("kind: list\nitems: []".into()), "did you mean List?"),
         (second("kind: List\nitem: []".into()), "items: is required"),
         (second(format!("{WEB}apiVersion: apps/v1\nkind: Deployment")), "is a '---' missing"),
