@@ -122,7 +122,7 @@ pub fn outcome(outcome: Outcome) -> pb::Outcome {
 }
 
 pub fn result(mut result: ServiceResult, site: &Site) -> pb::ServiceResult {
-    if site.node.is_none() && result.service.as_ref().is_some_and(addresses::has_node_ports) {
+    if result.service.as_ref().is_some_and(|live| addresses::has_node_ports(live) && site.node.of(live).is_empty()) {
         result.warnings.push(addresses::NO_NODE_ADDRESS.into());
     }
     let json = |value: Option<Value>| value.map(|value| value.to_string()).unwrap_or_default();

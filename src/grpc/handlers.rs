@@ -257,8 +257,7 @@ impl ServiceOps for Handlers {
             };
             let serving = result.service.as_ref().filter(|_| !r.destroy);
             let node = cx.ops.site(&cx.call, serving).await.node;
-            let addresses =
-                serving.zip(node).map(|(service, node)| load_balancer::addresses(service, &node)).unwrap_or_default();
+            let addresses = serving.map(|service| load_balancer::addresses(service, &node)).unwrap_or_default();
             Ok(pb::SyncLoadBalancerResponse { result: cx.result(result, r.dry_run).await, addresses })
         })
         .await

@@ -1,6 +1,6 @@
 //! Every address at which a Service can be reached.
 
-use super::service::{Fields, Object, Service, cluster_ips, is_headless};
+use super::service::{Fields, Object, Service, cluster_ips, family_of, is_headless};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -26,11 +26,18 @@ pub struct Address {
 #[derive(Clone, Debug)]
 pub struct Site {
     pub cluster_domain: std::sync::Arc<str>,
-    pub node: Option<String>,
+    pub node: NodeHosts,
 }
 
-pub const NO_NODE_ADDRESS: &str = "node port addresses are left out, as svcops can see no ready Node with an IP; start it with --node-address, \
-     or let it list Nodes";
+/// Where node ports are reached. A Service's answer only on addresses of its own IP families.
+#[derive(Clone, Debug, Default)]
+pub struct NodeHosts {
+    ipv4: Option<String>,
+    ipv6: Option<String>,
+}
+
+pub const NO_NODE_ADDRESS: &str = "node port addresses are left out, as svcops can see no ready Node with an IP of the \
+     Service's family; start it with --node-address, or let it list Nodes";
 
 pub fn has_node_ports(service: &Service) -> bool {
     service.spec.objects("ports").any(|port| port.contains_key("nodePort"))
@@ -70,7 +77,7 @@ pub fn addresses(service: &Service, site: &Site) -> Vec<Address> {
         return found;
     }
     cluster_ips(spec).for_each(|ip| add(Kind::ClusterIp, ip, "port"));
-    site.node.iter().for_each(|node| add(Kind::NodePort, node, "nodePort"));
+    site.node.of(service).into_iter().for_each(|node| add(Kind::NodePort, node, "nodePort"));
     service.ingress().for_each(|host| add(Kind::LoadBalancer, host, "port"));
     spec.texts("externalIPs").for_each(|ip| add(Kind::ExternalIp, ip, "port"));
     found
@@ -79,12 +86,37 @@ pub fn addresses(service: &Service, site: &Site) -> Vec<Address> {
 /// A ready Node's addresses.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
-    pub external_ip: Option<String>,
-    pub internal_ip: Option<String>,
+    pub external_ips: Vec<String>,
+    pub internal_ips: Vec<String>,
 }
 
-/// An external IP if any Node has one, else an internal one.
-pub fn pick_node(nodes: &[Node]) -> Option<String> {
-    let external = nodes.iter().find_map(|node| node.external_ip.clone());
-    external.or_else(|| nodes.iter().find_map(|node| node.internal_ip.clone()))
+impl NodeHosts {
+    /// One host for every Service.
+    pub fn given(host: &str) -> Self {
+        Self { ipv4: Some(host.into()), ipv6: Some(host.into()) }
+    }
+
+    /// For each family, an external IP if any Node has one, else an internal one.
+    pub fn pick(nodes: &[Node]) -> Self {
+        let external = nodes.iter().flat_map(|node| &node.external_ips);
+        let ips = external.chain(nodes.iter().flat_map(|node| &node.internal_ips));
+        let first = |family: &str| ips.clone().find(|ip| family_of(ip) == family).cloned();
+        Self { ipv4: first("IPv4"), ipv6: first("IPv6") }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ipv4.is_none() && self.ipv6.is_none()
+    }
+
+    /// The primary family's host comes first.
+    pub fn of(&self, service: &Service) -> Vec<&str> {
+        let host = |family: &str| if family == "IPv6" { self.ipv6.as_deref() } else { self.ipv4.as_deref() };
+        let mut hosts: Vec<&str> = match service.spec.list("ipFamilies") {
+            // The dry run of a re-creation may leave the family for the cluster to choose.
+            [] => host("IPv4").or(host("IPv6")).into_iter().collect(),
+            _ => service.spec.texts("ipFamilies").filter_map(host).collect(),
+        };
+        hosts.dedup();
+        hosts
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    addresses::host_port,
+    addresses::{NodeHosts, host_port},
     definition::{Definition, Origin},
     error::{Error, Result},
     names::{self, Namespace, ServiceKey, port_number},
@@ -74,8 +74,9 @@ pub fn expand(key: &ServiceKey, request: Request) -> Result<Definition> {
     Ok(Definition::new(key.namespace(), metadata, spec, Origin::Recipe(sources))?.made_by("load-balancer"))
 }
 
-/// From each public container port to `node:nodePort`.
-pub fn addresses(service: &Service, node: &str) -> BTreeMap<i32, String> {
+/// From each public container port to `node:nodePort`, in the Service's first IP family that has a node address.
+pub fn addresses(service: &Service, hosts: &NodeHosts) -> BTreeMap<i32, String> {
+    let Some(&node) = hosts.of(service).first() else { return BTreeMap::new() };
     let allocated = service.spec.objects("ports").filter(|port| port.contains_key("nodePort"));
     allocated
         .filter_map(|port| Some((port.text("name").parse().ok()?, host_port(node, port.number("nodePort")))))

@@ -233,7 +233,12 @@ async fn results_carry_every_address(w: World) {
     let (ips, node_port) = (&result.spec().cluster_ips, result.spec().ports[0].node_port);
     assert_eq!(result.addresses(AddressKind::ClusterDns), [format!("web.{}.svc.cluster.local:80", w.ns)]);
     assert_eq!(result.addresses(AddressKind::ClusterIp), [format!("{}:80", ips[0]), format!("[{}]:80", ips[1])]);
-    assert_eq!(result.addresses(AddressKind::NodePort), [format!("{NODE_IP}:{node_port}")]);
+    assert_eq!(
+        result.addresses(AddressKind::NodePort),
+        [format!("{NODE_IP}:{node_port}"), format!("[2001:db8::10]:{node_port}")]
+    );
+    let ipv6 = w.ensure(service("six", "NodePort").with(|s| s.ip_families = vec!["IPv6".into()])).await;
+    assert_eq!(ipv6.addresses(AddressKind::NodePort), [format!("[2001:db8::10]:{}", ipv6.spec().ports[0].node_port)]);
     assert_eq!(result.addresses(AddressKind::ExternalIp), ["198.51.100.7:80"]);
 
     let result = w

@@ -95,12 +95,12 @@ async fn with_no_node_the_addresses_are_left_out_with_a_warning() {
     let (result, addresses) = sync(&w, &[80], |_| ()).await.unwrap();
     assert!(addresses.is_empty() && result.warnings[0].contains("--node-address"), "{result:?}");
 
-    for (name, ready, ip) in [("down", "False", "198.51.100.1"), ("up", "True", "2001:db8::2")] {
-        let addresses =
-            serde_json::json!([{"type": "InternalIP", "address": "192.0.2.1"}, {"type": "ExternalIP", "address": ip}]);
+    for (name, ready, ip) in [("down", "False", "198.51.100.1"), ("up", "True", "198.51.100.2")] {
+        let addresses = [("InternalIP", "192.0.2.1"), ("ExternalIP", "2001:db8::2"), ("ExternalIP", ip)]
+            .map(|(kind, ip)| serde_json::json!({"type": kind, "address": ip}));
         let status = serde_json::json!({"conditions": [{"type": "Ready", "status": ready}], "addresses": addresses});
         w.plane().post("/api/v1/nodes", serde_json::json!({"metadata": {"name": name}, "status": status})).await;
     }
     let address = eventually("a Node is found", async || sync(&w, &[80], |_| ()).await.unwrap().1.remove(&80)).await;
-    assert!(address.starts_with("[2001:db8::2]:3"), "{address}");
+    assert!(address.starts_with("198.51.100.2:3"), "{address}");
 }

@@ -102,8 +102,10 @@ pub async fn nodes(transport: &Transport, call: &Call) -> Reply<Vec<Node>> {
 fn ready_node(status: core::NodeStatus) -> Option<Node> {
     status.conditions?.iter().find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
     let addresses = status.addresses?;
-    let of = |kind: &str| addresses.iter().find(|address| address.type_ == kind).map(|address| address.address.clone());
-    Some(Node { external_ip: of("ExternalIP"), internal_ip: of("InternalIP") })
+    let of = |kind: &str| {
+        addresses.iter().filter(|address| address.type_ == kind).map(|address| address.address.clone()).collect()
+    };
+    Some(Node { external_ips: of("ExternalIP"), internal_ips: of("InternalIP") })
 }
 
 fn summarize(pod: &core::Pod) -> Pod {

@@ -19,7 +19,7 @@ use self::store::Store;
 use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Reply, Sink, Watched, logged};
 use crate::model::{
     addresses::Node,
-    error::Error,
+    error::{Error, Reason},
     explain::{Event, Pods},
     export::ServiceExport,
     names::{Namespace, ServiceKey},
@@ -46,7 +46,11 @@ impl MemoryCluster {
         if is_write {
             store.count_write()?;
         }
-        run(&mut store)
+        let (reply, writes) = (run(&mut store), store.writes);
+        match store.lost_reply.take_if(|number| *number == writes) {
+            Some(_) => Err(Error::new(Reason::ClusterUnreachable, "an injected fault lost the reply").into()),
+            None => reply,
+        }
     }
 }
 
@@ -103,7 +107,7 @@ impl Cluster for MemoryCluster {
 
     async fn authorize_list(&self, _: &Call, _: &Namespace) -> Reply<()> {
         // There are no users here; the server refuses `--auth caller` with this backend.
-        Ok(())
+        self.request(false, |_| Ok(())).await
     }
 
     async fn get_export(&self, _: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
@@ -151,6 +155,6 @@ impl Cluster for MemoryCluster {
     }
 
     async fn nodes(&self, _: &Call) -> Reply<Vec<Node>> {
-        Ok(vec![Node { external_ip: None, internal_ip: Some("192.0.2.10".into()) }])
+        Ok(vec![Node { external_ips: Vec::new(), internal_ips: vec!["192.0.2.10".into(), "2001:db8::10".into()] }])
     }
 }

@@ -46,6 +46,12 @@ impl MemoryCluster {
         store.faults.insert(number, Error::new(Reason::AdmissionDenied, "an injected fault denied the request"));
     }
 
+    /// Lets the `nth` write from now take effect, but loses its reply.
+    pub fn lose_reply(&self, nth: usize) {
+        let mut store = self.store.lock();
+        store.lost_reply = Some(store.writes + nth);
+    }
+
     /// How many requests svcops has made, and how many of them were real writes.
     pub fn requests_and_writes(&self) -> (usize, usize) {
         let store = self.store.lock();

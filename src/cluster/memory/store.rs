@@ -50,6 +50,8 @@ pub struct Store {
     pub writes: usize,
     /// Writes that will fail, by their number.
     pub faults: HashMap<usize, Error>,
+    /// The number of a write that takes effect, but whose reply is lost.
+    pub lost_reply: Option<usize>,
     /// Hears of each Service that needs its attention.
     pub simulator: Option<UnboundedSender<ServiceKey>>,
     allocations: Allocations,

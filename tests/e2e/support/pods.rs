@@ -11,7 +11,7 @@ pub const NODE_IP: &str = "192.0.2.10";
 impl World {
     pub async fn ensure_node(&self) {
         let Some(plane) = self.try_plane() else { return };
-        let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "addresses": [{"type": "InternalIP", "address": NODE_IP}]});
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "addresses": [{"type": "InternalIP", "address": NODE_IP}, {"type": "InternalIP", "address": "2001:db8::10"}]});
         plane.post_once("/api/v1/nodes", json!({"metadata": {"name": "node"}, "status": status})).await;
     }
 
