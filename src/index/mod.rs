@@ -24,8 +24,22 @@ use crate::{
 
 pub struct Index {
     shards: Vec<Arc<Shard>>,
-    /// Whether every watch is in sync.
-    healthy: watch::Sender<bool>,
+    health: watch::Sender<Health>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// No namespace is in sync, or the first list of one is still being read.
+    Down,
+    /// Some namespaces cannot be watched, as when one is deleted with its Role. That must not cost the others' service.
+    Partial,
+    Synced,
+}
+
+impl Health {
+    pub fn is_serving(self) -> bool {
+        self != Self::Down
+    }
 }
 
 /// The part of the index that one pair of watches feeds.
@@ -47,7 +61,7 @@ impl Index {
     pub fn new(namespaces: &[Namespace]) -> Self {
         let scopes = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
         let shards = scopes.into_iter().map(|namespace| Arc::new(Shard { namespace, state: RwLock::default() }));
-        Self { shards: shards.collect(), healthy: watch::Sender::new(false) }
+        Self { shards: shards.collect(), health: watch::Sender::new(Health::Down) }
     }
 
     /// Feeds the index for as long as the future is polled.
@@ -62,10 +76,19 @@ impl Index {
         let affects_health = matches!(change, Change::Listing | Change::Synced { .. } | Change::Lost);
         shard.state.write().apply(what, change);
         if affects_health {
-            self.healthy.send_if_modified(|healthy| {
-                let now = self.shards.iter().all(|shard| shard.state.read().is_synced());
-                std::mem::replace(healthy, now) != now
+            self.health.send_if_modified(|health| {
+                let now = self.judge_health();
+                std::mem::replace(health, now) != now
             });
+        }
+    }
+
+    fn judge_health(&self) -> Health {
+        let count = |test: fn(&State) -> bool| self.shards.iter().filter(|shard| test(&shard.state.read())).count();
+        match (count(State::is_synced), count(State::is_starting)) {
+            (synced, _) if synced == self.shards.len() => Health::Synced,
+            (1.., 0) => Health::Partial,
+            _ => Health::Down,
         }
     }
 
@@ -75,8 +98,8 @@ impl Index {
         self.apply(&self.shards[0], what, change);
     }
 
-    pub fn health(&self) -> watch::Receiver<bool> {
-        self.healthy.subscribe()
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.health.subscribe()
     }
 
     /// Fails for a namespace that this server does not serve.

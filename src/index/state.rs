@@ -38,6 +38,8 @@ pub struct State {
     waiters: HashMap<ServiceKey, Waiters>,
     service_feed: Feed,
     slice_feed: Feed,
+    /// Whether either watch has ever failed.
+    has_failed: bool,
     version: u64,
 }
 
@@ -73,6 +75,10 @@ impl State {
         self.service_feed.synced && self.slice_feed.synced
     }
 
+    pub fn is_starting(&self) -> bool {
+        !self.is_synced() && !self.has_failed
+    }
+
     pub fn listings(&self) -> u64 {
         self.service_feed.listings
     }
@@ -85,7 +91,7 @@ impl State {
         };
         match change {
             Change::Listing => *feed = Feed { synced: false, listings: feed.listings + 1 },
-            Change::Lost => feed.synced = false,
+            Change::Lost => (feed.synced, self.has_failed) = (false, true),
             Change::Synced { version } => {
                 feed.synced = true;
                 self.sweep(what, version);

@@ -9,12 +9,12 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
 use super::listen::accept;
-use crate::metrics::Metrics;
+use crate::{index::Health, metrics::Metrics};
 
 #[derive(Clone)]
 pub struct Admin {
     pub metrics: Arc<Metrics>,
-    pub synced: watch::Receiver<bool>,
+    pub synced: watch::Receiver<Health>,
     pub draining: CancellationToken,
 }
 
@@ -34,7 +34,7 @@ impl Admin {
         let mut content_type = "text/plain; charset=utf-8";
         let (status, body) = match path {
             "/readyz" if self.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n".into()),
-            "/readyz" if !*self.synced.borrow() => {
+            "/readyz" if !self.synced.borrow().is_serving() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "not in sync with the cluster\n".into())
             }
             "/livez" | "/readyz" => (StatusCode::OK, "ok\n".into()),

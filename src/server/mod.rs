@@ -29,7 +29,7 @@ use crate::{
     },
     dns::{HickoryResolver, Resolver},
     grpc::{self, Handlers},
-    index::Index,
+    index::{Health, Index},
     metrics::Metrics,
     ops::{Lifecycle, Ops, Settings},
 };
@@ -56,7 +56,7 @@ impl Error {
 pub struct Server {
     address: SocketAddr,
     admin_address: Option<SocketAddr>,
-    synced: watch::Receiver<bool>,
+    synced: watch::Receiver<Health>,
     lifecycle: Lifecycle,
     health: HealthReporter,
     stop_listening: CancellationToken,
@@ -153,7 +153,7 @@ impl Server {
 
     /// Returns once the watches are in sync with the cluster, which is when health turns SERVING.
     pub async fn ready(&self) {
-        let _ = self.synced.clone().wait_for(|synced| *synced).await;
+        let _ = self.synced.clone().wait_for(|health| health.is_serving()).await;
     }
 
     /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds.
@@ -210,15 +210,15 @@ async fn set_health(health: &HealthReporter, serving: bool) {
 
 async fn report_health(
     health: HealthReporter,
-    mut synced: watch::Receiver<bool>,
+    mut synced: watch::Receiver<Health>,
     draining: CancellationToken,
     metrics: Arc<Metrics>,
 ) {
     loop {
-        let serving = *synced.borrow_and_update();
-        metrics.watch_healthy.set(serving.into());
-        set_health(&health, serving && !draining.is_cancelled()).await;
-        if serving {
+        let now = *synced.borrow_and_update();
+        metrics.watch_healthy.set((now == Health::Synced).into());
+        set_health(&health, now.is_serving() && !draining.is_cancelled()).await;
+        if now == Health::Synced {
             tracing::info!("in sync with the cluster");
         }
         if synced.changed().await.is_err() {

@@ -13,6 +13,7 @@ on_real!(
     a_revoked_right_stops_reaching_the_index,
     a_look_up_that_the_caller_may_not_make_leaves_the_verdict,
     callers_share_connections,
+    a_namespace_that_cannot_be_watched_does_not_take_the_others_down,
 );
 
 pub fn as_user<T>(token: &str, message: T) -> Request<T> {
@@ -27,7 +28,7 @@ impl World {
     /// Lets alice use `verbs` on `resources` in this namespace, and nothing else.
     pub async fn grant(&self, verbs: &[&str], resources: &[&str]) {
         let (plane, api) = (self.plane(), format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}", self.ns));
-        let rules = json!([{"apiGroups": ["", "multicluster.x-k8s.io"], "resources": resources, "verbs": verbs}]);
+        let rules = json!([{"apiGroups": ["", "discovery.k8s.io", "multicluster.x-k8s.io"], "resources": resources, "verbs": verbs}]);
         plane.post(&format!("{api}/roles"), json!({"metadata": {"name": "alice"}, "rules": rules})).await;
         let (role, subjects) = (json!({"kind": "Role", "name": "alice"}), json!([{"kind": "User", "name": "alice"}]));
         plane
@@ -204,4 +205,17 @@ async fn a_namespace_that_is_not_served_is_refused_by_every_rpc(w: World) {
     }
     assert_eq!(w.count().await, (0, 0));
     refused(find_stale(narrow.client(), "kube-public", "").await, Code::NotFound, "SERVICE_NOT_FOUND", "db");
+}
+
+async fn a_namespace_that_cannot_be_watched_does_not_take_the_others_down(w: World) {
+    w.ensure(web("ExternalName")).await;
+    w.grant(&["get", "list", "watch"], &["services", "endpointslices"]).await;
+    let (kubeconfig, own) = (tempfile::NamedTempFile::new().unwrap(), w.plane().kubeconfig("svcops"));
+    std::fs::write(&kubeconfig, std::fs::read_to_string(own).unwrap().replace("svcops-token", "alice-token")).unwrap();
+    let flags = ["--kubeconfig", kubeconfig.path().to_str().unwrap(), "--namespace", &w.ns, "--namespace", "gone"];
+
+    let partial = w.replica(&flags).await;
+    partial.ready("web").await;
+    assert_eq!(partial.admin("/readyz").await.0, 200);
+    assert!(partial.admin("/metrics").await.1.contains("svcops_watch_healthy 0"));
 }

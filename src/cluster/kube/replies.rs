@@ -133,13 +133,15 @@ impl Answer {
         };
         let error = Error::new(reason, clip(&message, 1000));
         match reason {
-            Reason::ClusterUnreachable | Reason::Unexpected => {
-                error.context(format_args!("the API server answered {code}"))
-            }
+            Reason::ClusterUnreachable | Reason::Unexpected => error.context(answered(code)),
             _ => error,
         }
         .into()
     }
+}
+
+pub fn answered(code: u16) -> String {
+    format!("the API server answered {code}")
 }
 
 /// For a patch the message quotes the whole object first, so only its end is read.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     CORE,
-    replies::{List, parse},
+    replies::{List, answered, parse},
     request::{Request, Verb},
     transport::{Transport, broken, unreachable},
 };
@@ -86,9 +86,15 @@ pub async fn run(
         } else {
             refused_since.get_or_insert_with(Instant::now).elapsed() / 4
         };
-        sleep(pause.clamp(Duration::from_millis(200), Duration::from_secs(10)).mul_f64(0.75 + fastrand::f64() / 2.0))
+        sleep(pause.clamp(Duration::from_millis(200), longest_pause(&error)).mul_f64(0.75 + fastrand::f64() / 2.0))
             .await;
     }
+}
+
+/// A 502 or 503 is a proxy's word for a dead server, whose return must be noticed within 2 s.
+fn longest_pause(error: &Error) -> Duration {
+    let is_proxys = [502, 503].into_iter().any(|code| error.message.starts_with(&answered(code)));
+    Duration::from_secs(if is_proxys { 1 } else { 10 })
 }
 
 impl Feed<'_> {
@@ -177,5 +183,19 @@ impl Feed<'_> {
             (_, Watched::Slices) => (self.sink)(Change::Slice(parse(object)?)),
         }
         Ok(version)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::replies::Answer, *};
+
+    #[test]
+    fn a_dead_server_behind_a_proxy_is_asked_more_often_than_one_that_refuses() {
+        let pause = |code: u16| {
+            let (head, ()) = http::Response::builder().status(code).body(()).unwrap().into_parts();
+            longest_pause(&Answer::new(&head, "no".into(), false).fault().into()).as_secs()
+        };
+        assert_eq!([502, 503, 403, 429, 500].map(pause), [1, 1, 10, 10, 10]);
     }
 }
