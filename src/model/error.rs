@@ -93,6 +93,11 @@ impl Error {
         Self { violations, ..Self::new(reason, parts.join("; ")) }
     }
 
+    /// Whether the cluster gave no verdict, so that the same request may yet succeed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.reason, Reason::ClusterUnreachable | Reason::ClusterSlow)
+    }
+
     pub fn with_detail(self, detail: Detail) -> Self {
         Self { detail: Some(Box::new(detail)), ..self }
     }

@@ -58,7 +58,11 @@ impl Managed {
     }
 }
 
+/// 1 for a Service that svcops has just created, and 0 for one that it never wrote.
+pub fn generation(metadata: &Metadata) -> u64 {
+    metadata.labels.get(GENERATION_LABEL).and_then(|value| value.parse().ok()).unwrap_or(0)
+}
+
 pub fn raise_generation(metadata: &mut Metadata) {
-    let current = metadata.labels.get(GENERATION_LABEL).and_then(|value| value.parse::<u64>().ok()).unwrap_or(0);
-    metadata.labels.insert(GENERATION_LABEL.into(), current.wrapping_add(1).to_string());
+    metadata.labels.insert(GENERATION_LABEL.into(), generation(metadata).wrapping_add(1).to_string());
 }

@@ -35,3 +35,22 @@ impl Grants {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::{call::Token, memory::MemoryCluster};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_grant_is_one_callers_for_one_namespace_and_ten_seconds() {
+        let (grants, cluster) = (Grants::default(), MemoryCluster::default());
+        for (millis, token, namespace, reviews) in
+            [(0, "a", "x", 1), (9_999, "a", "x", 1), (0, "b", "x", 2), (0, "a", "y", 3), (1, "a", "x", 4)]
+        {
+            tokio::time::advance(Duration::from_millis(millis)).await;
+            let call = Call { token: Token::new(token), ..Call::own(LIFETIME) };
+            grants.require(&cluster, &call, &Namespace::new(namespace).unwrap()).await.unwrap();
+            assert_eq!(cluster.requests_and_writes().0, reviews);
+        }
+    }
+}

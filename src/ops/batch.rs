@@ -1,4 +1,7 @@
 //! Ensures all of an app's Services: every check comes before the first write, and a failure undoes the creations.
+//!
+//! Running out of time undoes nothing. The caller would try again at once, find the creations unchanged and be told OK,
+//! while the rollback was still deleting them.
 
 use std::{
     sync::{
@@ -8,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::Instant;
+
 use super::{Deletion, Ops, concurrently, lifecycle::shutting_down};
 use crate::{
     cluster::Call,
@@ -15,6 +20,7 @@ use crate::{
         batch::Batch,
         definition::Definition,
         error::{Error, Reason, Result},
+        managed,
         outcome::{Outcome, ServiceResult, all_or_error, with_results},
         phrases::some_of,
         plan::Intent,
@@ -26,6 +32,8 @@ use crate::{
 /// a creation to undo.
 const WRITE_TIME: Duration = Duration::from_secs(30);
 const ROLLBACK_TIME: Duration = Duration::from_secs(120);
+/// No write is started this close to the deadline, so that the caller can still be told what was written.
+const REPORT_TIME: Duration = Duration::from_secs(2);
 
 /// A Service that has passed its checks.
 struct Checked {
@@ -111,7 +119,8 @@ impl Ops {
         batch: &Batch,
         checked: Vec<Checked>,
     ) -> Result<Vec<ServiceResult>> {
-        let failed = &AtomicBool::new(false);
+        let (failed, last_start) = (&AtomicBool::new(false), call.deadline - REPORT_TIME.min(call.remaining() / 4));
+        let hurrying = &self.lifecycle.hurrying;
         let mut writes = Vec::new();
         for (definition, Checked { rehearsal, live }) in batch.definitions.iter().zip(checked) {
             writes.push(async move {
@@ -119,48 +128,57 @@ impl Ops {
                 if rehearsal.outcome == Outcome::Unchanged {
                     return rehearsal;
                 }
-                if failed.load(Ordering::Relaxed) {
+                if failed.load(Ordering::Relaxed) || hurrying.is_cancelled() || Instant::now() >= last_start {
                     return ServiceResult::new(name, Outcome::Skipped);
                 }
-                let result = if self.lifecycle.hurrying.is_cancelled() {
-                    Err(shutting_down())
-                } else if call.remaining().is_zero() {
-                    Err(Error::new(Reason::ClusterSlow, "the call's deadline has passed"))
-                } else {
-                    self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live).await
-                };
+                let result = self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live).await;
                 failed.fetch_or(result.is_err(), Ordering::Relaxed);
                 result.unwrap_or_else(|error| ServiceResult::failed(name, error))
             });
         }
         let mut results = concurrently(writes).await;
-        let Some(error) = results.iter().find_map(ServiceResult::failure) else { return Ok(results) };
-        let note = self.roll_back(call, &mut results).await;
-        let changed = results.iter().filter(|result| matches!(result.outcome, Outcome::Updated | Outcome::Recreated));
-        let kept = match some_of(changed.map(|result| &result.name), 5) {
-            none if none.is_empty() => none,
-            names => format!(", but its changes to {names} stay"),
+        let skipped = results.iter().filter(|result| result.outcome == Outcome::Skipped).count();
+        let error = match results.iter().find_map(ServiceResult::failure) {
+            Some(error) => self.roll_back(call, batch, &mut results, error).await,
+            None if skipped == 0 => return Ok(results),
+            None => {
+                let slow = Error::new(Reason::ClusterSlow, "the call's deadline is too near to go on; call again");
+                let error = if hurrying.is_cancelled() { shutting_down() } else { slow };
+                error.note(format_args!("{skipped} of {} Services are still to be written", results.len()))
+            }
         };
-        Err(with_results(error.note(note + &kept), results))
+        Err(with_results(error, results))
     }
 
-    /// Deletes what the call created, and rewrites those results to say what became of them.
-    async fn roll_back(&self, call: &Call, results: &mut [ServiceResult]) -> String {
+    /// Deletes what the call created, and rewrites those results and `error` to say what became of them.
+    async fn roll_back(&self, call: &Call, batch: &Batch, results: &mut [ServiceResult], error: Error) -> Error {
+        // After a failure that may pass, a call that follows this one's deadline can succeed.
+        let call = if error.is_transient() { call.clone() } else { call.renewed(ROLLBACK_TIME) };
         let mut created: Vec<&mut ServiceResult> =
             results.iter_mut().filter(|result| result.outcome == Outcome::Created).collect();
         let services = created.iter().filter_map(|result| result.service.clone()).collect();
-        let undone = self.delete_each(&call.renewed(ROLLBACK_TIME), services, Deletion::default(), &|_| true).await;
+        let as_created = |live: &Service| batch.app.owns(&live.metadata) && managed::generation(&live.metadata) == 1;
+        let undone = self.delete_each(&call, services, Deletion::default(), &as_created).await;
         for (result, undo) in created.iter_mut().zip(undone) {
-            match undo.error {
-                Some(error) => result.warnings.push(format!("could not be rolled back: {error}")),
-                None if undo.outcome == Outcome::Terminating => **result = undo.warn("created, then rolled back"),
-                None => **result = ServiceResult::new(&undo.name, Outcome::Deleted).warn("created, then rolled back"),
+            match (undo.outcome, &undo.error) {
+                (_, Some(error)) => result.warnings.push(format!("could not be rolled back: {error}")),
+                (Outcome::Skipped, _) => result.warnings.push("not rolled back: another call has written it".into()),
+                (Outcome::Terminating, _) => **result = undo.warn("created, then rolled back"),
+                _ => **result = ServiceResult::new(&undo.name, Outcome::Deleted).warn("created, then rolled back"),
             }
         }
-        match (created.len(), created.iter().filter(|result| result.outcome == Outcome::Created).count()) {
+        let note = match (created.len(), created.iter().filter(|result| result.outcome == Outcome::Created).count()) {
             (0, _) => "the call created no Service".into(),
             (all, 0) => format!("the call's creations ({all}) were rolled back"),
             (all, left) => format!("{left} of the call's {all} creations could not be rolled back"),
+        };
+        let changed = results.iter().filter(|result| matches!(result.outcome, Outcome::Updated | Outcome::Recreated));
+        match some_of(changed.map(|result| &result.name), 5) {
+            none if none.is_empty() => error.note(note),
+            names => error.note(format_args!("{note}, but its changes to {names} stay")),
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -67,7 +67,7 @@ impl Lifecycle {
             Ok(Ok(result)) => result,
             Ok(Err(panic)) => Err(Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}"))),
             Err(_) => Err(Error::new(Reason::ClusterSlow, "the call's deadline came before its writes were done")
-                .note("svcops finishes or undoes them in the background; call again to see the result")),
+                .note("those that had begun are seen through; call again")),
         }
     }
 }

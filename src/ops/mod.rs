@@ -92,3 +92,14 @@ impl Ops {
         self.cluster.get(call, key).await?.ok_or_else(|| plan::not_found(key))
     }
 }
+
+#[cfg(test)]
+impl Ops {
+    /// With no simulator, and an index that nothing feeds.
+    fn on(cluster: &crate::cluster::memory::MemoryCluster) -> Arc<Self> {
+        let dns = crate::cluster::memory::simulator::SimulatedDns { cluster: cluster.clone(), domain: String::new() };
+        let settings = Settings { cluster_domain: "".into(), clusterset_domain: String::new(), node_address: None };
+        let (index, lifecycle) = (Arc::new(Index::new(&[])), Lifecycle::new(Default::default()));
+        Arc::new(Self::new(Arc::new(cluster.clone()), index, Arc::new(dns), settings, lifecycle))
+    }
+}

@@ -6,6 +6,7 @@ use super::{Ops, retry::Backoff};
 use crate::{
     cluster::{Call, Fault, Fence, Propagation, Reply},
     model::{
+        diff,
         error::{Error, Reason},
         export::ServiceExport,
         kept,
@@ -16,6 +17,7 @@ use crate::{
 
 /// For each step once the old Service is gone, however little time the caller has left.
 const STEP_TIME: Duration = Duration::from_secs(15);
+const LOSES_ENDPOINTS: &str = "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again";
 
 impl Ops {
     pub(super) async fn recreate(
@@ -26,9 +28,7 @@ impl Ops {
         dry_run: bool,
     ) -> Reply<ServiceResult> {
         self.rehearse(call, &live, &target).await?;
-        let loses_endpoints = (!live.selects_pods() && !target.selects_pods()).then(|| {
-            "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again".to_owned()
-        });
+        let loses_endpoints = (!live.selects_pods() && !target.selects_pods()).then(|| LOSES_ENDPOINTS.to_owned());
         if dry_run {
             self.cluster.delete(call, Fence(&live.metadata), Propagation::Background, true).await?;
             let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };
@@ -78,7 +78,7 @@ impl Ops {
         // If svcops dies before the creation, this line is all that is left of the Service.
         tracing::info!(service = %live.key(), old_spec = %serde_json::json!(live.spec), "re-creating");
         self.delete_insistently(call, &live).await?;
-        let created = match self.create_insistently(call, &target).await {
+        let mut created = match self.create_insistently(call, &target).await {
             Err(Fault::Failed(error)) => Err(self.put_back(call, &live, error).await),
             other => other,
         };
@@ -88,6 +88,10 @@ impl Ops {
             Ok(written) => Some(written.service.clone()),
             Err(_) => self.cluster.get(&call.renewed(STEP_TIME), &live.key()).await.ok().flatten(),
         };
+        let is_target = |found: &&Service| diff::overridden(&target, found).is_empty();
+        if let (Err(Fault::AlreadyExists), Some(found)) = (&created, successor.as_ref().filter(is_target)) {
+            created = Ok(Written { service: found.clone(), warnings: Vec::new() });
+        }
         let mut warning = None;
         if let (Some(successor), Some(export)) = (successor, export) {
             let exported = self.ensure_export(&call.renewed(STEP_TIME), &successor, Some(&export)).await;
@@ -107,7 +111,8 @@ impl Ops {
     async fn put_back(&self, call: &Call, old: &Service, error: Error) -> Fault {
         let copy = Service { metadata: old.metadata.portable(), spec: old.spec.clone(), ..Service::default() };
         let note = match self.create_insistently(call, &copy).await {
-            Ok(_) => "the old Service was put back, with a new UID".into(),
+            Ok(_) if old.selects_pods() => "the old Service was put back, with a new UID".into(),
+            Ok(_) => format!("the old Service was put back, with a new UID; {LOSES_ENDPOINTS}"),
             Err(Fault::AlreadyExists) => return Fault::AlreadyExists,
             Err(fault) => {
                 tracing::error!(service = %old.key(), "a Service was lost in a failed re-creation");
@@ -125,7 +130,7 @@ impl Ops {
             match self.cluster.delete(&call, Fence(&live.metadata), Propagation::Background, false).await {
                 Ok(_) => return Ok(()),
                 Err(Fault::Gone) if backoff.tries() > 0 => return Ok(()),
-                Err(Fault::Failed(error)) if is_transient(&error) => {
+                Err(Fault::Failed(error)) if error.is_transient() => {
                     if backoff.pause(&call, &live.key()).await.is_err() {
                         return Err(error
                             .note("the old Service may or may not have been deleted, so call again")
@@ -151,7 +156,7 @@ impl Ops {
             let patience = match error.reason {
                 Reason::AlreadyAllocated => 3,
                 Reason::QuotaExceeded => 12,
-                _ if is_transient(&error) => u32::MAX,
+                _ if error.is_transient() => u32::MAX,
                 _ => 0,
             };
             if backoff.tries() >= patience || backoff.pause(&call, &service.key()).await.is_err() {
@@ -159,8 +164,4 @@ impl Ops {
             }
         }
     }
-}
-
-fn is_transient(error: &Error) -> bool {
-    matches!(error.reason, Reason::ClusterUnreachable | Reason::ClusterSlow)
 }

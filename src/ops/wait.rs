@@ -181,9 +181,7 @@ impl Wait {
         };
         match live {
             Ok(live) => self.follower.restart(live, Some(uid)),
-            Err(Fault::Failed(error)) if matches!(error.reason, Reason::ClusterUnreachable | Reason::ClusterSlow) => {
-                return Ok(false);
-            }
+            Err(Fault::Failed(error)) if error.is_transient() => return Ok(false),
             Err(fault) => return Err(fault.into()),
         }
         Ok(true)

@@ -146,3 +146,25 @@ async fn the_old_service_is_put_back_even_if_the_caller_hangs_up() {
     }
     assert_eq!(eventually("it is back", async || w.read("web").await).await["spec"]["clusterIP"], "None");
 }
+
+#[tokio::test]
+async fn a_recreation_whose_reply_is_lost_is_still_reported_as_one() {
+    let w = World::memory().await;
+    w.ensure(web("headless")).await;
+    for (lost, kind) in [(1, "ClusterIP"), (2, "headless"), (2, "ClusterIP")] {
+        w.memory_cluster().lose_reply(lost);
+        let result = w.try_ensure(web(kind), |r| r.recreate = true).await.unwrap();
+        assert_eq!((result.outcome(), result.spec().cluster_ip == "None"), (Recreated, kind == "headless"));
+    }
+}
+
+#[tokio::test]
+async fn hand_made_endpoints_are_said_to_be_lost_whether_or_not_the_recreation_works() {
+    let (w, bare) = (World::memory().await, |kind| web(kind).with(|s| s.selector.clear()));
+    w.ensure(bare("ClusterIP")).await;
+    w.memory_cluster().fail_write(2);
+    let result = w.try_ensure(bare("headless"), |r| r.recreate = true).await;
+    refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "write them again");
+    let result = w.try_ensure(bare("headless"), |r| r.recreate = true).await.unwrap();
+    assert!(result.warnings[0].contains("write them again"), "{result:?}");
+}

@@ -5,13 +5,8 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::{
-    cluster::{
-        Change, Watched,
-        memory::{MemoryCluster, simulator::SimulatedDns},
-    },
-    index::Index,
+    cluster::{Change, Watched, memory::MemoryCluster},
     model::{limits, service::Service},
-    ops::{Lifecycle, Settings},
 };
 
 struct Rig {
@@ -23,16 +18,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let cluster = MemoryCluster::default();
-        let dns = Arc::new(SimulatedDns { cluster: cluster.clone(), domain: String::new() });
-        let settings = Settings { cluster_domain: "".into(), clusterset_domain: String::new(), node_address: None };
-        let ops = Ops::new(
-            Arc::new(cluster.clone()),
-            Arc::new(Index::new(&[])),
-            dns,
-            settings,
-            Lifecycle::new(Default::default()),
-        );
-        let rig = Self { ops: Arc::new(ops), cluster, started: Instant::now() };
+        let rig = Self { ops: Ops::on(&cluster), cluster, started: Instant::now() };
         rig.feed(Watched::Services, Change::Synced { version: 0 });
         rig.feed(Watched::Slices, Change::Synced { version: 0 });
         rig
