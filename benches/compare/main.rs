@@ -33,7 +33,7 @@ struct Arguments {
     /// Run at a size that shows only that the benchmark works
     #[arg(long)]
     tiny: bool,
-    /// How many times each contender is measured [default: 9]
+    /// How many times each contender is measured [default: 15]
     #[arg(long)]
     rounds: Option<std::num::NonZeroUsize>,
     /// Draw the ratios as an SVG chart
@@ -76,7 +76,7 @@ pub struct Size {
 }
 
 const FULL: Size = Size {
-    rounds: 9,
+    rounds: 15,
     turn: Duration::from_millis(1500),
     callers: 32,
     app: 100,
