@@ -1,6 +1,6 @@
 //! Ensuring, deleting and finding an app's Services.
 
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::api::VersionMatch;
 use svcops::pb::{self, Outcome};
 use tokio::time::{Instant, sleep};
@@ -11,7 +11,7 @@ use crate::{
     ensure::{name, ours},
     measure::{milliseconds, rate, rounds, turn},
     report::{Report, Target::*, Unit::*},
-    rig::{Client, Rig, definition, each, manifest},
+    rig::{Client, Rig, definition, each, manifest, until},
 };
 
 fn all_are(results: &[pb::ServiceResult], count: usize, outcome: Outcome) -> Result {
@@ -62,10 +62,20 @@ pub async fn batch(rig: &Rig, report: &mut Report) -> Result {
 /// Creates the app's Services, lets the controllers catch up, and only then starts the clock.
 async fn time_deletion(rig: &Rig, api: &kube::Api<Service>, deletion: impl Future<Output = Result>) -> Result<f64> {
     each(rig.size.app, async |n| baselines::create(api, manifest(&name(n), "web", 8080)).await).await?;
-    sleep(rig.size.turn / 2).await;
+    let slices = kube::Api::<EndpointSlice>::namespaced(rig.kube.clone(), api.namespace().unwrap_or_default());
+    let until_slices = async |count: usize| {
+        until("the controllers have caught up", async || {
+            sleep(rig.size.turn / 10).await;
+            Ok(slices.list_metadata(&Default::default()).await?.items.len() == count)
+        })
+        .await
+    };
+    until_slices(rig.size.app).await?;
+    sleep(rig.size.turn / 10).await;
     let started = Instant::now();
     deletion.await?;
-    Ok(milliseconds(started.elapsed()))
+    let took = milliseconds(started.elapsed());
+    until_slices(0).await.map(|()| took)
 }
 
 pub async fn delete(rig: &Rig, report: &mut Report) -> Result {
@@ -76,17 +86,27 @@ pub async fn delete(rig: &Rig, report: &mut Report) -> Result {
             pb::DeleteAppServicesRequest { namespace: namespace.clone(), app: "web".into(), ..Default::default() };
         all_are(&client.clone().delete_app_services(request).await?.into_inner().results, count, Outcome::Deleted)
     };
-    let one_by_one = async || {
-        if baselines::delete_one_by_one(&api, "web").await? == count { Ok(()) } else { Err("some were missing".into()) }
+    let directly = async |at_once: usize| {
+        if baselines::delete_app(&api, "web", at_once).await? == count {
+            Ok(())
+        } else {
+            Err("some were missing".into())
+        }
     };
 
     let work = format!("DeleteAppServices, {count} Services");
     let turns = [
         turn(async || time_deletion(rig, &rig.services(&namespace), through_svcops()).await),
-        turn(async || time_deletion(rig, &api, one_by_one()).await),
+        turn(async || time_deletion(rig, &api, directly(1)).await),
+        turn(async || time_deletion(rig, &api, directly(32)).await),
     ];
-    let [ours, theirs] = rounds(&work, size, turns).await?;
-    report.compare(&work, Milliseconds, &ours, [("one by one", theirs, AtLeast(3.0))]);
+    let [ours, one_by_one, floor] = rounds(&work, size, turns).await?;
+    report.compare(
+        &work,
+        Milliseconds,
+        &ours,
+        [("one by one", one_by_one, AtLeast(3.0)), ("raw, 32 at a time", floor, Unset)],
+    );
     Ok(())
 }
 

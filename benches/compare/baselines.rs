@@ -3,7 +3,7 @@
 
 use std::{path::Path, process::Stdio};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{
     Api, ResourceExt,
@@ -57,12 +57,11 @@ pub fn of_app(app: &str) -> ListParams {
     ListParams::default().labels(&format!("svcops/app={app}"))
 }
 
-/// List by label, then delete one by one. Returns how many there were.
-pub async fn delete_one_by_one(api: &Api<Service>, app: &str) -> Result<usize> {
+/// List by label, then delete `at_once` at a time; Juju's way is one. Returns how many there were.
+pub async fn delete_app(api: &Api<Service>, app: &str, at_once: usize) -> Result<usize> {
     let services = api.list(&of_app(app)).await?.items;
-    for service in &services {
-        api.delete(&service.name_any(), &DeleteParams::background()).await?;
-    }
+    let delete = async |service: &Service| api.delete(&service.name_any(), &DeleteParams::background()).await.map(drop);
+    stream::iter(&services).map(delete).buffer_unordered(at_once).try_collect::<()>().await?;
     Ok(services.len())
 }
 

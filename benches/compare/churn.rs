@@ -12,7 +12,7 @@ use crate::{
     ensure::{ensure, name, ours},
     measure::{Samples, progress},
     report::Report,
-    rig::{Client, Rig, definition, ensure_request},
+    rig::{Client, Rig, definition, ensure_request, until},
 };
 
 const CALLERS: usize = 8;
@@ -35,7 +35,8 @@ async fn life(client: &Client, namespace: &str, n: usize) -> Result {
     };
     ensure(client, ensure_request(namespace, &name, 8080), Outcome::Created).await?;
     wait(60.0).await?;
-    find_one(client, namespace, n, true).await?;
+    // A wait can be answered from its own read, before the index has the Service.
+    until("it is indexed", async || Ok(find_one(client, namespace, n, true).await.is_ok())).await?;
 
     let source = Some(pb::ensure_service_request::Source::Service(definition(&name, "wbe", 8080)));
     ensure(client, pb::EnsureServiceRequest { source, ..ensure_request(namespace, &name, 8080) }, Outcome::Updated)
