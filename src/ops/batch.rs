@@ -92,7 +92,14 @@ impl Ops {
                 let checked = self.check(call, definition, rehearsal, listed).await;
                 failed.fetch_or(checked.is_err(), Ordering::Relaxed);
                 Some(checked.map_err(|error| {
-                    error.context(format_args!("cannot write {}", definition.key.name())).note("nothing was written")
+                    match error.reason {
+                        Reason::ClusterSlow => error
+                            .context("cannot check every Service in time")
+                            .note("nothing was written; set a longer deadline, or send fewer Services"),
+                        _ => error
+                            .context(format_args!("cannot write {}", definition.key.name()))
+                            .note("nothing was written"),
+                    }
                 }))
             });
         }

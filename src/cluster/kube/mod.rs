@@ -119,7 +119,8 @@ impl Cluster for KubeCluster {
         propagation: Propagation,
         dry_run: bool,
     ) -> Reply<Option<Service>> {
-        let request = service(Verb::Delete, &fence.0.key()).body(&delete_options(fence, propagation, dry_run));
+        let request =
+            service(Verb::Delete, &fence.0.key()).dry_run(dry_run).body(&delete_options(fence, propagation, dry_run));
         let delete = async { self.transport.send(call, &request).await?.json::<Service>() };
         let last = logged::write("delete", "Service", fence.0, dry_run, delete).await?;
         Ok(Some(last).filter(|last| last.metadata.is_terminating() && !last.metadata.finalizers.is_empty()))

@@ -96,6 +96,10 @@ impl Request {
         self.query("dryRun", if dry_run { "All" } else { "" })
     }
 
+    pub fn has_effect(&self) -> bool {
+        !self.verb.is_read() && !self.url.contains("dryRun=")
+    }
+
     pub fn metadata_only(self) -> Self {
         Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", ..self }
     }

@@ -105,6 +105,15 @@ async fn a_silent_server_is_slow_at_first_and_then_unreachable() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn only_a_real_write_that_times_out_may_still_take_effect() {
+    let (server, service) = (scripted(Vec::new()).await, serde_json::from_value(web(1)).unwrap());
+    for dry_run in [true, false] {
+        let fault = server.cluster.create(&Call::own(Duration::from_secs(1)), &service, dry_run).await.unwrap_err();
+        assert_eq!(fault.to_string().contains("may still take effect"), !dry_run, "{fault}");
+    }
+}
+
 #[tokio::test]
 async fn no_more_than_64_requests_are_in_flight() {
     let server = scripted(Vec::new()).await;

@@ -70,7 +70,7 @@ impl Transport {
         let slow = || {
             let message = "the API server did not answer within the call's deadline";
             let error = Error::new(Reason::ClusterSlow, message);
-            if request.verb.is_read() { error } else { error.note("the write may still take effect") }
+            if request.has_effect() { error.note("the write may still take effect") } else { error }
         };
         if call.remaining().is_zero() {
             return Err(slow());
