@@ -49,15 +49,25 @@ struct Arguments {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
+    /// EnsureService with nothing to change
     Unchanged,
+    /// EnsureService with a new port
     Changed,
+    /// `--auth caller` with TLS
     Caller,
+    /// EnsureAppServices
     Batch,
+    /// DeleteAppServices
     Delete,
+    /// FindAppService, live and from the index
     Find,
+    /// How soon AwaitReady answers
     Latency,
+    /// The cost of many open waits
     Waits,
+    /// Memory while Services come and go (10 minutes)
     Churn,
+    /// Syncing and searching a large cluster
     Scale,
 }
 
