@@ -55,7 +55,7 @@ impl ServiceResult {
 
     /// The error, saying which Service it is about.
     pub fn failure(&self) -> Option<Error> {
-        Some(self.error.clone()?.context(format_args!("cannot write {}", self.name)))
+        Some(cannot_write(&self.name, self.error.clone()?))
     }
 
     pub fn warn(mut self, warning: impl Into<String>) -> Self {
@@ -108,6 +108,10 @@ fn hide_made_up(stored: &mut Service, sent: &Service) {
     kept::remove_allocations(&mut stored.spec, |ip| !ips.contains(ip), |port| !ports.contains(&port));
     stored.metadata.uid.clone_from(&sent.metadata.uid);
     stored.metadata.resource_version.clone_from(&sent.metadata.resource_version);
+}
+
+pub fn cannot_write(name: &str, error: Error) -> Error {
+    error.context(format_args!("cannot write {name}"))
 }
 
 /// The results if none failed. Otherwise the first failure, with all the results in its details.

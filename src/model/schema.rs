@@ -142,7 +142,8 @@ impl Findings {
                 }
             }
             _ if self.wrong_types.len() < MOST_FINDINGS => {
-                self.wrong_types.push(Violation::new(path(), mismatch(shape, value, &path())));
+                let path = path();
+                self.wrong_types.push(Violation::new(&path, mismatch(shape, value, &path)));
             }
             _ => {}
         }

@@ -21,7 +21,7 @@ use crate::{
         definition::Definition,
         error::{Error, Reason, Result},
         managed,
-        outcome::{Outcome, ServiceResult, all_or_error, with_results},
+        outcome::{Outcome, ServiceResult, all_or_error, cannot_write, with_results},
         phrases::some_of,
         plan::Intent,
         service::Service,
@@ -91,16 +91,7 @@ impl Ops {
                 }
                 let checked = self.check(call, definition, rehearsal, listed).await;
                 failed.fetch_or(checked.is_err(), Ordering::Relaxed);
-                Some(checked.map_err(|error| {
-                    match error.reason {
-                        Reason::ClusterSlow => error
-                            .context("cannot check every Service in time")
-                            .note("nothing was written; set a longer deadline, or send fewer Services"),
-                        _ => error
-                            .context(format_args!("cannot write {}", definition.key.name()))
-                            .note("nothing was written"),
-                    }
-                }))
+                Some(checked.map_err(|error| failed_check(definition.key.name(), error)))
             });
         }
         concurrently(checks).await.into_iter().flatten().collect()
@@ -185,6 +176,14 @@ impl Ops {
             names => error.note(format_args!("{note}, but its changes to {names} stay")),
         }
     }
+}
+
+fn failed_check(name: &str, error: Error) -> Error {
+    if error.reason == Reason::ClusterSlow {
+        let remedy = "nothing was written; set a longer deadline, or send fewer Services";
+        return error.context("cannot check every Service in time").note(remedy);
+    }
+    cannot_write(name, error).note("nothing was written")
 }
 
 #[cfg(test)]

@@ -210,8 +210,8 @@ async fn a_namespace_that_is_not_served_is_refused_by_every_rpc(w: World) {
 async fn a_namespace_that_cannot_be_watched_does_not_take_the_others_down(w: World) {
     w.ensure(web("ExternalName")).await;
     w.grant(&["get", "list", "watch"], &["services", "endpointslices"]).await;
-    let (kubeconfig, own) = (tempfile::NamedTempFile::new().unwrap(), w.plane().kubeconfig("svcops"));
-    std::fs::write(&kubeconfig, std::fs::read_to_string(own).unwrap().replace("svcops-token", "alice-token")).unwrap();
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&kubeconfig, w.plane().kubeconfig_with("alice-token")).unwrap();
     let flags = ["--kubeconfig", kubeconfig.path().to_str().unwrap(), "--namespace", &w.ns, "--namespace", "gone"];
 
     let partial = w.replica(&flags).await;

@@ -83,10 +83,7 @@ async fn run(w: &World, deployment: &Value, root: &TempDir) -> Process {
     }
     let account = w.path(&format!("serviceaccounts/{}/token", pod["serviceAccountName"].as_str().unwrap()));
     let token = w.plane().post(&account, json!({"spec": {}})).await["status"]["token"].take();
-    let kubeconfig = std::fs::read_to_string(w.plane().kubeconfig("svcops"))
-        .unwrap()
-        .replace("svcops-token", token.as_str().unwrap());
-    std::fs::write(format!("{root}/kubeconfig"), kubeconfig).unwrap();
+    std::fs::write(format!("{root}/kubeconfig"), w.plane().kubeconfig_with(token.as_str().unwrap())).unwrap();
 
     let localize = |argument: &Value| match argument.as_str().unwrap().split_once("=0.0.0.0:") {
         Some((flag, _)) => format!("{flag}=127.0.0.1:0"),

@@ -52,6 +52,11 @@ impl Plane {
         Self::open(own.dir.path().into(), Some(Arc::new(own))).await
     }
 
+    /// The text of a kubeconfig that has `token` in place of svcops' own.
+    pub fn kubeconfig_with(&self, token: &str) -> String {
+        std::fs::read_to_string(self.kubeconfig("svcops")).unwrap().replace("svcops-token", token)
+    }
+
     async fn open(dir: PathBuf, own: Option<Arc<Own>>) -> Self {
         let file = Kubeconfig::read_from(dir.join("admin.kubeconfig")).unwrap();
         let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
