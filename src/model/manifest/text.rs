@@ -2,7 +2,10 @@
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, budget::BudgetBreach};
+use serde_saphyr::{
+    DuplicateKeyPolicy, NonFiniteFloatPolicy,
+    budget::{BudgetBreach, EnforcingPolicy, check_yaml_budget},
+};
 
 use crate::model::{
     error::{Error, Reason, Result},
@@ -68,6 +71,15 @@ fn yaml(text: &str) -> Result<Vec<Node>> {
     (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (MANIFEST_NODES, MANIFEST_NODES, MANIFEST_NODES);
     budget.enforce_alias_anchor_ratio = false;
 
+    // Counting is much faster than building, so text that is long enough to be over the limit is counted first.
+    let text = text.replace("\n\u{feff}", "\n");
+    if text.len() > MANIFEST_NODES
+        && let Ok(counted) = check_yaml_budget(&text, budget.clone(), EnforcingPolicy::AllContent)
+        && matches!(counted.breached, Some(BudgetBreach::Nodes { .. } | BudgetBreach::Documents { .. }))
+    {
+        return Err(too_large());
+    }
+
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
@@ -77,8 +89,7 @@ fn yaml(text: &str) -> Result<Vec<Node>> {
     // Files that were joined with `cat` have a BOM each.
     options.bom_inside_document_as_content = true;
     (options.with_snippet, options.emit_comments) = (false, false);
-    serde_saphyr::from_str_multiple_with_options(&text.replace("\n\u{feff}", "\n"), options)
-        .map_err(|error| refusal(&error))
+    serde_saphyr::from_str_multiple_with_options(&text, options).map_err(|error| refusal(&error))
 }
 
 fn too_large() -> Error {
