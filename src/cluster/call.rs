@@ -9,6 +9,8 @@ pub struct Call {
     /// `None`: with svcops' own credentials.
     pub token: Option<Token>,
     pub deadline: Instant,
+    /// The caller set no deadline, so this one is svcops' own.
+    pub is_default_deadline: bool,
     /// The W3C trace context to pass on.
     pub traceparent: Option<Arc<str>>,
 }
@@ -17,14 +19,14 @@ pub struct Call {
 #[derive(Clone)]
 pub struct Token(Arc<str>);
 
-/// Stands for a caller in caches, which so need not hold tokens.
+/// A hash that stands for a caller in caches, so that no cache holds a token.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CallerId([u8; 32]);
 
 impl Call {
     /// A request of svcops' own.
     pub fn own(time: Duration) -> Self {
-        Self { token: None, deadline: Instant::now() + time, traceparent: None }
+        Self { token: None, deadline: Instant::now() + time, is_default_deadline: false, traceparent: None }
     }
 
     /// The same caller, with a deadline `time` from now.
@@ -33,7 +35,12 @@ impl Call {
     }
 
     pub fn until(&self, deadline: Instant) -> Self {
-        Self { deadline, ..self.clone() }
+        Self { deadline, is_default_deadline: false, ..self.clone() }
+    }
+
+    /// For a request that asks to wait for `time`. A deadline of svcops' own makes room for that.
+    pub fn waiting(&self, time: Duration) -> Self {
+        if self.is_default_deadline { self.until(self.deadline + time) } else { self.clone() }
     }
 
     pub fn remaining(&self) -> Duration {

@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1::{Event, Pod};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{kube, memory::MemoryCluster, *};
-use crate::model::{ownership::Scheme, service::Fields};
+use crate::model::app::Scheme;
 
 macro_rules! contract {
     ($($name:ident),* $(,)?) => {$(
@@ -36,37 +37,50 @@ contract!(
     a_list_has_one_apps_services_in_order,
     a_watch_lists_and_then_follows,
     an_export_is_stored_once_and_deleted_behind_a_fence,
+    a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged,
+    a_pod_selector_asks_for_all_of_the_services_own,
+    whoever_may_list_is_authorised_to,
 );
 
 struct Backend {
     cluster: Arc<dyn Cluster>,
     namespace: Namespace,
     call: Call,
+    admin: Admin,
+}
+
+/// Writes the kinds that the trait only reads.
+enum Admin {
+    Memory(MemoryCluster),
+    Real(::kube::Client),
+}
+
+async fn post(client: &::kube::Client, path: &str, body: Value) -> ::kube::Result<Value> {
+    let request = http::Request::post(path).header("content-type", "application/json");
+    client.request(request.body(body.to_string().into()).unwrap()).await
 }
 
 impl Backend {
-    fn new(cluster: Arc<dyn Cluster>) -> Self {
+    fn new(cluster: Arc<dyn Cluster>, admin: Admin) -> Self {
         let namespace = Namespace::new(format!("contract-{}", fastrand::u32(..))).unwrap();
-        Self { cluster, namespace, call: Call::own(Duration::from_secs(120)) }
+        Self { cluster, namespace, call: Call::own(Duration::from_secs(120)), admin }
     }
 
     fn memory() -> Self {
-        Self::new(Arc::new(MemoryCluster::default()))
+        let cluster = MemoryCluster::default();
+        Self::new(Arc::new(cluster.clone()), Admin::Memory(cluster))
     }
 
     async fn real() -> Self {
         let plane = std::env::var("SVCOPS_TEST_PLANE").expect("run this test through scripts/test-real");
         let config = kube::load_config(Some(format!("{plane}/admin.kubeconfig").as_ref()), None).await.unwrap();
-        let backend = Self::new(Arc::new(kube::KubeCluster::new(&config, Arc::default()).unwrap()));
-
+        let cluster = kube::KubeCluster::new(&config, Arc::default()).unwrap();
         let client = ::kube::Client::try_from(config).unwrap();
-        let post = async |path: &str, body: Value| {
-            let request = http::Request::post(path).header("content-type", "application/json");
-            client.request::<Value>(request.body(body.to_string().into()).unwrap()).await
-        };
-        post("/api/v1/namespaces", json!({"metadata": {"name": backend.namespace.as_str()}})).await.unwrap();
+        let backend = Self::new(Arc::new(cluster), Admin::Real(client.clone()));
+
+        post(&client, "/api/v1/namespaces", json!({"metadata": {"name": backend.namespace.as_str()}})).await.unwrap();
         let crd = serde_json::from_str(include_str!("../../tests/e2e/support/export-crd.json")).unwrap();
-        if let Err(error) = post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).await {
+        if let Err(error) = post(&client, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).await {
             assert!(error.to_string().contains("already exists"), "{error}");
         }
         while client.list_api_group_resources("multicluster.x-k8s.io/v1beta1").await.is_err() {
@@ -74,6 +88,22 @@ impl Backend {
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
         backend
+    }
+
+    /// An Event about the object with the UID `about`.
+    async fn add_event(&self, name: &str, tier: &str, about: &str) {
+        let namespace = self.namespace.as_str();
+        let json = json!({
+            "metadata": {"namespace": namespace, "name": name, "labels": {"tier": tier}},
+            "involvedObject": {"namespace": namespace, "uid": about},
+            "message": "hello",
+        });
+        match &self.admin {
+            Admin::Memory(cluster) => cluster.insert_related("events", json),
+            Admin::Real(client) => {
+                drop(post(client, &format!("/api/v1/namespaces/{namespace}/events"), json).await.unwrap())
+            }
+        }
     }
 
     fn service(&self, name: &str, spec: Value) -> Service {
@@ -111,11 +141,12 @@ fn failure<T: std::fmt::Debug>(reply: Reply<T>) -> Error {
 async fn a_creation_is_defaulted_and_allocated(b: Backend) {
     let spec = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "sessionAffinity": "ClientIP", "ports": [{"port": 80}]});
     let created = b.try_create("web", spec).await.unwrap();
-    let (ip, node_port) = (created.spec.text("clusterIP"), &created.spec["ports"][0]["nodePort"]);
-    assert!(ip.starts_with("10.96.") && node_port.as_i64().unwrap() >= 30_000);
+    let ip = created.spec.cluster_ip.as_ref().unwrap();
+    let node_port = created.spec.ports[0].node_port.unwrap();
+    assert!(ip.starts_with("10.96.") && node_port >= 30_000);
     let expected = json!({
         "type": "LoadBalancer", "externalTrafficPolicy": "Local", "internalTrafficPolicy": "Cluster",
-        "allocateLoadBalancerNodePorts": true, "healthCheckNodePort": created.spec["healthCheckNodePort"],
+        "allocateLoadBalancerNodePorts": true, "healthCheckNodePort": created.spec.health_check_node_port,
         "sessionAffinity": "ClientIP", "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 10800}},
         "clusterIP": ip, "clusterIPs": [ip], "ipFamilies": ["IPv4"], "ipFamilyPolicy": "SingleStack",
         "ports": [{"port": 80, "targetPort": 80, "protocol": "TCP", "nodePort": node_port}],
@@ -125,16 +156,16 @@ async fn a_creation_is_defaulted_and_allocated(b: Backend) {
 
     let headless = b.try_create("headless", json!({"clusterIP": "None"})).await.unwrap();
     assert_eq!(
-        (headless.spec.text("ipFamilyPolicy"), &headless.spec["ipFamilies"]),
-        ("RequireDualStack", &json!(["IPv4", "IPv6"]))
+        json!([headless.spec.ip_family_policy, headless.spec.ip_families]),
+        json!(["RequireDualStack", ["IPv4", "IPv6"]])
     );
 }
 
 async fn a_name_ip_or_node_port_is_given_out_once(b: Backend) {
     let first = b.create("web").await;
     let (same_ip, same_port) = (
-        json!({"clusterIP": first.spec["clusterIP"], "ports": [{"port": 80}]}),
-        json!({"type": "NodePort", "ports": first.spec["ports"]}),
+        json!({"clusterIP": first.spec.cluster_ip, "ports": [{"port": 80}]}),
+        json!({"type": "NodePort", "ports": first.spec.ports}),
     );
     assert!(matches!(b.try_create("web", json!({"clusterIP": "None"})).await, Err(Fault::AlreadyExists)));
     assert_eq!(failure(b.try_create("ip", same_ip.clone()).await).reason, Reason::AlreadyAllocated);
@@ -175,8 +206,8 @@ async fn a_patch_merges_maps_and_replaces_lists(b: Backend) {
         .patch(&live, json!({"spec": {"selector": {"a": null, "b": "2"}, "ports": [{"name": "dns", "port": 53}]}}))
         .await
         .unwrap();
-    assert_eq!((&after.spec["selector"], after.spec.list("ports").len()), (&json!({"b": "2"}), 1));
-    assert_eq!(after.spec["clusterIP"], live.spec["clusterIP"]);
+    assert_eq!((json!(after.spec.selector), after.spec.ports.len()), (json!({"b": "2"}), 1));
+    assert_eq!(after.spec.cluster_ip, live.spec.cluster_ip);
     let moved = json!({"spec": {"clusterIP": "10.96.0.250", "clusterIPs": ["10.96.0.250"]}});
     assert_eq!(failure(b.patch(&after, moved).await).reason, Reason::InvalidField);
 }
@@ -187,7 +218,7 @@ async fn a_dry_run_stores_nothing(b: Backend) {
     let patched =
         b.cluster.patch(&b.call, Fence(&live.metadata), json!({"spec": {"selector": null}}), true).await.unwrap();
     b.cluster.delete(&b.call, Fence(&live.metadata), Propagation::Background, true).await.unwrap();
-    assert!(!patched.service.selects_pods());
+    assert!(!patched.service.spec.selects_pods());
     assert_eq!((b.get("web").await, b.get("other").await), (Some(live), None));
 }
 
@@ -206,7 +237,7 @@ async fn a_list_has_one_apps_services_in_order(b: Backend) {
     let app = App::new("web".into(), Scheme::Svcops).unwrap();
     let first = b.cluster.list(&b.call, &b.namespace, &app, Paging { limit: Some(1), token: "" }).await.unwrap();
     let rest = b.cluster.list(&b.call, &b.namespace, &app, Paging { limit: None, token: &first.next }).await.unwrap();
-    assert_eq!(([rest.services, first.services].concat(), rest.next), (expected.into(), String::new()));
+    assert_eq!(([rest.items, first.items].concat(), rest.next), (expected.into(), String::new()));
 }
 
 async fn a_watch_lists_and_then_follows(b: Backend) {
@@ -238,4 +269,40 @@ async fn an_export_is_stored_once_and_deleted_behind_a_fence(b: Backend) {
     assert!(matches!(cluster.delete_export(call, Fence(&service.metadata)).await, Err(Fault::Conflict)));
     assert!(!cluster.delete_export(call, Fence(&export.metadata)).await.unwrap());
     assert_eq!(cluster.get_export(call, &service.key()).await.unwrap(), None);
+}
+
+async fn a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged(b: Backend) {
+    for (name, tier, about) in [("c", "front", "u1"), ("a", "front", "u2"), ("b", "back", "u1")] {
+        b.add_event(name, tier, about).await;
+    }
+    let page = async |query: &Query, paging| query.page::<Event>(&*b.cluster, &b.call, paging).await.unwrap();
+    let names =
+        |page: &Page<Event>| page.items.iter().filter_map(|event| event.metadata.name.clone()).collect::<String>();
+    let all = Query::all::<Event>(Some(&b.namespace));
+    for (query, expected) in [
+        (all.clone(), "abc"),
+        (all.clone().labelled([("tier".into(), "front".into())].into()), "ac"),
+        (all.clone().with_field("involvedObject.uid", "u1"), "bc"),
+        (Query::all::<Event>(Some(&Namespace::new("elsewhere").unwrap())), ""),
+        (Query::all::<Pod>(Some(&b.namespace)), ""),
+    ] {
+        assert_eq!(names(&page(&query, Paging::default()).await), expected, "{query:?}");
+    }
+
+    let first = page(&all, Paging { limit: Some(2), token: "" }).await;
+    let rest = page(&all, Paging { limit: Some(2), token: &first.next }).await;
+    assert_eq!([names(&first), names(&rest), rest.next], ["ab", "c", ""]);
+
+    let bare: Page<Value> = all.clone().metadata_only().page(&*b.cluster, &b.call, Paging::default()).await.unwrap();
+    assert_eq!((first.items[0].message.as_deref(), bare.items[0].get("message")), (Some("hello"), None));
+    assert_eq!(bare.items[0]["metadata"]["name"], "a");
+}
+
+async fn a_pod_selector_asks_for_all_of_the_services_own(b: Backend) {
+    assert_eq!(b.cluster.pod_selector(&b.create("web").await)["a"], "1");
+}
+
+/// The memory backend has no users. `tests/e2e/access.rs` has the refusal.
+async fn whoever_may_list_is_authorised_to(b: Backend) {
+    assert!(b.cluster.authorize_list(&b.call, &b.namespace).await.is_ok());
 }

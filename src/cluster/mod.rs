@@ -7,22 +7,20 @@ mod contract;
 pub mod kube;
 pub mod logged;
 pub mod memory;
+mod query;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-pub use self::call::Call;
+pub use self::{call::Call, query::Query};
 use crate::model::{
-    addresses::Node,
+    app::App,
+    ensure::outcome::Written,
     error::{Error, Reason},
-    explain::{Event, Pods},
     export::ServiceExport,
-    names::{Namespace, ServiceKey},
-    near_miss::Census,
-    outcome::Written,
-    ownership::App,
+    names::{Labels, Namespace, ServiceKey},
+    readiness::slice::Slice,
     service::{Metadata, Service},
-    slice::Slice,
 };
 
 pub type Reply<T> = Result<T, Fault>;
@@ -69,9 +67,9 @@ pub struct Paging<'a> {
 }
 
 #[derive(Debug)]
-pub struct Page {
+pub struct Page<T> {
     /// In the order of their names.
-    pub services: Vec<Service>,
+    pub items: Vec<T>,
     /// Empty on the last page.
     pub next: String,
 }
@@ -114,7 +112,7 @@ pub type Sink<'a> = &'a (dyn Fn(Change) + Send + Sync);
 #[async_trait]
 pub trait Cluster: Send + Sync {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>>;
-    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page>;
+    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>>;
     /// A field that the cluster does not know is an error, which comes before `AlreadyExists`.
     async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written>;
     /// `patch` is a JSON merge patch.
@@ -139,14 +137,12 @@ pub trait Cluster: Send + Sync {
     /// Returns whether finalizers still hold it.
     async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool>;
 
-    /// A bounded number of the Pods that the Service selects.
-    async fn pods(&self, call: &Call, service: &Service) -> Reply<Pods>;
-    /// The labels of a bounded number of Pods.
-    async fn census(&self, call: &Call, namespace: &Namespace) -> Reply<Census>;
-    /// The Service's Warning events, the latest first.
-    async fn warnings(&self, call: &Call, service: &Service) -> Reply<Vec<Event>>;
-    /// Some of the ready Nodes, if there are any.
-    async fn nodes(&self, call: &Call) -> Reply<Vec<Node>>;
+    /// Objects of any other kind, each as the API spells it. `Query::page` reads them into a type.
+    async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>>;
+    /// The labels by which this cluster's controllers pick the Service's Pods.
+    fn pod_selector(&self, service: &Service) -> Labels {
+        service.spec.selector.clone()
+    }
 }
 
 pub fn no_export_api() -> Error {

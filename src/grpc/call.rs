@@ -30,8 +30,7 @@ fn text<'a>(metadata: &'a MetadataMap, key: &'static str) -> Option<&'a str> {
     metadata.get(key)?.to_str().ok()
 }
 
-/// `waits` is how long the request asks to wait.
-pub fn read(metadata: &MetadataMap, auth: Auth, waits: Duration, traceparent: Option<Arc<str>>) -> Result<Call> {
+pub fn read(metadata: &MetadataMap, auth: Auth, traceparent: Option<Arc<str>>) -> Result<Call> {
     let token = match auth {
         Auth::Gateway => None,
         Auth::Caller => Some(text(metadata, "authorization").and_then(bearer).ok_or_else(|| {
@@ -41,10 +40,9 @@ pub fn read(metadata: &MetadataMap, auth: Auth, waits: Duration, traceparent: Op
             )
         })?),
     };
-    let time = text(metadata, "grpc-timeout")
-        .and_then(grpc_timeout)
-        .map_or(DEFAULT_TIME + waits, |time| time - MARGIN.min(time / 10));
-    Ok(Call { token, deadline: Instant::now() + time, traceparent })
+    let timeout = text(metadata, "grpc-timeout").and_then(grpc_timeout);
+    let time = timeout.map_or(DEFAULT_TIME, |time| time - MARGIN.min(time / 10));
+    Ok(Call { token, deadline: Instant::now() + time, is_default_deadline: timeout.is_none(), traceparent })
 }
 
 fn bearer(header: &str) -> Option<Token> {

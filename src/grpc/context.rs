@@ -1,6 +1,6 @@
-//! What every handler does around its operation: authenticate, trace, count, and work out addresses.
+//! What every handler does around its operation: authenticate, trace and count.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
 use tokio::time::Instant;
@@ -8,13 +8,12 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::{Code, Request, Response, Status};
 use tracing::{Instrument, Span};
 
-use super::{Auth, call, encode, progress, status};
+use super::{Auth, call, outcomes::Writes, progress, status};
 use crate::{
     cluster::Call,
     metrics::Metrics,
-    model::{error::Error, limits, outcome::ServiceResult, readiness::Readiness, service::Service},
-    ops::{Ops, Step, Wait, WaitOptions},
-    pb,
+    model::readiness::Readiness,
+    ops::{Addressed, Answer, Ops, Progress, Wait},
 };
 
 pub struct Handlers {
@@ -27,8 +26,6 @@ pub struct Handlers {
 pub struct Context {
     pub ops: Arc<Ops>,
     pub call: Call,
-    rpc: &'static str,
-    metrics: Arc<Metrics>,
 }
 
 /// Counts the call when dropped: as CANCELLED, unless it was finished.
@@ -42,13 +39,7 @@ struct Record {
 }
 
 impl Handlers {
-    /// `waits` is how long the request asks to wait, at most.
-    fn begin<R>(
-        &self,
-        rpc: &'static str,
-        request: Request<R>,
-        waits: Duration,
-    ) -> (Record, Result<(Context, R), Status>) {
+    fn begin<R>(&self, rpc: &'static str, request: Request<R>) -> (Record, Result<(Context, R), Status>) {
         let (span, traceparent) = call::span(rpc, request.metadata());
         let _in_progress = self.ops.lifecycle.work.token();
         let record = Record {
@@ -59,58 +50,71 @@ impl Handlers {
             span,
             _in_progress,
         };
-        let call =
-            self.ops.lifecycle.check().and_then(|()| call::read(request.metadata(), self.auth, waits, traceparent));
-        let context = call.map(|call| Context { ops: self.ops.clone(), call, rpc, metrics: self.metrics.clone() });
+        let call = self.ops.lifecycle.check().and_then(|()| call::read(request.metadata(), self.auth, traceparent));
+        let context = call.map(|call| Context { ops: self.ops.clone(), call });
         (record, context.map(|context| (context, request.into_inner())).map_err(Status::from))
     }
 
-    pub(super) fn unary<R, T, F: Future<Output = Result<T, Status>>>(
+    pub(super) fn unary<R, T, F: Future<Output = Answer<T>>>(
         &self,
         rpc: &'static str,
         request: Request<R>,
-        waits: Duration,
         handle: impl FnOnce(Context, R) -> F,
     ) -> impl Future<Output = Result<Response<T>, Status>> {
-        let (mut record, begun) = self.begin(rpc, request, waits);
+        let (mut record, begun) = self.begin(rpc, request);
         // Boxed, so that the handler's future is not held twice: once as a capture and once while it is awaited.
         let handling =
             begun.map(|(context, request)| Box::pin(handle(context, request).instrument(record.span.clone())));
         async move {
-            let result = async { handling?.await }.await;
+            let result = async { Ok(handling?.await?) }.await;
             record.finish(result.as_ref().err());
             result.map(Response::new)
         }
     }
 
-    /// Starts a wait, and gives its verdicts. The call is counted when the stream ends.
-    pub(super) async fn streaming<R>(
+    /// As `unary`, and counts the outcomes.
+    pub(super) async fn writing<R: Writes<T>, T, F: Future<Output = Answer<T>>>(
         &self,
         rpc: &'static str,
         request: Request<R>,
-        options: impl FnOnce(R) -> Result<WaitOptions, Error>,
-    ) -> Result<BoxStream<'static, Result<Option<pb::Readiness>, Status>>, Status> {
-        let (mut record, begun) = self.begin(rpc, request, limits::TIMEOUT);
+        handle: impl FnOnce(Context, R) -> F,
+    ) -> Result<Response<T>, Status> {
+        let is_dry_run = request.get_ref().is_dry_run();
+        let response = self.unary(rpc, request, handle).await?;
+        if !is_dry_run {
+            for result in R::results(response.get_ref()) {
+                self.metrics.outcome(rpc, result.outcome().as_str_name().trim_start_matches("OUTCOME_"));
+            }
+        }
+        Ok(response)
+    }
+
+    /// Starts a wait, and gives its verdicts. The call is counted when the stream ends.
+    pub(super) async fn streaming<R, F: Future<Output = Answer<Wait>>>(
+        &self,
+        rpc: &'static str,
+        request: Request<R>,
+        start: impl FnOnce(Context, R) -> F,
+    ) -> Result<BoxStream<'static, Result<Addressed<Readiness>, Status>>, Status> {
+        let (mut record, begun) = self.begin(rpc, request);
         let start = async {
             let (context, request) = begun?;
-            let wait = context.ops.wait(&context.call, options(request)?).await?;
-            Ok((context, wait))
+            Ok(start(context, request).await?)
         };
-        let (context, mut wait) =
-            start.instrument(record.span.clone()).await.inspect_err(|error| record.finish(Some(error)))?;
+        let mut wait = start.instrument(record.span.clone()).await.inspect_err(|error| record.finish(Some(error)))?;
         let span = record.span.clone();
         let verdicts = progress::stream(move |mailbox| {
             let follow = async move {
-                loop {
-                    let step = context.step(&mut wait).await;
-                    if let Ok((readiness, false)) = step {
-                        mailbox.post(Ok(readiness), false);
-                    } else {
-                        record.finish(step.as_ref().err());
-                        drop((record, wait));
-                        return mailbox.post(step.map(|(readiness, _)| readiness), true);
+                let last = loop {
+                    match wait.next().await {
+                        Ok(Progress { readiness, is_last: false }) => mailbox.post(Ok(readiness), false),
+                        Ok(Progress { readiness, is_last: true }) => break Ok(readiness),
+                        Err(error) => break Err(Status::from(error)),
                     }
-                }
+                };
+                record.finish(last.as_ref().err());
+                drop((record, wait));
+                mailbox.post(last, true);
             };
             follow.instrument(span)
         });
@@ -132,47 +136,5 @@ impl Drop for Record {
         let (code, took) = (status::code_name(self.code), self.started.elapsed());
         self.metrics.call(self.rpc, code, took);
         tracing::debug!(parent: &self.span, code, seconds = took.as_secs_f64(), "finished");
-    }
-}
-
-impl Context {
-    pub async fn services(&self, services: Vec<Service>) -> Vec<pb::Service> {
-        let site = self.ops.site(&self.call, &services).await;
-        services.into_iter().map(|service| encode::service(service, &site)).collect()
-    }
-
-    pub async fn service(&self, service: Service) -> Option<pb::Service> {
-        let site = self.ops.site(&self.call, [&service]).await;
-        Some(encode::service(service, &site))
-    }
-
-    pub async fn results(&self, results: Vec<ServiceResult>, dry_run: bool) -> Vec<pb::ServiceResult> {
-        let services: Vec<&Service> = results.iter().filter_map(|result| result.service.as_ref()).collect();
-        let site = self.ops.site(&self.call, services).await;
-        for result in results.iter().filter(|_| !dry_run) {
-            self.metrics
-                .outcome(self.rpc, encode::outcome(result.outcome).as_str_name().trim_start_matches("OUTCOME_"));
-        }
-        results.into_iter().map(|result| encode::result(result, &site)).collect()
-    }
-
-    pub async fn result(&self, result: ServiceResult, dry_run: bool) -> Option<pb::ServiceResult> {
-        self.results(vec![result], dry_run).await.pop()
-    }
-
-    pub async fn readiness(&self, readiness: &Readiness) -> Option<pb::Readiness> {
-        Some(encode::readiness(readiness, Some(&self.ops.site(&self.call, readiness.service.as_deref()).await)))
-    }
-
-    /// The wait's next verdict, and whether it is the last. A timeout is an error.
-    pub async fn step(&self, wait: &mut Wait) -> Result<(Option<pb::Readiness>, bool), Status> {
-        match wait.next().await? {
-            Step::Progress(readiness) => Ok((self.readiness(&readiness).await, false)),
-            Step::Ready(readiness) => Ok((self.readiness(&readiness).await, true)),
-            Step::TimedOut(readiness) => {
-                let site = self.ops.site(&self.call, readiness.service.as_deref()).await;
-                Err(status::status(wait.timed_out(readiness), Some(&site)))
-            }
-        }
     }
 }

@@ -6,8 +6,8 @@ mod context;
 mod decode;
 mod encode;
 mod handlers;
+mod outcomes;
 mod progress;
-mod recipes;
 mod status;
 
 mod generated {

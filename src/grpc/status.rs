@@ -8,13 +8,13 @@ use tonic_types::pb as rpc;
 use super::encode;
 use crate::{
     model::{
-        addresses::Site,
-        error::{Detail, Error, Reason},
+        ensure::outcome::{Outcome, ServiceResult},
+        error::{Error, Reason},
         limits,
-        outcome::{Outcome, ServiceResult},
         phrases::clip,
         readiness::Readiness,
     },
+    ops::{Addressed, CallError, Detail},
     pb,
 };
 
@@ -65,8 +65,13 @@ impl From<Error> for Status {
     }
 }
 
-/// `site` lets a `Readiness` in the details carry its Service.
-pub fn status(error: Error, site: Option<&Site>) -> Status {
+impl From<CallError> for Status {
+    fn from(CallError { error, detail }: CallError) -> Self {
+        status(error, detail.map(|detail| *detail))
+    }
+}
+
+fn status(error: Error, detail: Option<Detail>) -> Status {
     let (code, message) = (code(error.reason), fit(&error.message));
     let info = rpc::ErrorInfo { reason: error.reason.name().into(), domain: "svcops".into(), ..Default::default() };
     let mut status =
@@ -81,12 +86,12 @@ pub fn status(error: Error, site: Option<&Site>) -> Status {
                 ..Default::default()
             })
             .collect();
-        let share = if error.detail.is_some() { room(&status) / 3 } else { room(&status) };
+        let share = if detail.is_some() { room(&status) / 3 } else { room(&status) };
         field_violations.truncate(fitting(&field_violations, share).max(1));
         status.details.push(google("BadRequest", &rpc::BadRequest { field_violations }));
     }
-    match error.detail.map(|detail| *detail) {
-        Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(&verdict, site, room(&status)))),
+    match detail {
+        Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(verdict, room(&status)))),
         Some(Detail::Partial(results)) => status.details.push(own(&partial(results, room(&status)))),
         None => {}
     }
@@ -121,8 +126,8 @@ fn fitting<'a, M: Message + 'a>(messages: impl IntoIterator<Item = &'a M>, room:
     messages.into_iter().take_while(fits).count()
 }
 
-fn readiness(verdict: &Readiness, site: Option<&Site>, room: usize) -> pb::Readiness {
-    let mut readiness = encode::readiness(verdict, site);
+fn readiness(verdict: Addressed<Readiness>, room: usize) -> pb::Readiness {
+    let mut readiness = encode::readiness(verdict);
     if readiness.encoded_len() > room {
         readiness.service.iter_mut().for_each(|service| service.annotations.clear());
     }
@@ -203,7 +208,7 @@ mod tests {
                 message,
                 ..Error::from_violations(Reason::InvalidField, vec![Violation::new(&text, &text); 20])
             };
-            let status = Status::from(error.with_detail(Detail::Partial(results.clone())));
+            let status = Status::from(CallError::with_detail(error, Detail::Partial(results.clone())));
 
             let details = rpc::Status::decode(status.details()).unwrap().details;
             let partial = pb::PartialResults::decode(&*details[2].value).unwrap();

@@ -15,9 +15,9 @@ use self::state::State;
 use crate::{
     cluster::{Change, Cluster, Watched},
     model::{
+        app::App,
         error::{Error, Reason, Result},
         names::{Namespace, ServiceKey},
-        ownership::App,
         service::Service,
     },
 };

@@ -10,10 +10,10 @@ use tokio::sync::watch;
 use crate::{
     cluster::{Change, Watched},
     model::{
+        app::App,
         names::{Namespace, ServiceKey},
-        ownership::App,
+        readiness::slice::Slice,
         service::Service,
-        slice::Slice,
     },
 };
 
@@ -229,7 +229,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::ownership::Scheme;
+    use crate::model::app::Scheme;
 
     fn service(name: &str) -> Change {
         let metadata =

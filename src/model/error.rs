@@ -1,7 +1,5 @@
 //! The one error that every operation returns: a stable reason and a message to act on.
 
-use super::{outcome::ServiceResult, readiness::Readiness};
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! reasons {
@@ -57,7 +55,6 @@ pub struct Error {
     pub reason: Reason,
     pub message: String,
     pub violations: Vec<Violation>,
-    pub detail: Option<Box<Detail>>,
 }
 
 /// One bad field.
@@ -65,23 +62,23 @@ pub struct Error {
 pub struct Violation {
     pub field: String,
     pub problem: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum Detail {
-    Readiness(Readiness),
-    Partial(Vec<ServiceResult>),
+    /// The field itself is what is wrong, not its value.
+    pub is_unknown_field: bool,
 }
 
 impl Violation {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
+        Self { field: field.into(), problem: problem.into(), is_unknown_field: false }
+    }
+
+    pub fn unknown_field(field: impl Into<String>) -> Self {
+        Self { is_unknown_field: true, ..Self::new(field, "unknown field") }
     }
 }
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), violations: Vec::new(), detail: None }
+        Self { reason, message: message.into(), violations: Vec::new() }
     }
 
     pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
@@ -96,10 +93,6 @@ impl Error {
     /// Whether the cluster gave no verdict, so that the same request may yet succeed.
     pub fn is_transient(&self) -> bool {
         matches!(self.reason, Reason::ClusterUnreachable | Reason::ClusterSlow)
-    }
-
-    pub fn with_detail(self, detail: Detail) -> Self {
-        Self { detail: Some(Box::new(detail)), ..self }
     }
 
     /// Puts `context` before the message.

@@ -41,7 +41,7 @@ pub struct Condition {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ExportState {
     NotExported,
     Pending,
     Exported,
@@ -51,7 +51,7 @@ pub enum State {
 /// An export as a caller sees it.
 #[derive(Debug)]
 pub struct Export {
-    pub state: State,
+    pub state: ExportState,
     pub conditions: Vec<Condition>,
     pub dns_name: String,
     pub ips: Vec<IpAddr>,
@@ -61,7 +61,7 @@ impl Export {
     pub fn new(object: Option<ServiceExport>, dns_name: String, mut ips: Vec<IpAddr>) -> Self {
         ips.sort();
         ips.dedup();
-        let state = object.as_ref().map_or(State::NotExported, ServiceExport::state);
+        let state = object.as_ref().map_or(ExportState::NotExported, ServiceExport::state);
         Self { state, conditions: object.map(|object| object.status.conditions).unwrap_or_default(), dns_name, ips }
     }
 }
@@ -116,11 +116,11 @@ impl ServiceExport {
         self.condition("Conflict").filter(|conflict| conflict.status == "True")
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> ExportState {
         match self.condition("Ready").or_else(|| self.condition("Valid")) {
-            _ if self.refusal().is_some() => State::Invalid,
-            Some(condition) if condition.status == "True" => State::Exported,
-            _ => State::Pending,
+            _ if self.refusal().is_some() => ExportState::Invalid,
+            Some(condition) if condition.status == "True" => ExportState::Exported,
+            _ => ExportState::Pending,
         }
     }
 
@@ -143,16 +143,16 @@ mod tests {
     #[test]
     fn conditions_decide_the_state() {
         for (conditions, expected) in [
-            ("", State::Pending),
-            ("Valid/True/", State::Exported),
-            ("Ready/True/", State::Exported),
-            ("Valid/True/ Ready/False/Pending", State::Pending),
-            ("Valid/True/ Conflict/True/PortConflict", State::Exported),
-            ("Valid/False/NoService", State::Pending),
-            ("Valid/False/RestrictedNamespace", State::Invalid),
-            ("Ready/True/ Valid/False/UnsupportedIPFamily", State::Invalid),
-            ("Valid/False/ServiceType Valid/True/", State::Exported),
-            ("Valid/True/ Valid/False/InvalidServiceType", State::Invalid),
+            ("", ExportState::Pending),
+            ("Valid/True/", ExportState::Exported),
+            ("Ready/True/", ExportState::Exported),
+            ("Valid/True/ Ready/False/Pending", ExportState::Pending),
+            ("Valid/True/ Conflict/True/PortConflict", ExportState::Exported),
+            ("Valid/False/NoService", ExportState::Pending),
+            ("Valid/False/RestrictedNamespace", ExportState::Invalid),
+            ("Ready/True/ Valid/False/UnsupportedIPFamily", ExportState::Invalid),
+            ("Valid/False/ServiceType Valid/True/", ExportState::Exported),
+            ("Valid/True/ Valid/False/InvalidServiceType", ExportState::Invalid),
         ] {
             let parse = |text: &str| {
                 let parts: Vec<&str> = text.split('/').collect();

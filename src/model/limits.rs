@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     error::{Error, Reason, Result},
-    service::Labels,
+    names::Labels,
 };
 
 pub const REQUEST_BYTES: usize = 16 << 20;
@@ -20,6 +20,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(3600);
 pub const OPEN_WAITS: usize = 20_000;
 pub const OWNERS: usize = 100;
 pub const PORT_NAMES: usize = 1_000;
+/// Bad fields in one error: enough to act on. More would only cost time and memory.
+pub const VIOLATIONS: usize = 20;
 
 /// A refusal that names the limit.
 pub fn exceeded(what: impl std::fmt::Display) -> Error {

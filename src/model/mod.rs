@@ -1,27 +1,35 @@
-//! Pure decisions over data. Nothing here is async or knows tonic or kube.
+//! Pure decisions over data. Nothing here is async, reads a clock, or knows tonic or kube.
+//!
+//! Each topic imports only from those above it in this list, and `tests/e2e/layout.rs` holds them to that.
 
-pub mod addresses;
-pub mod batch;
-pub mod defaults;
-pub mod definition;
-pub mod diff;
-pub mod error;
-pub mod explain;
-pub mod export;
-pub mod kept;
-pub mod limits;
-pub mod load_balancer;
-pub mod managed;
-pub mod manifest;
-pub mod members;
-pub mod names;
-pub mod near_miss;
-pub mod outcome;
-pub mod ownership;
+// What every topic is written with.
 pub mod phrases;
-pub mod plan;
-pub mod readiness;
-pub mod schema;
+
+pub mod error;
+
+pub mod names;
+
+pub mod limits;
+
+// A Service: its typed spec, defaults, validation and addresses.
 pub mod service;
-pub mod slice;
-pub mod validate;
+
+// Whose a Service is, and what svcops records on it.
+pub mod app;
+
+// From a definition and a live Service to a write, and from the reply to an outcome.
+pub mod ensure;
+
+// Two more ways to arrive at definitions.
+pub mod manifest;
+
+pub mod recipes;
+
+// A Service's export to other clusters.
+pub mod export;
+
+// Whether a Service is ready.
+pub mod readiness;
+
+// Why it is not.
+pub mod diagnosis;

@@ -2,12 +2,20 @@
 //!
 //! Only these types reach a URL or a label selector.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
     error::{Error, Result},
     phrases::quoted,
 };
+
+/// Labels, annotations or a selector.
+pub type Labels = BTreeMap<String, String>;
+
+/// Whether an object with these `labels` matches `selector`.
+pub fn selects(selector: &Labels, labels: &Labels) -> bool {
+    selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
 
 /// `Err` says what is wrong with the value.
 pub type Check = Result<(), String>;
@@ -72,7 +80,7 @@ pub fn one_of(text: &str, allowed: &[&str]) -> Check {
     check(allowed.contains(&text), text, &format!("use one of {}", allowed.join(", ")))
 }
 
-pub fn port_number(number: i64) -> Check {
+pub fn port_number(number: i32) -> Check {
     match number {
         1..=65535 => Ok(()),
         0 => Err("is required: a port from 1 to 65535".into()),

@@ -1,8 +1,6 @@
 //! Pieces of English for messages.
 
-use std::fmt::Display;
-
-use super::service::Labels;
+use std::{collections::BTreeMap, fmt::Display};
 
 /// "1 Pod", "3 Pods".
 pub fn count(n: usize, noun: &str) -> String {
@@ -20,7 +18,7 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
 }
 
 /// "app=web,tier=front", which is also the syntax of a label selector.
-pub fn selector(labels: &Labels) -> String {
+pub fn selector(labels: &BTreeMap<String, String>) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 

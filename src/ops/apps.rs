@@ -2,37 +2,75 @@
 
 use std::collections::BTreeMap;
 
-use super::{Deletion, Ops};
+use super::{Addressed, Answer, Deletion, Ops, answer::all_or_error};
 use crate::{
     cluster::{Call, Page, Paging},
-    model::{
-        error::Result,
-        names::Namespace,
-        outcome::{ServiceResult, all_or_error},
-        ownership::App,
-        service::Service,
-    },
+    model::{app::App, ensure::outcome::ServiceResult, error::Result, names::Namespace, service::Service},
 };
 
+const DEFAULT_PAGE: usize = 100;
+const LARGEST_PAGE: usize = 1_000;
+
+pub struct FindRequest {
+    pub namespace: Namespace,
+    pub app: App,
+    pub allow_stale: bool,
+}
+
+pub struct ListRequest {
+    pub namespace: Namespace,
+    pub app: App,
+    /// `None`: the default.
+    pub page_size: Option<usize>,
+    pub page_token: String,
+}
+
+pub struct DeleteAppRequest {
+    pub namespace: Namespace,
+    pub app: App,
+    pub how: Deletion,
+}
+
 impl Ops {
-    pub async fn find(&self, call: &Call, namespace: &Namespace, app: &App, allow_stale: bool) -> Result<Service> {
+    pub async fn find(&self, call: &Call, request: FindRequest) -> Answer<Addressed<Service>> {
+        let FindRequest { namespace, app, allow_stale } = &request;
         let shard = self.index.shard(namespace)?;
-        if allow_stale {
+        let mut indexed = None;
+        if *allow_stale {
             self.grants.require(&*self.cluster, call, namespace).await?;
-            if let Some(services) = shard.main_services(namespace, app) {
-                return app.main_service(namespace, services);
-            }
+            indexed = shard.main_services(namespace, app);
         }
-        app.main_service(namespace, self.services_of(call, namespace, app).await?)
+        let services = match indexed {
+            Some(services) => services,
+            None => self.services_of(call, namespace, app).await?,
+        };
+        Ok(self.address_service(call, app.main_service(namespace, services)?).await)
     }
 
-    pub async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Result<Page> {
-        self.serves(namespace)?;
-        Ok(self.cluster.list(call, namespace, app, paging).await?)
+    pub async fn list(&self, call: &Call, request: ListRequest) -> Answer<Page<Addressed<Service>>> {
+        self.serves(&request.namespace)?;
+        let limit = request.page_size.unwrap_or(DEFAULT_PAGE).min(LARGEST_PAGE);
+        let paging = Paging { limit: Some(limit), token: &request.page_token };
+        let page = self.cluster.list(call, &request.namespace, &request.app, paging).await?;
+        let mut items = Vec::with_capacity(page.items.len());
+        for service in page.items {
+            items.push(self.address_service(call, service).await);
+        }
+        Ok(Page { items, next: page.next })
+    }
+
+    pub async fn delete_app(&self, call: &Call, request: DeleteAppRequest) -> Answer<Vec<Addressed<ServiceResult>>> {
+        let DeleteAppRequest { namespace, app, how } = request;
+        let call = &call.waiting(how.wait);
+        let services = self.services_of(call, &namespace, &app).await?;
+        let mut results = all_or_error(self.delete_each(call, services, how, &|live| app.owns(&live.metadata)).await)?;
+        self.outlast_finalizers(call, &mut results, how).await?;
+        Ok(self.address_results(call, results).await)
     }
 
     async fn services_of(&self, call: &Call, namespace: &Namespace, app: &App) -> Result<Vec<Service>> {
-        Ok(self.list(call, namespace, app, Paging::default()).await?.services)
+        self.serves(namespace)?;
+        Ok(self.cluster.list(call, namespace, app, Paging::default()).await?.items)
     }
 
     pub(super) async fn by_name(
@@ -41,24 +79,7 @@ impl Ops {
         namespace: &Namespace,
         app: &App,
     ) -> Result<BTreeMap<String, Service>> {
-        Ok(self
-            .services_of(call, namespace, app)
-            .await?
-            .into_iter()
-            .map(|live| (live.metadata.name.clone(), live))
-            .collect())
-    }
-
-    pub async fn delete_app(
-        &self,
-        call: &Call,
-        namespace: &Namespace,
-        app: &App,
-        how: Deletion,
-    ) -> Result<Vec<ServiceResult>> {
         let services = self.services_of(call, namespace, app).await?;
-        let mut results = all_or_error(self.delete_each(call, services, how, &|live| app.owns(&live.metadata)).await)?;
-        self.outlast_finalizers(call, &mut results, how).await?;
-        Ok(results)
+        Ok(services.into_iter().map(|live| (live.metadata.name.clone(), live)).collect())
     }
 }

@@ -13,17 +13,22 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Deletion, Ops, concurrently, lifecycle::shutting_down};
+use super::{
+    Addressed, Answer, CallError, Deletion, Ops, Source, answer::all_or_error, concurrently, lifecycle::shutting_down,
+};
 use crate::{
     cluster::Call,
     model::{
-        batch::Batch,
-        definition::Definition,
+        app::{App, record},
+        ensure::{
+            batch::{Batch, BatchOptions},
+            definition::Definition,
+            outcome::{Outcome, ServiceResult, cannot_write},
+            plan::Intent,
+        },
         error::{Error, Reason, Result},
-        managed,
-        outcome::{Outcome, ServiceResult, all_or_error, cannot_write, with_results},
+        manifest::Manifest,
         phrases::some_of,
-        plan::Intent,
         service::Service,
     },
 };
@@ -35,6 +40,18 @@ const ROLLBACK_TIME: Duration = Duration::from_secs(120);
 /// No write is started this close to the deadline, so that the caller can still be told what was written.
 const REPORT_TIME: Duration = Duration::from_secs(2);
 
+pub struct EnsureAppRequest {
+    pub app: App,
+    pub source: Source<Manifest>,
+    pub options: BatchOptions,
+}
+
+pub struct AppEnsured {
+    pub results: Vec<Addressed<ServiceResult>>,
+    /// About the manifest as a whole.
+    pub warnings: Vec<String>,
+}
+
 /// A Service that has passed its checks.
 struct Checked {
     /// What a dry run said.
@@ -44,7 +61,17 @@ struct Checked {
 }
 
 impl Ops {
-    pub async fn ensure_app(self: &Arc<Self>, call: &Call, batch: Batch) -> Result<Vec<ServiceResult>> {
+    pub async fn ensure_app(self: &Arc<Self>, call: &Call, request: EnsureAppRequest) -> Answer<AppEnsured> {
+        let Manifest { namespace, definitions, warnings } = match request.source {
+            Source::Typed(manifest) => manifest,
+            Source::Manifest(text) => self.read_manifest(text).await?,
+        };
+        let results =
+            self.ensure_batch(call, Batch::new(namespace, request.app, definitions, request.options)?).await?;
+        Ok(AppEnsured { results: self.address_results(call, results).await, warnings })
+    }
+
+    async fn ensure_batch(self: &Arc<Self>, call: &Call, batch: Batch) -> Answer<Vec<ServiceResult>> {
         let mut listed = self.by_name(call, &batch.namespace, &batch.app).await?;
         let jobs: Vec<_> =
             batch.definitions.iter().map(|definition| (definition, listed.remove(definition.key.name()))).collect();
@@ -58,7 +85,7 @@ impl Ops {
         let dry = Deletion { dry_run: true, ..Deletion::default() };
         let would_prune = self.delete_each(call, surplus.clone(), dry, &|live| batch.prunes(&live.metadata)).await;
         if let Some(error) = would_prune.iter().find_map(ServiceResult::failure) {
-            return Err(error.note("nothing was written"));
+            return Err(error.note("nothing was written").into());
         }
         if batch.intent.dry_run {
             return Ok(rehearsals(checked).chain(would_prune).collect());
@@ -116,9 +143,9 @@ impl Ops {
         call: &Call,
         batch: &Batch,
         checked: Vec<Checked>,
-    ) -> Result<Vec<ServiceResult>> {
+    ) -> Answer<Vec<ServiceResult>> {
         let (failed, last_start) = (&AtomicBool::new(false), call.deadline - REPORT_TIME.min(call.remaining() / 4));
-        let hurrying = &self.lifecycle.hurrying;
+        let stop_writing = &self.lifecycle.stop_writing;
         let mut writes = Vec::new();
         for (definition, Checked { rehearsal, live }) in batch.definitions.iter().zip(checked) {
             writes.push(async move {
@@ -126,7 +153,7 @@ impl Ops {
                 if rehearsal.outcome == Outcome::Unchanged {
                     return rehearsal;
                 }
-                if failed.load(Ordering::Relaxed) || hurrying.is_cancelled() || Instant::now() >= last_start {
+                if failed.load(Ordering::Relaxed) || stop_writing.is_cancelled() || Instant::now() >= last_start {
                     return ServiceResult::new(name, Outcome::Skipped);
                 }
                 let result = self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live).await;
@@ -141,11 +168,11 @@ impl Ops {
             None if skipped == 0 => return Ok(results),
             None => {
                 let slow = Error::new(Reason::ClusterSlow, "the call's deadline is too near to go on; call again");
-                let error = if hurrying.is_cancelled() { shutting_down() } else { slow };
+                let error = if stop_writing.is_cancelled() { shutting_down() } else { slow };
                 error.note(format_args!("{skipped} of {} Services are still to be written", results.len()))
             }
         };
-        Err(with_results(error, results))
+        Err(CallError::with_results(error, results))
     }
 
     /// Deletes what the call created, and rewrites those results and `error` to say what became of them.
@@ -155,7 +182,7 @@ impl Ops {
         let mut created: Vec<&mut ServiceResult> =
             results.iter_mut().filter(|result| result.outcome == Outcome::Created).collect();
         let services = created.iter().filter_map(|result| result.service.clone()).collect();
-        let as_created = |live: &Service| batch.app.owns(&live.metadata) && managed::generation(&live.metadata) == 1;
+        let as_created = |live: &Service| batch.app.owns(&live.metadata) && record::generation(&live.metadata) == 1;
         let undone = self.delete_each(&call, services, Deletion::default(), &as_created).await;
         for (result, undo) in created.iter_mut().zip(undone) {
             match (undo.outcome, &undo.error) {

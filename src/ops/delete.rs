@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Ops, concurrently, follow::Follower, lifecycle::shutting_down, retry::Backoff};
+use super::{Addressed, Answer, Ops, concurrently, follow::Follower, lifecycle::shutting_down, retry::Backoff};
 use crate::{
     cluster::{Call, Fault, Fence, Propagation},
     model::{
+        app::{App, ownership},
+        ensure::outcome::{Outcome, ServiceResult},
         error::{Error, Reason, Result},
         names::ServiceKey,
-        outcome::{Outcome, ServiceResult},
-        ownership::{self, App},
         phrases::quoted,
         service::Service,
     },
@@ -28,35 +28,47 @@ pub struct Deletion {
     pub propagation: Propagation,
 }
 
-pub struct DeleteOne {
+pub struct DeleteRequest {
     pub key: ServiceKey,
     pub uid: Option<String>,
     pub app: Option<App>,
-    pub force: bool,
-    /// What the request calls `force`.
-    pub force_flag: &'static str,
+    pub force: Force,
+    pub how: Deletion,
+}
+
+/// Whether to delete a Service that is someone else's.
+pub struct Force {
+    pub is_set: bool,
+    /// What the request calls this.
+    pub flag: &'static str,
 }
 
 impl Ops {
-    pub async fn delete(&self, call: &Call, request: &DeleteOne, how: Deletion) -> Result<ServiceResult> {
-        let key = &request.key;
+    pub async fn delete(&self, call: &Call, request: DeleteRequest) -> Answer<Addressed<ServiceResult>> {
+        let call = &call.waiting(request.how.wait);
+        let result = self.delete_named(call, &request).await?;
+        Ok(self.address_result(call, result).await)
+    }
+
+    async fn delete_named(&self, call: &Call, request: &DeleteRequest) -> Result<ServiceResult> {
+        let DeleteRequest { key, how, .. } = request;
         self.serves(key.namespace())?;
         let allowed = |live: &Service| match &request.uid {
             Some(uid) if *uid != live.metadata.uid => Err(Error::new(
                 Reason::UidMismatch,
                 format!("Service {key} has the UID {}, not {}", live.metadata.uid, quoted(uid)),
             )),
-            _ if request.force || ownership::is_own(request.app.as_ref(), &live.metadata) => Ok(true),
+            _ if request.force.is_set || ownership::is_own(request.app.as_ref(), &live.metadata) => Ok(true),
             _ => Err(ownership::not_owned(
                 &live.metadata,
-                &format!("name its app, or set {} to delete it anyway", request.force_flag),
+                &format!("name its app, or set {} to delete it anyway", request.force.flag),
             )),
         };
         let Some(live) = self.cluster.get(call, key).await? else {
             return Ok(ServiceResult::new(key.name(), Outcome::Absent));
         };
-        let mut results = [self.delete_if(call, live, how, &allowed).await?];
-        self.outlast_finalizers(call, &mut results, how).await?;
+        let mut results = [self.delete_if(call, live, *how, &allowed).await?];
+        self.outlast_finalizers(call, &mut results, *how).await?;
         let [result] = results;
         Ok(result)
     }
@@ -132,7 +144,7 @@ impl Ops {
         let (key, uid) = (held.key(), held.metadata.uid.clone());
         let mut follower = Follower::new(self.index.subscribe(&key)?, Some(held.clone()));
         loop {
-            let seen = follower.look().map(|(service, _)| service.filter(|service| service.metadata.uid == uid));
+            let seen = follower.look().map(|seen| seen.service.filter(|service| service.metadata.uid == uid));
             match seen {
                 Some(None) => return Ok(None),
                 Some(Some(service)) if Instant::now() >= end => return Ok(Some(Service::clone(&service))),

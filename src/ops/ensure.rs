@@ -4,15 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{Ops, retry::Backoff};
+use super::{Addressed, Answer, Ops, Source, retry::Backoff};
 use crate::{
     cluster::{Call, Fault, Fence, Reply},
     model::{
-        definition::Definition,
-        diff,
+        ensure::{
+            definition::Definition,
+            diff,
+            outcome::{Outcome, ServiceResult},
+            plan::{Intent, Plan, plan},
+        },
         error::{Error, Reason, Result},
-        outcome::{Outcome, ServiceResult},
-        plan::{Intent, Plan, plan},
         service::Service,
     },
 };
@@ -23,16 +25,30 @@ const TERMINATION_POLL: Duration = Duration::from_millis(100);
 /// read. So such a refusal is believed only after this many more looks.
 const SECOND_LOOKS: u32 = 4;
 
+pub struct EnsureRequest {
+    pub source: Source<Definition>,
+    pub intent: Intent,
+}
+
 impl Ops {
-    pub async fn ensure(
+    pub async fn ensure(self: &Arc<Self>, call: &Call, request: EnsureRequest) -> Answer<Addressed<ServiceResult>> {
+        let definition = match request.source {
+            Source::Typed(definition) => definition,
+            Source::Manifest(text) => self.read_manifest(text).await?.only_service()?,
+        };
+        self.ensure_definition(call, &definition, &request.intent).await
+    }
+
+    pub(super) async fn ensure_definition(
         self: &Arc<Self>,
         call: &Call,
         definition: &Definition,
         intent: &Intent,
-    ) -> Result<ServiceResult> {
+    ) -> Answer<Addressed<ServiceResult>> {
         self.serves(definition.key.namespace())?;
         let live = self.cluster.get(call, &definition.key).await?;
-        self.ensure_from(call, definition, intent, live).await
+        let result = self.ensure_from(call, definition, intent, live).await?;
+        Ok(self.address_result(call, result).await)
     }
 
     /// `live` is what a read during this call returned.
@@ -112,9 +128,7 @@ impl Ops {
         let Some(spec) = &definition.unverified else { return Ok(()) };
         let probe = Service { spec: spec.clone(), ..definition.service.clone() };
         match self.cluster.create(call, &probe, true).await {
-            Err(Fault::Failed(error)) if error.violations.iter().any(|v| v.problem.starts_with("unknown field")) => {
-                Err(error.into())
-            }
+            Err(Fault::Failed(error)) if error.violations.iter().any(|v| v.is_unknown_field) => Err(error.into()),
             Err(Fault::Failed(error))
                 if matches!(error.reason, Reason::Forbidden | Reason::ClusterUnreachable | Reason::ClusterSlow) =>
             {

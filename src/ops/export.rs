@@ -9,34 +9,43 @@ use super::{Ops, lifecycle::shutting_down, retry::Backoff};
 use crate::{
     cluster::{Call, Fault, Fence},
     model::{
+        ensure::outcome::Outcome,
         error::{Error, Reason, Result},
-        export::{self, Export, ServiceExport, State},
+        export::{self, Export, ExportState, ServiceExport},
         names::ServiceKey,
-        outcome::Outcome,
-        service::{Fields, Service},
+        service::Service,
     },
 };
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(100);
 const DNS_INTERVAL: Duration = Duration::from_millis(250);
 /// The conditions are read often at first, and then this often.
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 /// For the read that makes the answer's conditions as fresh as its addresses.
 const LAST_READ: Duration = Duration::from_secs(1);
 
-pub struct ExportOptions {
+pub struct ExportRequest {
     pub key: ServiceKey,
     pub cluster_id: Option<String>,
-    pub timeout: Duration,
+    /// `None`: the default.
+    pub timeout: Option<Duration>,
     pub skip_dns: bool,
 }
 
+pub struct Exported {
+    pub export: Export,
+    pub warnings: Vec<String>,
+}
+
 impl Ops {
-    /// Returns the export and warnings.
-    pub async fn export(&self, call: &Call, options: &ExportOptions) -> Result<(Export, Vec<String>)> {
-        let (key, started) = (&options.key, Instant::now());
+    pub async fn export(&self, call: &Call, request: ExportRequest) -> Result<Exported> {
+        let started = Instant::now();
+        let key = &request.key;
+        let timeout = request.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let call = &call.waiting(timeout);
         let _slot = self.lifecycle.open_wait()?;
-        let service = self.get(call, key).await?;
-        if service.spec.text("type") == "ExternalName" {
+        let service = self.existing(call, key).await?;
+        if service.spec.is_external_name() {
             return Err(Error::new(
                 Reason::ExportInvalid,
                 format!("Service {key} is an ExternalName, which cannot be exported"),
@@ -49,12 +58,12 @@ impl Ops {
             ));
         }
         let mut object = Some(self.ensure_export(call, &service, None).await?);
-        let name = export::dns_name(key, options.cluster_id.as_deref(), &self.settings.clusterset_domain);
+        let name = export::dns_name(key, request.cluster_id.as_deref(), &self.settings.clusterset_domain);
 
         let mut ips = Vec::new();
-        if !options.skip_dns {
+        if !request.skip_dns {
             let mut dns_error = "the DNS server has not answered".to_owned();
-            let end = (started + options.timeout).min(call.deadline);
+            let end = (started + timeout).min(call.deadline);
             tokio::select! {
                 biased;
                 stopped = self.until_refused(call, key, &mut object) => stopped?,
@@ -85,12 +94,12 @@ impl Ops {
         let conflict = object.as_ref().and_then(ServiceExport::conflict);
         let mut warnings: Vec<_> =
             conflict.map(|c| format!("another cluster exports this Service differently: {c}")).into_iter().collect();
-        if !options.skip_dns && object.as_ref().is_none_or(|object| object.state() != State::Exported) {
+        if !request.skip_dns && object.as_ref().is_none_or(|object| object.state() != ExportState::Exported) {
             let conditions =
                 object.as_ref().map_or("the ServiceExport has been deleted".into(), ServiceExport::describe_conditions);
             warnings.push(format!("{name} resolves, but another cluster may be the one answering: {conditions}"));
         }
-        Ok((Export::new(object, name, ips), warnings))
+        Ok(Exported { export: Export::new(object, name, ips), warnings })
     }
 
     pub async fn get_export(&self, call: &Call, key: &ServiceKey) -> Result<Export> {
@@ -135,7 +144,7 @@ impl Ops {
                 }
                 Some(export) if export.is_left_over(service) => {
                     // Unless it is our read of the Service that is out of date.
-                    if self.get(call, &key).await?.metadata.uid != service.metadata.uid {
+                    if self.existing(call, &key).await?.metadata.uid != service.metadata.uid {
                         return Err(Fault::Conflict.into());
                     }
                     self.cluster.delete_export(call, Fence(&export.metadata)).await.and(Err(Fault::Gone))

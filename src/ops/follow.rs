@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     index::Subscription,
-    model::{service::Service, slice::Slice},
+    model::{readiness::slice::Slice, service::Service},
 };
 
 pub struct Follower {
@@ -12,6 +12,12 @@ pub struct Follower {
     read: Read,
     /// Any list that the index makes after this many is newer than the read.
     listings: u64,
+}
+
+/// A Service, if it exists, and its slices.
+pub struct Seen {
+    pub service: Option<Arc<Service>>,
+    pub slices: Vec<Arc<Slice>>,
 }
 
 enum Read {
@@ -31,10 +37,10 @@ impl Follower {
         follower
     }
 
-    /// Takes a new read, which was made because the index showed the Service with the UID `doubted`.
-    pub fn restart(&mut self, live: Option<Service>, doubted: Option<String>) {
+    /// Takes a new read, which was made because the index showed the Service with the UID `indexed_uid`.
+    pub fn restart(&mut self, live: Option<Service>, indexed_uid: Option<String>) {
         self.listings = self.subscription.listings();
-        self.read = live.map_or(Read::Missing { deleted: doubted }, |live| Read::Found(Arc::new(live)));
+        self.read = live.map_or(Read::Missing { deleted: indexed_uid }, |live| Read::Found(Arc::new(live)));
     }
 
     pub fn found_nothing(&self) -> bool {
@@ -43,15 +49,14 @@ impl Follower {
 
     /// The UID of a Service that the index shows although the read did not, if that has yet to be checked. Ask this after
     /// a look, so that a Service that appears in between is not missed.
-    pub fn doubt(&self) -> Option<String> {
+    pub fn needs_live_read(&self) -> Option<String> {
         let Read::Missing { deleted } = &self.read else { return None };
         let uid = self.subscription.peek()?.service?.metadata.uid.clone();
         Some(uid).filter(|uid| deleted.as_ref() != Some(uid))
     }
 
-    /// The Service and its slices, or `None` while the cluster cannot be seen.
-    #[expect(clippy::type_complexity)]
-    pub fn look(&mut self) -> Option<(Option<Arc<Service>>, Vec<Arc<Slice>>)> {
+    /// `None` while the cluster cannot be seen.
+    pub fn look(&mut self) -> Option<Seen> {
         let snapshot = self.subscription.snapshot()?;
         let service = match &self.read {
             Read::Found(live) if snapshot.version < live.metadata.version() && snapshot.listings == self.listings => {
@@ -63,7 +68,7 @@ impl Follower {
                 snapshot.service
             }
         };
-        Some((service, snapshot.slices))
+        Some(Seen { service, slices: snapshot.slices })
     }
 
     /// Returns once there is something new since the last look.

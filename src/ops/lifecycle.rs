@@ -18,7 +18,7 @@ pub struct Lifecycle {
     /// A shutdown has begun: waits end, and new calls are refused.
     pub draining: CancellationToken,
     /// The shutdown's time is running out: a batch starts no more writes.
-    pub hurrying: CancellationToken,
+    pub stop_writing: CancellationToken,
     /// Calls in progress and detached work. A shutdown waits for them.
     pub work: TaskTracker,
     open_waits: Gauge,
@@ -35,7 +35,7 @@ impl Lifecycle {
     pub fn new(open_waits: Gauge) -> Self {
         Self {
             draining: CancellationToken::new(),
-            hurrying: CancellationToken::new(),
+            stop_writing: CancellationToken::new(),
             work: TaskTracker::new(),
             open_waits,
         }
@@ -58,16 +58,17 @@ impl Lifecycle {
     }
 
     /// Runs `work` to its end even if the caller hangs up or runs out of time.
-    pub(super) async fn detach<T: Send + 'static>(
+    pub(super) async fn detach<T: Send + 'static, E: From<Error> + Send + 'static>(
         &self,
         call: &Call,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
+        work: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) -> Result<T, E> {
         match timeout_at(call.deadline, self.work.spawn(work.in_current_span())).await {
             Ok(Ok(result)) => result,
-            Ok(Err(panic)) => Err(Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}"))),
+            Ok(Err(panic)) => Err(Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}")).into()),
             Err(_) => Err(Error::new(Reason::ClusterSlow, "the call's deadline came before its writes were done")
-                .note("those that had begun are seen through; call again")),
+                .note("those that had begun are seen through; call again")
+                .into()),
         }
     }
 }

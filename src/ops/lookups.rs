@@ -6,19 +6,23 @@ use futures::{
     FutureExt,
     future::{BoxFuture, WeakShared},
 };
+use k8s_openapi::api::core::v1 as core;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout_at};
 
 use super::Ops;
 use crate::{
-    cluster::{Call, Reply, call::CallerId},
+    cluster::{Call, Cluster, Paging, Query, Reply, call::CallerId},
     model::{
+        diagnosis::{
+            explain::{self, Event, Evidence, Pods},
+            near_miss::{self, PodLabels},
+            pods::summarize,
+        },
         error::{Error, Reason},
-        explain::{self, Event, Evidence, Pods},
-        names::Namespace,
-        near_miss::{self, Census},
-        readiness::{Cause, Readiness},
-        service::{Labels, Service, selects},
+        names::{Labels, Namespace, selects},
+        readiness::{BlockerReason, Readiness},
+        service::{Metadata, Service},
     },
 };
 
@@ -27,11 +31,16 @@ const IN_FLIGHT: usize = 8;
 /// A shared look-up ends after this, or as soon as nobody waits for it.
 const LONGEST: Duration = Duration::from_secs(10);
 
+const PODS: usize = 200;
+const LABELS_PAGE: usize = 1_000;
+const LABELS_PAGES: usize = 5;
+const EVENTS: usize = 100;
+
 type Found<T> = Result<Arc<T>, String>;
 
 pub struct Lookups {
     slots: Arc<Semaphore>,
-    census: Flights<(CallerId, Namespace), Census>,
+    pod_labels: Flights<(CallerId, Namespace), PodLabels>,
     /// By selector: whether any Pod may match it, and what to say if none does.
     misses: Flights<(CallerId, Namespace, Labels), (bool, String)>,
     /// By the Service's UID and selector.
@@ -47,7 +56,7 @@ impl Default for Lookups {
         let slots = Arc::new(Semaphore::new(IN_FLIGHT));
         Self {
             slots,
-            census: Flights(Mutex::default()),
+            pod_labels: Flights(Mutex::default()),
             misses: Flights(Mutex::default()),
             pods: Flights(Mutex::default()),
             events: Flights(Mutex::default()),
@@ -116,7 +125,7 @@ impl Ops {
         let key = (call.caller(), service.metadata.uid.clone());
         self.lookups
             .events
-            .join(key, &self.lookups.slots, async move { cluster.warnings(&own, &subject).await })
+            .join(key, &self.lookups.slots, async move { read_warnings(&*cluster, &own, &subject).await })
             .await
             .ok()
     }
@@ -128,21 +137,24 @@ impl Ops {
         readiness: &Readiness,
         evidence: &mut Evidence,
     ) -> Result<(), String> {
-        let (lookups, selector) = (&self.lookups, service.selector());
-        // With no endpoints at all the selector is suspect. One census then serves every Service of the namespace.
-        if readiness.total == 0 && readiness.has(Cause::NoEndpoints) {
+        let (lookups, selector) = (&self.lookups, service.spec.selector.clone());
+        // With no endpoints at all the selector is suspect. One list of labels then serves every Service of the namespace.
+        if readiness.total == 0 && readiness.has(BlockerReason::NoEndpoints) {
             let (cluster, own, namespace) =
                 (self.cluster.clone(), call.renewed(LONGEST), service.key().namespace().clone());
             let key = (call.caller(), namespace.clone());
-            let census =
-                lookups.census.join(key, &lookups.slots, async move { cluster.census(&own, &namespace).await }).await?;
+            let pod_labels = lookups
+                .pod_labels
+                .join(key, &lookups.slots, async move { read_pod_labels(&*cluster, &own, &namespace).await })
+                .await?;
             // Comparing a selector with thousands of Pods takes milliseconds, too long for a thread that serves calls.
             let (key, wanted) =
                 ((call.caller(), service.key().namespace().clone(), selector.clone()), selector.clone());
             let compare = async move {
                 let compared = tokio::task::spawn_blocking(move || {
-                    let may_match = census.truncated || census.pods.iter().any(|labels| selects(&wanted, labels));
-                    (may_match, near_miss::describe(&wanted, &census))
+                    let may_match =
+                        pod_labels.truncated || pod_labels.pods.iter().any(|labels| selects(&wanted, labels));
+                    (may_match, near_miss::describe(&wanted, &pod_labels))
                 });
                 compared.await.map_err(|error| Error::new(Reason::Unexpected, error.to_string()).into())
             };
@@ -155,8 +167,41 @@ impl Ops {
         }
         let (cluster, own, subject) = (self.cluster.clone(), call.renewed(LONGEST), service.clone());
         let key = (call.caller(), service.metadata.uid.clone(), selector);
-        evidence.pods =
-            Some(lookups.pods.join(key, &lookups.slots, async move { cluster.pods(&own, &subject).await }).await?);
+        evidence.pods = Some(
+            lookups.pods.join(key, &lookups.slots, async move { read_pods(&*cluster, &own, &subject).await }).await?,
+        );
         Ok(())
     }
+}
+
+async fn read_pods(cluster: &dyn Cluster, call: &Call, service: &Service) -> Reply<Pods> {
+    let query = Query::all::<core::Pod>(Some(service.key().namespace())).labelled(cluster.pod_selector(service));
+    let page = query.page(cluster, call, Paging { limit: Some(PODS), token: "" }).await?;
+    Ok(Pods { items: page.items.iter().map(summarize).collect(), truncated: !page.next.is_empty() })
+}
+
+async fn read_pod_labels(cluster: &dyn Cluster, call: &Call, namespace: &Namespace) -> Reply<PodLabels> {
+    #[derive(serde::Deserialize)]
+    struct Pod {
+        metadata: Metadata,
+    }
+    let query = Query::all::<core::Pod>(Some(namespace)).metadata_only();
+    let mut pods = Vec::new();
+    let mut token = String::new();
+    for _ in 0..LABELS_PAGES {
+        let page = query.page::<Pod>(cluster, call, Paging { limit: Some(LABELS_PAGE), token: &token }).await?;
+        pods.extend(page.items.into_iter().map(|pod| pod.metadata.labels));
+        token = page.next;
+        if token.is_empty() {
+            break;
+        }
+    }
+    Ok(PodLabels { pods, truncated: !token.is_empty() })
+}
+
+async fn read_warnings(cluster: &dyn Cluster, call: &Call, service: &Service) -> Reply<Vec<Event>> {
+    let query = Query::all::<core::Event>(Some(service.key().namespace()))
+        .with_field("involvedObject.uid", &service.metadata.uid)
+        .with_field("type", "Warning");
+    Ok(Event::latest_first(query.page(cluster, call, Paging { limit: Some(EVENTS), token: "" }).await?.items))
 }

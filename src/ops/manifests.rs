@@ -16,6 +16,18 @@ use crate::model::{
 /// ordinary ones do not queue behind them.
 const LARGE: usize = 256 << 10;
 
+/// How a request gives its Services.
+pub enum Source<T> {
+    Typed(T),
+    Manifest(ManifestText),
+}
+
+pub struct ManifestText {
+    pub text: String,
+    /// The request's. If it is `None`, the manifest must name one.
+    pub namespace: Option<Namespace>,
+}
+
 pub struct Readers {
     ordinary: Arc<Semaphore>,
     large: Arc<Semaphore>,
@@ -28,7 +40,7 @@ impl Default for Readers {
 }
 
 impl Ops {
-    pub async fn read_manifest(&self, text: String, namespace: Option<Namespace>) -> Result<Manifest> {
+    pub(super) async fn read_manifest(&self, ManifestText { text, namespace }: ManifestText) -> Result<Manifest> {
         let failed = |error: &dyn std::error::Error| {
             Error::new(Reason::Unexpected, format!("cannot read the manifest: {error}"))
         };

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Deletion, Ops, concurrently};
+use super::{Addressed, Answer, CallError, Deletion, Ops, answer::all_or_error, concurrently};
 use crate::{
     cluster::Call,
     model::{
-        definition::Definition,
-        error::{Error, Result},
-        members::Expansion,
-        outcome::{Outcome, ServiceResult, all_or_error, with_results},
-        plan::Intent,
+        ensure::{
+            definition::Definition,
+            outcome::{Outcome, ServiceResult},
+            plan::Intent,
+        },
+        error::Error,
+        recipes::members::Expansion,
         service::Service,
     },
 };
@@ -18,20 +20,42 @@ use crate::{
 /// A result, and the error for the whole call if the Service may be left missing.
 type Synced = (ServiceResult, Option<Error>);
 
+pub struct MembersRequest {
+    pub expansion: Expansion,
+    pub intent: Intent,
+}
+
+pub struct MembersSynced {
+    pub headless: Option<Addressed<ServiceResult>>,
+    /// Each with the name of its Pod.
+    pub members: Vec<(String, Addressed<ServiceResult>)>,
+    pub pruned: Vec<Addressed<ServiceResult>>,
+}
+
 impl Ops {
+    pub async fn sync_members(self: &Arc<Self>, call: &Call, request: MembersRequest) -> Answer<MembersSynced> {
+        let results = self.sync_all(call, &request.expansion, &request.intent).await?;
+        let mut results = self.address_results(call, results).await.into_iter();
+        Ok(MembersSynced {
+            headless: results.next(),
+            members: request.expansion.members.into_iter().map(|member| member.pod).zip(results.by_ref()).collect(),
+            pruned: results.collect(),
+        })
+    }
+
     /// Returns the headless Service's result, then each member's, then the pruned Services'.
-    pub async fn sync_members(
+    async fn sync_all(
         self: &Arc<Self>,
         call: &Call,
         expansion: &Expansion,
         intent: &Intent,
-    ) -> Result<Vec<ServiceResult>> {
+    ) -> Answer<Vec<ServiceResult>> {
         let mut listed = self.by_name(call, &expansion.namespace, &expansion.app).await?;
         let surplus: Vec<Service> = listed.values().filter(|live| expansion.prunes(live)).cloned().collect();
         let (headless, fatal) =
             self.sync_one(call, &expansion.headless, intent, listed.remove(expansion.headless.key.name())).await;
         if let Some(error) = fatal {
-            return Err(with_results(error, vec![headless]));
+            return Err(CallError::with_results(error, vec![headless]));
         }
 
         let mut syncs = Vec::new();
@@ -52,7 +76,7 @@ impl Ops {
         let (mut results, fatal): (Vec<_>, Vec<_>) =
             [(headless, None)].into_iter().chain(concurrently(syncs).await).unzip();
         if let Some(error) = fatal.into_iter().flatten().next() {
-            return Err(with_results(error, results));
+            return Err(CallError::with_results(error, results));
         }
         if results.iter().any(|result| result.outcome == Outcome::Failed) {
             return Ok(results);

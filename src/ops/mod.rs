@@ -1,6 +1,8 @@
-//! One short driver for each operation: read, decide with the model, write, retry.
+//! One short driver for each operation: read, decide with the model, write, retry. Each takes a validated request and
+//! returns the whole answer, addresses and warnings included.
 
 mod access;
+mod answer;
 mod apps;
 mod batch;
 mod delete;
@@ -8,6 +10,7 @@ mod ensure;
 mod export;
 mod follow;
 mod lifecycle;
+mod load_balancer;
 mod lookups;
 mod manifests;
 mod members;
@@ -21,19 +24,26 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 
 pub use self::{
-    delete::{DeleteOne, Deletion},
-    export::ExportOptions,
+    answer::{Addressed, Answer, CallError, Detail},
+    apps::{DeleteAppRequest, FindRequest, ListRequest},
+    batch::EnsureAppRequest,
+    delete::{DeleteRequest, Deletion, Force},
+    ensure::EnsureRequest,
+    export::ExportRequest,
     lifecycle::Lifecycle,
-    wait::{Step, Wait, WaitOptions},
+    load_balancer::LoadBalancerRequest,
+    manifests::{ManifestText, Source},
+    members::MembersRequest,
+    wait::{Progress, Wait, WaitRequest},
 };
 use crate::{
     cluster::{Call, Cluster},
     dns::Resolver,
     index::Index,
     model::{
+        ensure::plan,
         error::Result,
         names::{Namespace, ServiceKey},
-        plan,
         service::Service,
     },
 };
@@ -66,7 +76,7 @@ pub struct Ops {
     pub lifecycle: Lifecycle,
     grants: access::Grants,
     lookups: lookups::Lookups,
-    node: nodes::NodeAddress,
+    nodes: nodes::NodeCache,
     readers: manifests::Readers,
 }
 
@@ -78,8 +88,8 @@ impl Ops {
         settings: Settings,
         lifecycle: Lifecycle,
     ) -> Self {
-        let (grants, lookups, node, readers) = Default::default();
-        Self { cluster, index, resolver, settings, lifecycle, grants, lookups, node, readers }
+        let (grants, lookups, nodes, readers) = Default::default();
+        Self { cluster, index, resolver, settings, lifecycle, grants, lookups, nodes, readers }
     }
 
     /// Every operation starts here.
@@ -87,7 +97,11 @@ impl Ops {
         self.index.shard(namespace).map(drop)
     }
 
-    pub async fn get(&self, call: &Call, key: &ServiceKey) -> Result<Service> {
+    pub async fn get(&self, call: &Call, key: &ServiceKey) -> Answer<Addressed<Service>> {
+        Ok(self.address_service(call, self.existing(call, key).await?).await)
+    }
+
+    async fn existing(&self, call: &Call, key: &ServiceKey) -> Result<Service> {
         self.serves(key.namespace())?;
         self.cluster.get(call, key).await?.ok_or_else(|| plan::not_found(key))
     }

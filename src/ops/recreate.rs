@@ -6,12 +6,13 @@ use super::{Ops, retry::Backoff};
 use crate::{
     cluster::{Call, Fault, Fence, Propagation, Reply},
     model::{
-        diff,
+        ensure::{
+            carry_over, diff,
+            outcome::{ServiceResult, Written},
+        },
         error::{Error, Reason},
         export::ServiceExport,
-        kept,
-        outcome::{ServiceResult, Written},
-        service::{Service, cluster_ips, node_ports},
+        service::Service,
     },
 };
 
@@ -28,7 +29,8 @@ impl Ops {
         dry_run: bool,
     ) -> Reply<ServiceResult> {
         self.rehearse(call, &live, &target).await?;
-        let loses_endpoints = (!live.selects_pods() && !target.selects_pods()).then(|| LOSES_ENDPOINTS.to_owned());
+        let loses_endpoints =
+            (!live.spec.selects_pods() && !target.spec.selects_pods()).then(|| LOSES_ENDPOINTS.to_owned());
         if dry_run {
             self.cluster.delete(call, Fence(&live.metadata), Propagation::Background, true).await?;
             let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };
@@ -47,18 +49,18 @@ impl Ops {
         // A shutdown might not leave the time to finish.
         self.lifecycle.check()?;
         let (ops, own_call) = (self.clone(), call.clone());
-        let replace = async move { Ok(ops.replace(&own_call, live, target, export).await) };
-        let mut result = self.lifecycle.detach(call, replace).await??;
+        let replace = async move { ops.replace(&own_call, live, target, export).await };
+        let mut result = self.lifecycle.detach(call, replace).await?;
         result.warnings.extend(warning.into_iter().chain(loses_endpoints));
         Ok(result)
     }
 
     /// A dry run of the creation. `AlreadyExists` comes only after validation and admission, so it is a pass.
     async fn rehearse(&self, call: &Call, live: &Service, target: &Service) -> Reply<()> {
-        let (ips, ports): (HashSet<_>, HashSet<_>) =
-            (cluster_ips(&live.spec).collect(), node_ports(&live.spec).collect());
+        let ips: HashSet<&str> = live.spec.ips().collect();
+        let ports: HashSet<i32> = live.spec.node_ports().collect();
         let mut rehearsal = target.clone();
-        kept::remove_allocations(&mut rehearsal.spec, |ip| ips.contains(ip), |port| ports.contains(&port));
+        carry_over::remove_allocations(&mut rehearsal.spec, |ip| ips.contains(ip), |port| ports.contains(&port));
         match self.cluster.create(call, &rehearsal, true).await {
             Ok(_) | Err(Fault::AlreadyExists) => Ok(()),
             Err(Fault::Failed(error)) if error.reason == Reason::QuotaExceeded => {
@@ -109,9 +111,9 @@ impl Ops {
 
     /// Restores `old` after its replacement was refused with `error`, and says how that went.
     async fn put_back(&self, call: &Call, old: &Service, error: Error) -> Fault {
-        let copy = Service { metadata: old.metadata.portable(), spec: old.spec.clone(), ..Service::default() };
+        let copy = Service::new(old.metadata.portable(), old.spec.clone());
         let note = match self.create_insistently(call, &copy).await {
-            Ok(_) if old.selects_pods() => "the old Service was put back, with a new UID".into(),
+            Ok(_) if old.spec.selects_pods() => "the old Service was put back, with a new UID".into(),
             Ok(_) => format!("the old Service was put back, with a new UID; {LOSES_ENDPOINTS}"),
             Err(Fault::AlreadyExists) => return Fault::AlreadyExists,
             Err(fault) => {

@@ -1,4 +1,7 @@
 //! Waits for a Service to be ready. Awaiting, watching and checking are this one loop with different options.
+//!
+//! The loop looks at the index, feeds the verdict to two pure state machines, `Settling` and `Schedule`, and sleeps until
+//! the index changes, a look-up ends, or one of them has something due.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,38 +9,43 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Ops,
+    Addressed, Answer, CallError, Detail, Ops,
     follow::Follower,
     lifecycle::{WaitSlot, shutting_down},
 };
 use crate::{
     cluster::{Call, Fault},
     model::{
-        error::{Detail, Error, Reason, Result},
-        explain::{self, Evidence},
+        diagnosis::{
+            explain::{self, Evidence},
+            schedule::Schedule,
+        },
+        ensure::plan::not_found,
+        error::{Error, Reason, Result},
         names::ServiceKey,
-        plan::not_found,
-        readiness::{Cause, Policy, Readiness, verdict},
+        readiness::{BlockerReason, Policy, Readiness, settling::Settling, verdict},
     },
 };
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The most that an explanation may delay the end of a wait.
 const LOOKUP_TIME: Duration = Duration::from_secs(2);
-/// On a stream, a blocker is explained once it has lasted this long. Most pass by themselves before.
-const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
-/// A Pod's reason can change with no change to the slices, so a stream looks again.
-const EXPLAIN_AGAIN: Duration = Duration::from_secs(10);
 const READ_AGAIN: Duration = Duration::from_millis(500);
 
-pub struct WaitOptions {
+pub struct WaitRequest {
     pub key: ServiceKey,
     pub policy: Policy,
-    pub timeout: Duration,
-    /// Report each different verdict on the way.
-    pub progress: bool,
+    /// `None`: the default.
+    pub timeout: Option<Duration>,
 }
 
-pub enum Step {
+/// One message of a stream.
+pub struct Progress {
+    pub readiness: Addressed<Readiness>,
+    pub is_last: bool,
+}
+
+enum Step {
     Progress(Readiness),
     Ready(Readiness),
     TimedOut(Readiness),
@@ -47,136 +55,161 @@ pub enum Step {
 pub struct Wait {
     ops: Arc<Ops>,
     call: Call,
-    options: WaitOptions,
-    follower: Follower,
+    key: ServiceKey,
+    policy: Policy,
     started: Instant,
-    end: Instant,
-    /// When the explanation for the timeout is begun: at the end, or earlier if the caller's deadline is near.
-    last_lookup: Option<Instant>,
-    next_lookup: Option<Instant>,
-    lookup: Option<BoxFuture<'static, Evidence>>,
-    evidence: Evidence,
-    /// What `evidence` is about: the blockers, the endpoints and the Service's version.
-    subject: Option<(Vec<Cause>, u64, usize, u64)>,
-    /// The ready endpoints, and since when they have been those.
-    steady: Option<(u64, Instant)>,
-    reported: Option<Readiness>,
+    timeout: Duration,
+    follower: Follower,
+    settling: Settling,
+    explanation: Explanation,
+    /// `None` unless this is a stream.
+    news: Option<News>,
     _slot: WaitSlot,
 }
 
+struct Explanation {
+    schedule: Schedule,
+    under_way: Option<BoxFuture<'static, Evidence>>,
+    evidence: Evidence,
+}
+
+/// The verdict that a stream sent last.
+#[derive(Default)]
+struct News(Option<Readiness>);
+
 impl Ops {
+    pub async fn await_ready(self: &Arc<Self>, call: &Call, request: WaitRequest) -> Answer<Addressed<Readiness>> {
+        let mut wait = Box::pin(self.begin_wait(call, request, None)).await?;
+        Ok(wait.next().await?.readiness)
+    }
+
+    pub async fn watch_readiness(self: &Arc<Self>, call: &Call, request: WaitRequest) -> Answer<Wait> {
+        Ok(self.begin_wait(call, request, Some(News::default())).await?)
+    }
+
     /// One look, explained: a wait that is over as soon as it begins.
-    pub async fn check_readiness(self: &Arc<Self>, call: &Call, key: ServiceKey, policy: Policy) -> Result<Readiness> {
-        let mut wait = self.wait(call, WaitOptions { key, policy, timeout: Duration::ZERO, progress: false }).await?;
+    pub async fn check_readiness(
+        self: &Arc<Self>,
+        call: &Call,
+        key: ServiceKey,
+        policy: Policy,
+    ) -> Answer<Addressed<Readiness>> {
+        let mut wait = self.begin_wait(call, WaitRequest { key, policy, timeout: Some(Duration::ZERO) }, None).await?;
         if wait.follower.found_nothing() {
-            return Err(not_found(&wait.options.key));
+            return Err(not_found(&wait.key).into());
         }
-        let (Step::Ready(readiness) | Step::TimedOut(readiness) | Step::Progress(readiness)) = wait.next().await?;
-        if readiness.has(Cause::ServiceNotFound) { Err(not_found(&wait.options.key)) } else { Ok(readiness) }
+        let (Step::Ready(readiness) | Step::TimedOut(readiness) | Step::Progress(readiness)) = wait.step().await?;
+        if readiness.has(BlockerReason::ServiceNotFound) {
+            return Err(not_found(&wait.key).into());
+        }
+        Ok(self.address_readiness(call, readiness).await)
     }
 
     /// The live read authorises the caller, and is the oldest state that the wait will answer from.
-    pub async fn wait(self: &Arc<Self>, call: &Call, options: WaitOptions) -> Result<Wait> {
+    async fn begin_wait(self: &Arc<Self>, call: &Call, request: WaitRequest, news: Option<News>) -> Result<Wait> {
+        let WaitRequest { key, policy, timeout } = request;
         let started = Instant::now();
-        let subscription = self.index.subscribe(&options.key)?;
+        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let call = call.waiting(timeout);
+        let subscription = self.index.subscribe(&key)?;
         let slot = self.lifecycle.open_wait()?;
         let live = tokio::select! {
-            live = self.cluster.get(call, &options.key) => live?,
+            live = self.cluster.get(&call, &key) => live?,
             () = self.lifecycle.draining.cancelled() => return Err(shutting_down()),
         };
-        let end = (started + options.timeout).min(call.deadline);
+        let available = call.deadline - started;
+        let timeout = timeout.min(available);
+        let last_look_up = timeout.min(available.saturating_sub(LOOKUP_TIME.min(call.remaining() / 2)));
+        let schedule = Schedule::new(news.is_some(), timeout, last_look_up);
         Ok(Wait {
             ops: self.clone(),
-            call: call.clone(),
-            options,
-            follower: Follower::new(subscription, live),
+            call,
+            key,
+            policy,
             started,
-            end,
-            last_lookup: Some(end.min(call.deadline - LOOKUP_TIME.min(call.remaining() / 2))),
-            next_lookup: None,
-            lookup: None,
-            evidence: Evidence::default(),
-            subject: None,
-            steady: None,
-            reported: None,
+            timeout,
+            follower: Follower::new(subscription, live),
+            settling: Settling::default(),
+            explanation: Explanation { schedule, under_way: None, evidence: Evidence::default() },
+            news,
             _slot: slot,
         })
     }
 }
 
 impl Wait {
-    /// Not to be called again after anything but `Progress`.
-    pub async fn next(&mut self) -> Result<Step> {
+    /// The next verdict to send. A timeout is an error. Not to be called again after an error or the last verdict.
+    pub async fn next(&mut self) -> Answer<Progress> {
+        let (readiness, is_last) = match self.step().await? {
+            Step::Progress(readiness) => (readiness, false),
+            Step::Ready(readiness) => (readiness, true),
+            Step::TimedOut(readiness) => {
+                let seconds = self.started.elapsed().as_secs_f64();
+                let message = format!("Service {} is not ready after {seconds:.1}s. {}", self.key, readiness.summary());
+                let detail = Detail::Readiness(self.ops.address_readiness(&self.call, readiness).await);
+                return Err(CallError::with_detail(Error::new(Reason::NotReady, message), detail));
+            }
+        };
+        Ok(Progress { readiness: self.ops.address_readiness(&self.call, readiness).await, is_last })
+    }
+
+    async fn step(&mut self) -> Result<Step> {
         loop {
-            let (mut readiness, now) = (self.look(), Instant::now());
-            let mut wake = self.end;
-            if let Some(uid) = self.follower.doubt() {
+            let mut readiness = self.look();
+            let mut read_again_at = None;
+            if let Some(uid) = self.follower.needs_live_read() {
                 if Box::pin(self.read_again(uid)).await? {
                     continue;
                 }
-                wake = wake.min(now + READ_AGAIN);
+                read_again_at = Some(self.started.elapsed() + READ_AGAIN);
             }
 
-            if !readiness.is_ready() {
-                self.steady = None;
-            } else {
-                let steady = self.steady.filter(|(fingerprint, _)| *fingerprint == readiness.fingerprint);
-                let (_, since) = *self.steady.insert(steady.unwrap_or((readiness.fingerprint, now)));
-                let settled = since + self.options.policy.settle;
-                if now >= settled || now >= self.end {
+            let now = self.started.elapsed();
+            self.settling.observe(readiness.is_ready().then_some(readiness.fingerprint), now);
+            let settled_at = self.settling.settled_at(self.policy.settle);
+            if let Some(settled_at) = settled_at {
+                if now >= settled_at.min(self.timeout) {
                     return Ok(Step::Ready(readiness));
                 }
-                wake = wake.min(settled);
-                let message = format!(
-                    "the Service is ready, and its endpoints must now stay the same for {:?}",
-                    self.options.policy.settle
-                );
-                readiness.blockers.push(Cause::Settling.because(message));
+                readiness.blockers.push(self.policy.still_settling());
             }
 
-            self.schedule_lookup(&readiness, now);
-            let over = now >= self.end && self.lookup.is_none();
-            if over || self.options.progress {
-                let readiness = explain::explain(readiness, &self.options.policy, &self.evidence);
-                if self.options.progress && self.is_news(&readiness) {
+            self.look_up_if_due(&readiness, now);
+            let is_over = now >= self.timeout && self.explanation.under_way.is_none();
+            if is_over || self.news.is_some() {
+                let readiness = explain::explain(readiness, &self.policy, &self.explanation.evidence);
+                if self.news.as_mut().is_some_and(|news| news.differs(&readiness)) {
                     return Ok(Step::Progress(readiness));
                 }
-                if over {
+                if is_over {
                     return Ok(Step::TimedOut(readiness));
                 }
             }
 
-            let timers = [Some(wake), self.next_lookup, self.last_lookup].into_iter().flatten();
-            let wake = timers.filter(|&timer| timer > now).min();
-            let lookup = &mut self.lookup;
+            let timers = [Some(self.timeout), settled_at, read_again_at, self.explanation.schedule.next_look_up()];
+            let wake = timers.into_iter().flatten().filter(|&timer| timer > now).min();
             tokio::select! {
                 () = self.follower.changed() => {}
-                () = sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}
-                Some(evidence) = async { Some(lookup.as_mut()?.await) } => {
-                    self.lookup = None;
-                    // An earlier answer is worth more than a later failure.
-                    if evidence.pods_error.is_none() || self.evidence.pods.is_none() {
-                        self.evidence = evidence;
-                    }
-                }
+                () = sleep_until(self.started + wake.unwrap_or(now)), if wake.is_some() => {}
+                () = self.explanation.arrival() => {}
                 () = self.ops.lifecycle.draining.cancelled() => return Err(shutting_down()),
             }
         }
     }
 
     fn look(&mut self) -> Readiness {
-        match self.follower.look() {
-            None => Readiness::unknown(),
-            Some((None, _)) => Readiness::missing(&self.options.key),
-            Some((Some(service), slices)) => verdict(service, &slices, &self.options.policy),
+        let Some(seen) = self.follower.look() else { return Readiness::unknown() };
+        match seen.service {
+            None => Readiness::missing(&self.key),
+            Some(service) => verdict(service, &seen.slices, &self.policy),
         }
     }
 
     /// Checks a Service that has appeared in the index. Returns false if the cluster did not answer.
     async fn read_again(&mut self, uid: String) -> Result<bool> {
-        let call = self.call.until(self.call.deadline.min(self.end + LOOKUP_TIME));
+        let call = self.call.until(self.call.deadline.min(self.started + self.timeout + LOOKUP_TIME));
         let live = tokio::select! {
-            live = self.ops.cluster.get(&call, &self.options.key) => live,
+            live = self.ops.cluster.get(&call, &self.key) => live,
             () = self.ops.lifecycle.draining.cancelled() => return Err(shutting_down()),
         };
         match live {
@@ -187,45 +220,39 @@ impl Wait {
         Ok(true)
     }
 
-    fn schedule_lookup(&mut self, readiness: &Readiness, now: Instant) {
-        let causes: Vec<Cause> = readiness.blockers.iter().map(|blocker| blocker.cause).collect();
-        let version = readiness.service.as_ref().map_or(0, |service| service.metadata.version());
-        let same_causes = self.subject.as_ref().is_some_and(|(before, ..)| *before == causes);
-        let subject = Some((causes, readiness.fingerprint, readiness.total, version));
-        if subject != self.subject {
-            self.subject = subject;
-            // What was found out may no longer be true. The explanation for the timeout is kept while the causes hold,
-            // as there is no time for another.
-            if !same_causes || self.last_lookup.is_some() {
-                (self.evidence, self.lookup) = (Evidence::default(), None);
-            }
-            if !same_causes && now < self.end {
-                self.last_lookup.get_or_insert(now);
-            }
-            let soon = self.options.progress.then_some(now + EXPLAIN_AFTER);
-            self.next_lookup = soon.into_iter().chain(self.next_lookup.filter(|_| same_causes)).min();
+    fn look_up_if_due(&mut self, readiness: &Readiness, now: Duration) {
+        let advice = self.explanation.schedule.observe(readiness, now);
+        if advice.forget {
+            self.explanation.evidence = Evidence::default();
+            self.explanation.under_way = None;
         }
-
-        let last = self.last_lookup.take_if(|at| *at <= now).is_some();
-        let periodic = self.next_lookup.take_if(|at| *at <= now).is_some() && self.last_lookup.is_some();
-        if (last || periodic) && (explain::needs_pods(readiness) || explain::needs_events(readiness)) {
-            let (ops, readiness) = (self.ops.clone(), readiness.clone());
-            let call = self.call.until(self.call.deadline.min(now + LOOKUP_TIME));
-            self.lookup = Some(async move { ops.gather(&call, &readiness).await }.boxed());
-            self.next_lookup = periodic.then_some(now + EXPLAIN_AGAIN);
+        if advice.look_up && (explain::needs_pods(readiness) || explain::needs_events(readiness)) {
+            let ops = self.ops.clone();
+            let readiness = readiness.clone();
+            let call = self.call.until(self.call.deadline.min(self.started + now + LOOKUP_TIME));
+            self.explanation.under_way = Some(async move { ops.gather(&call, &readiness).await }.boxed());
         }
     }
+}
 
-    fn is_news(&mut self, readiness: &Readiness) -> bool {
+impl Explanation {
+    /// Returns once the look-up that is under way has ended, and never if there is none.
+    async fn arrival(&mut self) {
+        let Some(look_up) = &mut self.under_way else { return std::future::pending().await };
+        let evidence = look_up.await;
+        self.under_way = None;
+        // An earlier answer is worth more than a later failure.
+        if evidence.pods_error.is_none() || self.evidence.pods.is_none() {
+            self.evidence = evidence;
+        }
+    }
+}
+
+impl News {
+    /// Whether `readiness` says something else than the last verdict. It then becomes the last.
+    fn differs(&mut self, readiness: &Readiness) -> bool {
         let verdict = Readiness { service: None, fingerprint: 0, ..readiness.clone() };
-        self.reported.replace(verdict.clone()) != Some(verdict)
-    }
-
-    /// The error for a wait that ended with `readiness`.
-    pub fn timed_out(&self, readiness: Readiness) -> Error {
-        let (key, seconds) = (&self.options.key, self.started.elapsed().as_secs_f64());
-        let message = format!("Service {key} is not ready after {seconds:.1}s. {}", readiness.summary());
-        Error::new(Reason::NotReady, message).with_detail(Detail::Readiness(readiness))
+        self.0.replace(verdict.clone()) != Some(verdict)
     }
 }
 

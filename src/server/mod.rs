@@ -158,14 +158,14 @@ impl Server {
 
     /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds.
     pub async fn shutdown(mut self) -> Result<(), Error> {
-        let Lifecycle { draining, hurrying, work, .. } = &self.lifecycle;
+        let Lifecycle { draining, stop_writing, work, .. } = &self.lifecycle;
         draining.cancel();
         set_health(&self.health, false).await;
         self.stop_listening.cancel();
         work.close();
         let hurry = async {
             sleep(HURRY_AFTER).await;
-            hurrying.cancel();
+            stop_writing.cancel();
             sleep(WORK_TIME - HURRY_AFTER).await;
         };
         tokio::select! {

@@ -47,6 +47,7 @@ mod ensure;
 mod export;
 mod export_apis;
 mod grpcurl;
+mod layout;
 mod limits;
 mod load_balancer;
 mod manifests;

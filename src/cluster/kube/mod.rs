@@ -20,7 +20,7 @@ use k8s_openapi::{
     api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions},
 };
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 pub use self::connect::{ConnectError, load_config};
 use self::{
@@ -28,18 +28,15 @@ use self::{
     request::{Request, Verb},
     transport::Transport,
 };
-use super::{Call, Cluster, Fault, Fence, Page, Paging, Propagation, Reply, Sink, Watched, logged};
+use super::{Call, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
 use crate::{
     metrics::Metrics,
     model::{
-        addresses::Node,
+        app::App,
+        ensure::outcome::Written,
         error::{Error, Reason},
-        explain::{Event, Pods},
         export::ServiceExport,
         names::{Namespace, ServiceKey},
-        near_miss::Census,
-        outcome::Written,
-        ownership::App,
         phrases,
         service::Service,
     },
@@ -87,7 +84,7 @@ impl Cluster for KubeCluster {
         found(self.transport.send(call, &service(Verb::Get, key)).await?.json())
     }
 
-    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page> {
+    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>> {
         let request = Request::new(Verb::List, CORE, Some(namespace), "services")
             .query("labelSelector", &phrases::selector(&app.labels()))
             .page(paging);
@@ -96,7 +93,7 @@ impl Cluster for KubeCluster {
             return Err(Error::invalid("page_token", "is not valid or has expired; start from the first page").into());
         }
         let list: List<Service> = answer.json()?;
-        Ok(Page { services: list.items, next: list.metadata.next })
+        Ok(Page { items: list.items, next: list.metadata.next })
     }
 
     async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
@@ -161,19 +158,7 @@ impl Cluster for KubeCluster {
             .await
     }
 
-    async fn pods(&self, call: &Call, service: &Service) -> Reply<Pods> {
-        lookups::pods(&self.transport, call, service).await
-    }
-
-    async fn census(&self, call: &Call, namespace: &Namespace) -> Reply<Census> {
-        lookups::census(&self.transport, call, namespace).await
-    }
-
-    async fn warnings(&self, call: &Call, service: &Service) -> Reply<Vec<Event>> {
-        lookups::warnings(&self.transport, call, service).await
-    }
-
-    async fn nodes(&self, call: &Call) -> Reply<Vec<Node>> {
-        lookups::nodes(&self.transport, call).await
+    async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
+        lookups::look_up(&self.transport, call, query, paging).await
     }
 }

@@ -148,7 +148,7 @@ pub fn answered(code: u16) -> String {
 fn unknown_fields(message: &str) -> Error {
     let complaint = message.rsplit("strict decoding error: ").next().unwrap_or(message);
     let paths = complaint.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
-    let violations: Vec<_> = paths.map(|path| Violation::new(path, "unknown field")).collect();
+    let violations: Vec<_> = paths.map(Violation::unknown_field).collect();
     if violations.is_empty() {
         return Error::new(Reason::InvalidField, clip(complaint, 1000));
     }

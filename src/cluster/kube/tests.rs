@@ -11,7 +11,7 @@ use tokio::{net::TcpListener, sync::mpsc};
 use super::*;
 use crate::{
     cluster::{Change, call::Token},
-    model::ownership::Scheme,
+    model::app::Scheme,
 };
 
 struct Scripted {

@@ -22,8 +22,8 @@ use crate::{
     model::{
         error::{Error, Reason, Result},
         names::Namespace,
+        readiness::slice::Slice,
         service::Service,
-        slice::Slice,
     },
 };
 

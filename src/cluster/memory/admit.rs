@@ -5,27 +5,19 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use serde_json::Value;
-
 use crate::model::{
-    defaults,
     error::{Error, Reason, Result, Violation},
     names,
-    schema::{self, Unknown},
-    service::{
-        Fields, Object, Service, allocates_node_ports, cluster_ips, family_of, is_headless, needs_health_check_port,
-        node_ports, ports_mut,
-    },
-    validate,
+    service::{IpFamily, IpFamilyPolicy, Service, Spec, defaults, validate},
 };
 
-const NODE_PORTS: std::ops::RangeInclusive<i64> = 30_000..=32_767;
+const NODE_PORTS: std::ops::RangeInclusive<i32> = 30_000..=32_767;
 
 /// The IPs and node ports in use.
 #[derive(Default)]
 pub struct Allocations {
     ips: HashSet<String>,
-    ports: HashSet<i64>,
+    ports: HashSet<i32>,
     /// Counts up, so that what was just released is not handed out again at once.
     next: usize,
 }
@@ -39,14 +31,19 @@ fn taken(what: impl std::fmt::Display) -> Error {
 }
 
 pub fn admit(service: &mut Service, old: Option<&Service>, allocations: &mut Allocations) -> Result<()> {
-    let findings = schema::tidy(&mut service.spec, schema::SPEC, "spec");
-    invalid(findings.wrong_types.into_iter().chain(findings.unknown.iter().map(Unknown::violation)).collect())?;
+    invalid(service.spec.unknown_paths().into_iter().map(Violation::unknown_field).collect())?;
     defaults::fill(&mut service.spec);
-    let none = Object::new();
+    let is_new = old.is_none();
+    let none = Spec::default();
     let old = old.map_or(&none, |old| &old.spec);
-    let keeps_ips = old.contains_key("clusterIP") && service.spec.text("type") != "ExternalName";
-    for field in ["clusterIP", "clusterIPs", "ipFamilyPolicy"].into_iter().filter(|_| keeps_ips) {
-        service.spec.entry(field).or_insert_with(|| old.get(field).cloned().unwrap_or_default());
+    let spec = &mut service.spec;
+    let keeps_ips = old.cluster_ip.is_some() && !spec.is_external_name();
+    if keeps_ips && spec.cluster_ip.is_none() {
+        spec.cluster_ip.clone_from(&old.cluster_ip);
+        spec.cluster_ips.clone_from(&old.cluster_ips);
+    }
+    if keeps_ips && spec.ip_family_policy.is_none() {
+        spec.ip_family_policy.clone_from(&old.ip_family_policy);
     }
 
     invalid(validate::violations(service))?;
@@ -54,36 +51,38 @@ pub fn admit(service: &mut Service, old: Option<&Service>, allocations: &mut All
         return Err(Error::invalid("metadata.name", "must start with a letter"));
     }
     let spec = &mut service.spec;
-    if spec.contains_key("trafficDistribution") {
-        let known =
-            names::one_of(spec.text("trafficDistribution"), &["PreferClose", "PreferSameZone", "PreferSameNode"]);
+    if let Some(distribution) = &spec.traffic_distribution {
+        let known = names::one_of(distribution, &["PreferClose", "PreferSameZone", "PreferSameNode"]);
         names::field("spec.trafficDistribution", known)?;
     }
-    let fixed = [
-        ("clusterIP", keeps_ips),
-        ("loadBalancerClass", spec.text("type") == "LoadBalancer" && old.text("type") == "LoadBalancer"),
-        ("healthCheckNodePort", needs_health_check_port(spec) && needs_health_check_port(old)),
-    ];
-    if let Some((field, _)) = fixed.iter().find(|(field, applies)| *applies && spec.get(*field) != old.get(*field)) {
-        return Err(Error::invalid(format!("spec.{field}"), "may not change once set"));
+    let stays_load_balancer = spec.is_load_balancer() && old.is_load_balancer();
+    let keeps_health_check = spec.needs_health_check_port() && old.needs_health_check_port();
+    for (field, is_changed) in [
+        ("spec.clusterIP", keeps_ips && spec.cluster_ip != old.cluster_ip),
+        ("spec.loadBalancerClass", stays_load_balancer && spec.load_balancer_class != old.load_balancer_class),
+        ("spec.healthCheckNodePort", keeps_health_check && spec.health_check_node_port != old.health_check_node_port),
+    ] {
+        if is_changed {
+            return Err(Error::invalid(field, "may not change once set"));
+        }
     }
-    if spec.text("type") != "ExternalName" {
+    if !spec.is_external_name() {
         allocations.assign_ips(spec, old)?;
     }
-    allocations.assign_node_ports(spec, old)
+    allocations.assign_node_ports(spec, old, is_new)
 }
 
 impl Allocations {
     pub fn hold(&mut self, service: &Service) {
-        self.ips.extend(cluster_ips(&service.spec).map(str::to_owned));
-        self.ports.extend(node_ports(&service.spec));
+        self.ips.extend(service.spec.ips().map(str::to_owned));
+        self.ports.extend(service.spec.node_ports());
     }
 
     pub fn release(&mut self, service: &Service) {
-        for ip in cluster_ips(&service.spec) {
+        for ip in service.spec.ips() {
             self.ips.remove(ip);
         }
-        for port in node_ports(&service.spec) {
+        for port in service.spec.node_ports() {
             self.ports.remove(&port);
         }
     }
@@ -100,26 +99,30 @@ impl Allocations {
         Err(Error::new(Reason::LimitExceeded, "failed to allocate: the range is full"))
     }
 
-    fn assign_ips(&mut self, spec: &mut Object, old: &Object) -> Result<()> {
-        let default =
-            if is_headless(spec) && !spec.contains_key("selector") { "RequireDualStack" } else { "SingleStack" };
-        let single = *spec.entry("ipFamilyPolicy").or_insert(default.into()) == "SingleStack";
-        let mut ips: Vec<String> = cluster_ips(spec).map(str::to_owned).collect();
-        let mut families: Vec<String> = spec.texts("ipFamilies").map(str::to_owned).collect();
-        families.extend(ips.iter().skip(families.len()).map(|ip| family_of(ip).to_owned()));
+    fn assign_ips(&mut self, spec: &mut Spec, old: &Spec) -> Result<()> {
+        let is_bare = spec.is_headless() && spec.selector.is_empty();
+        spec.ip_family_policy.get_or_insert(if is_bare {
+            IpFamilyPolicy::RequireDualStack
+        } else {
+            IpFamilyPolicy::SingleStack
+        });
+        let single = spec.is_single_stack();
+        let mut ips: Vec<String> = spec.ips().map(str::to_owned).collect();
+        let mut families = spec.ip_families.clone();
+        families.extend(ips.iter().skip(families.len()).map(|ip| IpFamily::of(ip)));
         if single && families.len() > 1 {
             return Err(Error::invalid(
                 "spec.ipFamilyPolicy",
                 "must be RequireDualStack or PreferDualStack for two IP families",
             ));
         }
-        for family in ["IPv4", "IPv6"] {
-            if families.len() < if single { 1 } else { 2 } && !families.iter().any(|have| have == family) {
-                families.push(family.into());
+        for family in [IpFamily::V4, IpFamily::V6] {
+            if families.len() < if single { 1 } else { 2 } && !families.contains(&family) {
+                families.push(family);
             }
         }
 
-        for ip in ips.iter().filter(|ip| !cluster_ips(old).any(|held| held == *ip)) {
+        for ip in ips.iter().filter(|ip| !old.ips().any(|held| held == *ip)) {
             let in_range = match ip.parse() {
                 Ok(IpAddr::V4(ip)) => ip.octets()[..2] == [10, 96],
                 Ok(IpAddr::V6(ip)) => ip.segments()[..7] == [0xfd00, 0x10, 0x96, 0, 0, 0, 0],
@@ -135,27 +138,27 @@ impl Allocations {
                 return Err(taken(format_args!("the IP {ip}")));
             }
         }
-        if !is_headless(spec) {
+        if !spec.is_headless() {
             for family in &families[ips.len()..] {
                 // The first 256 are left for Services that pin their IP.
-                let nth = |n: usize| match (family.as_str(), (n + 256) as u16) {
-                    ("IPv4", n) => Ipv4Addr::from(0x0a60_0000 | u32::from(n)).to_string(),
+                let nth = |n: usize| match (family, (n + 256) as u16) {
+                    (IpFamily::V4, n) => Ipv4Addr::from(0x0a60_0000 | u32::from(n)).to_string(),
                     (_, n) => Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, n).to_string(),
                 };
                 ips.push(self.pick(65_000, nth, |this, ip| !this.ips.contains(ip))?);
             }
-            spec.insert("clusterIP".into(), ips.first().cloned().into());
-            spec.insert("clusterIPs".into(), ips.into());
+            spec.cluster_ip = ips.first().cloned();
+            spec.cluster_ips = ips;
         }
-        spec.insert("ipFamilies".into(), families.into());
+        spec.ip_families = families;
         Ok(())
     }
 
-    fn assign_node_ports(&mut self, spec: &mut Object, old: &Object) -> Result<()> {
-        let mut used: HashSet<i64> = node_ports(spec).collect();
-        for &number in used.iter().filter(|&&number| !node_ports(old).any(|held| held == number)) {
+    fn assign_node_ports(&mut self, spec: &mut Spec, old: &Spec, is_new: bool) -> Result<()> {
+        let mut used: HashSet<i32> = spec.node_ports().collect();
+        for &number in used.iter().filter(|&&number| !old.node_ports().any(|held| held == number)) {
             if !NODE_PORTS.contains(&number) {
-                let field = match spec.objects("ports").position(|port| port.number("nodePort") == number) {
+                let field = match spec.ports.iter().position(|port| port.node_port == Some(number)) {
                     Some(i) => format!("spec.ports[{i}].nodePort"),
                     None => "spec.healthCheckNodePort".into(),
                 };
@@ -166,23 +169,25 @@ impl Allocations {
             }
         }
         // The first 86 are left for Services that pin their node port.
-        let mut allocate = || -> Result<Value> {
+        let mut allocate = || -> Result<i32> {
             let number =
-                self.pick(2_682, |n| 30_086 + n as i64, |this, n| !this.ports.contains(n) && !used.contains(n))?;
+                self.pick(2_682, |n| 30_086 + n as i32, |this, n| !this.ports.contains(n) && !used.contains(n))?;
             used.insert(number);
-            Ok(number.into())
+            Ok(number)
         };
-        if needs_health_check_port(spec) && !spec.contains_key("healthCheckNodePort") {
-            spec.insert("healthCheckNodePort".into(), allocate()?);
+        if spec.needs_health_check_port() && spec.health_check_node_port.is_none() {
+            spec.health_check_node_port = Some(allocate()?);
         }
-        if allocates_node_ports(spec) {
+        if spec.allocates_node_ports() {
             // On creation, 53/TCP and 53/UDP share a node port.
-            let mut shared: HashMap<i64, Value> = HashMap::new();
-            for port in ports_mut(spec).filter(|port| !port.contains_key("nodePort")) {
-                let known = shared.get(&port.number("port")).filter(|_| old.is_empty()).cloned();
-                let number = known.map_or_else(&mut allocate, Ok)?;
-                shared.insert(port.number("port"), number.clone());
-                port.insert("nodePort".into(), number);
+            let mut shared: HashMap<i32, i32> = HashMap::new();
+            for port in spec.ports.iter_mut().filter(|port| port.node_port.is_none()) {
+                let number = match shared.get(&port.port) {
+                    Some(&number) if is_new => number,
+                    _ => allocate()?,
+                };
+                shared.insert(port.port, number);
+                port.node_port = Some(number);
             }
         }
         Ok(())

@@ -4,6 +4,7 @@
 
 mod admit;
 mod outside;
+mod related;
 mod scenario;
 pub mod simulator;
 mod store;
@@ -12,20 +13,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use tokio::sync::mpsc;
 
 use self::store::Store;
-use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Reply, Sink, Watched, logged};
+use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
 use crate::model::{
-    addresses::Node,
+    app::App,
+    ensure::outcome::Written,
     error::{Error, Reason},
-    explain::{Event, Pods},
     export::ServiceExport,
-    names::{Namespace, ServiceKey},
-    near_miss::Census,
-    outcome::Written,
-    ownership::App,
+    names::{Labels, Namespace, ServiceKey},
     service::Service,
 };
 
@@ -60,7 +58,7 @@ impl Cluster for MemoryCluster {
         self.request(false, |store| Ok(store.services.get(key).cloned())).await
     }
 
-    async fn list(&self, _: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page> {
+    async fn list(&self, _: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>> {
         let after = paging.token.strip_prefix(TOKEN_PREFIX).or(paging.token.is_empty().then_some(""));
         let after = after
             .ok_or_else(|| Error::invalid("page_token", "is not valid or has expired; start from the first page"))?;
@@ -69,7 +67,7 @@ impl Cluster for MemoryCluster {
                 store.in_namespace(namespace).filter(|s| s.metadata.name.as_str() > after && app.owns(&s.metadata));
             let services: Vec<Service> = all.by_ref().take(paging.limit.unwrap_or(usize::MAX)).cloned().collect();
             let next = all.next().and(services.last()).map(|last| format!("{TOKEN_PREFIX}{}", last.metadata.name));
-            Ok(Page { services, next: next.unwrap_or_default() })
+            Ok(Page { items: services, next: next.unwrap_or_default() })
         })
         .await
     }
@@ -129,32 +127,15 @@ impl Cluster for MemoryCluster {
         logged::write("delete", "ServiceExport", fence.0, false, delete).await
     }
 
-    async fn pods(&self, _: &Call, service: &Service) -> Reply<Pods> {
+    async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         self.request(false, |store| {
-            let pods = store.workloads.get(&service.key()).into_iter().flat_map(|workload| &workload.pods);
-            let selected = pods.filter(|(labels, _)| crate::model::service::selects(&service.selector(), labels));
-            Ok(Pods { items: selected.map(|(_, pod)| pod.clone()).collect(), truncated: false })
+            let simulated = store.workloads.values().flat_map(|workload| &workload.objects);
+            related::page(store.related.iter().chain(simulated), query, paging)
         })
         .await
     }
 
-    async fn census(&self, _: &Call, namespace: &Namespace) -> Reply<Census> {
-        self.request(false, |store| {
-            let workloads = store.workloads.iter().filter(|(key, _)| key.namespace() == namespace);
-            let pods = workloads.flat_map(|(_, workload)| &workload.pods).map(|(labels, _)| labels.clone());
-            Ok(Census { pods: pods.collect(), truncated: false })
-        })
-        .await
-    }
-
-    async fn warnings(&self, _: &Call, service: &Service) -> Reply<Vec<Event>> {
-        self.request(false, |store| {
-            Ok(store.workloads.get(&service.key()).map(|w| w.events.clone()).unwrap_or_default())
-        })
-        .await
-    }
-
-    async fn nodes(&self, _: &Call) -> Reply<Vec<Node>> {
-        Ok(vec![Node { external_ips: Vec::new(), internal_ips: vec!["192.0.2.10".into(), "2001:db8::10".into()] }])
+    fn pod_selector(&self, service: &Service) -> Labels {
+        simulator::pod_selector(service)
     }
 }

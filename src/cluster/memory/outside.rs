@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::MemoryCluster;
+use super::{MemoryCluster, related::Related};
 use crate::{
     cluster::{Fence, Propagation},
     model::{
@@ -20,6 +20,11 @@ impl MemoryCluster {
     pub fn insert(&self, service: Value) -> Result<(), String> {
         let service = serde_json::from_value(service).map_err(|error| error.to_string())?;
         self.store.lock().create(service, false).map(drop).map_err(|fault| fault.to_string())
+    }
+
+    /// Adds an object of another kind, such as one of the `pods`.
+    pub fn insert_related(&self, resource: &'static str, json: Value) {
+        self.store.lock().related.push(Related { resource, json });
     }
 
     /// Applies a JSON merge patch.

@@ -15,23 +15,25 @@ use tokio::{
 
 use super::{
     MemoryCluster,
+    related::Related,
     scenario::{Scenario, State},
     store::{Store, Workload},
 };
 use crate::{
     dns::Resolver,
     model::{
-        explain::{Event, Pod, Trouble},
-        export::{self, Condition},
-        names::ServiceKey,
-        service::{Fields, Labels, Object, Service, cluster_ips},
-        slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
+        export::{Condition, ExportState},
+        names::{Labels, ServiceKey},
+        readiness::slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
+        service::{Ingress, LoadBalancerStatus, Port, Service, Status},
     },
 };
 
 /// Controllers take a moment, so that a wait has something to wait for.
 const TICK: Duration = Duration::from_millis(100);
 const PODS: usize = 3;
+/// Ties each simulated Pod to one Service.
+const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
 const FINALIZER: &str = "simulator.svcops/hold";
 const FINALIZER_HOLDS: Duration = Duration::from_secs(30);
 
@@ -49,6 +51,7 @@ pub fn attach(cluster: &MemoryCluster) -> impl Future<Output = ()> + use<> {
     let (sender, mut changed) = mpsc::unbounded_channel();
     let store = cluster.store.clone();
     store.lock().simulator = Some(sender);
+    store.lock().related.push(node());
     async move {
         let (mut simulator, mut ticks) = (Simulator::default(), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -84,7 +87,7 @@ impl Simulator {
             export.status.conditions = export_conditions(&scenario);
         }
 
-        if service.spec.text("type") == "LoadBalancer" {
+        if service.spec.is_load_balancer() {
             service.status = load_balancer_status(&service, &scenario);
         }
         let released = service.metadata.is_terminating()
@@ -97,68 +100,107 @@ impl Simulator {
     }
 }
 
-fn load_balancer_status(service: &Service, scenario: &Scenario) -> Object {
+/// Each Service has Pods of its own, so that Services with one selector can be in different states.
+pub fn pod_selector(service: &Service) -> Labels {
+    let mut labels = service.spec.selector.clone();
+    labels.insert(SERVICE_UID_LABEL.into(), service.metadata.uid.clone());
+    labels
+}
+
+fn node() -> Related {
+    let addresses = ["192.0.2.10", "2001:db8::10"].map(|address| json!({"type": "InternalIP", "address": address}));
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "addresses": addresses});
+    Related { resource: "nodes", json: json!({"metadata": {"name": "node"}, "status": status}) }
+}
+
+fn load_balancer_status(service: &Service, scenario: &Scenario) -> Status {
     let host = service.metadata.uid.bytes().map(usize::from).fold(0, |sum, byte| (sum * 31 + byte) % 254) + 1;
-    let ip = Some(service.spec.text("loadBalancerIP").to_owned())
-        .filter(|ip| !ip.is_empty())
-        .unwrap_or(format!("203.0.113.{host}"));
-    let status = if scenario.has(State::LoadBalancerPending) { json!({}) } else { json!({"ingress": [{"ip": ip}]}) };
-    Object::from_iter([("loadBalancer".into(), status)])
+    let ip = service.spec.load_balancer_ip.clone().unwrap_or(format!("203.0.113.{host}"));
+    let mut balancer = LoadBalancerStatus::default();
+    if !scenario.has(State::LoadBalancerPending) {
+        balancer.ingress.push(Ingress { ip: Some(ip), ..Ingress::default() });
+    }
+    Status { load_balancer: Some(balancer), ..Status::default() }
+}
+
+/// The status of each Pod, or `None` if the Pods are ready.
+fn unready_status(scenario: &Scenario) -> Option<Value> {
+    let container =
+        |state: Value, last: Value| json!({"containerStatuses": [{"name": "app", "state": state, "lastState": last}]});
+    if scenario.has(State::PodsNotReady) {
+        let crash = json!({"terminated": {"exitCode": 1, "reason": "Error"}});
+        Some(container(json!({"waiting": {"reason": "CrashLoopBackOff"}}), crash))
+    } else if scenario.has(State::Unschedulable) {
+        let message = "0/1 nodes are available: 1 Insufficient cpu";
+        Some(
+            json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]}),
+        )
+    } else if scenario.has(State::ImagePullBackOff) {
+        let waiting = json!({"reason": "ImagePullBackOff", "message": "Back-off pulling image \"app:missing\""});
+        Some(container(json!({"waiting": waiting}), json!({})))
+    } else {
+        None
+    }
 }
 
 /// `round` names the Pods, so that a new round replaces them.
 fn workload(service: &Service, scenario: &Scenario, round: usize) -> Workload {
     let mut workload = Workload::default();
+    let metadata = &service.metadata;
     if scenario.has(State::LoadBalancerPending) {
-        let message = "Error syncing load balancer: the simulated address pool is empty".into();
-        workload.events.push(Event { reason: "SyncLoadBalancerFailed".into(), message });
+        let json = json!({
+            "metadata": {"namespace": metadata.namespace, "name": metadata.name},
+            "involvedObject": {"kind": "Service", "name": metadata.name, "uid": metadata.uid},
+            "type": "Warning",
+            "reason": "SyncLoadBalancerFailed",
+            "message": "Error syncing load balancer: the simulated address pool is empty",
+        });
+        workload.objects.push(Related { resource: "events", json });
     }
-    if !service.selects_pods() || scenario.has(State::EndpointsPending) {
+    if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
         return workload;
     }
 
-    let trouble = [
-        (State::PodsNotReady, "CrashLoopBackOff", "container app: exited with code 1, Error"),
-        (State::Unschedulable, "Unschedulable", "0/1 nodes are available: 1 Insufficient cpu"),
-        (State::ImagePullBackOff, "ImagePullBackOff", "container app: Back-off pulling image \"app:missing\""),
-    ];
-    let trouble = trouble.iter().find(|(state, ..)| scenario.has(*state));
-    let trouble = trouble.map(|&(_, reason, detail)| Trouble { reason: reason.into(), detail: detail.into() });
-    let unresolved = |port: &&Object| scenario.has(State::TargetPortUnresolved) && !port.text("targetPort").is_empty();
-    let container_ports: Vec<(String, String)> =
-        (service.spec.objects("ports").filter(|port| !port.text("targetPort").is_empty()))
-            .map(|port| {
-                (if unresolved(&port) { "other" } else { port.text("targetPort") }.into(), port.text("protocol").into())
-            })
-            .collect();
-    let mut labels = service.selector();
+    let unresolved = |port: &&Port| scenario.has(State::TargetPortUnresolved) && port.target_name().is_some();
+    let container_port = |port: &Port| {
+        let name = if unresolved(&port) { "other" } else { port.target_name()? };
+        Some(json!({"name": name, "protocol": port.protocol, "containerPort": 8080}))
+    };
+    let container =
+        json!({"name": "app", "ports": service.spec.ports.iter().filter_map(container_port).collect::<Value>()});
+    let mut labels = service.spec.selector.clone();
     if scenario.has(State::NoMatchingPods) {
         misspell(&mut labels);
     }
-    for i in 0..PODS {
-        let name = format!("{}-{}", service.metadata.name, round + i);
-        workload.pods.push((
-            labels.clone(),
-            Pod { name, trouble: trouble.clone(), ports: container_ports.clone(), ..Pod::default() },
-        ));
+    labels.insert(SERVICE_UID_LABEL.into(), metadata.uid.clone());
+    let unready = unready_status(scenario);
+    let status = unready.clone().unwrap_or(json!({"conditions": [{"type": "Ready", "status": "True"}]}));
+    let names: Vec<String> = (0..PODS).map(|i| format!("{}-{}", metadata.name, round + i)).collect();
+    for name in &names {
+        let json = json!({
+            "metadata": {"namespace": metadata.namespace, "name": name, "labels": labels},
+            "spec": {"nodeName": "node", "containers": [container]},
+            "status": status,
+        });
+        workload.objects.push(Related { resource: "pods", json });
     }
 
-    let listed =
-        ![State::NoMatchingPods, State::NoEndpoints, State::Unschedulable].iter().any(|&state| scenario.has(state));
-    let endpoint = |(_, pod): &(Labels, Pod)| json!({"conditions": {"serving": pod.trouble.is_none()}, "targetRef": {"name": pod.name}});
-    let mut labels = service.metadata.labels.clone();
-    labels.extend([(SERVICE_LABEL.into(), service.metadata.name.clone()), (MANAGER_LABEL.into(), CONTROLLER.into())]);
-    let ports =
-        service.spec.objects("ports").filter(|port| !unresolved(port)).map(|port| json!({"name": port.text("name")}));
+    let unlisted =
+        [State::NoMatchingPods, State::NoEndpoints, State::Unschedulable].iter().any(|&state| scenario.has(state));
+    let listed = if unlisted { &[] } else { names.as_slice() };
+    let endpoint = |name: &String| json!({"conditions": {"serving": unready.is_none()}, "targetRef": {"name": name}});
+    let mut labels = metadata.labels.clone();
+    labels.extend([(SERVICE_LABEL.into(), metadata.name.clone()), (MANAGER_LABEL.into(), CONTROLLER.into())]);
+    let ports = service.spec.ports.iter().filter(|port| !unresolved(port)).map(|port| json!({"name": port.name}));
     workload.slice = serde_json::from_value(json!({
         "metadata": {
-            "namespace": service.metadata.namespace,
-            "name": service.metadata.name,
+            "namespace": metadata.namespace,
+            "name": metadata.name,
             "labels": labels,
-            "ownerReferences": [{"kind": "Service", "uid": service.metadata.uid}],
+            "ownerReferences": [{"kind": "Service", "uid": metadata.uid}],
         },
         "ports": ports.collect::<Value>(),
-        "endpoints": workload.pods.iter().filter(|_| listed).map(endpoint).collect::<Value>(),
+        "endpoints": listed.iter().map(endpoint).collect::<Value>(),
     }))
     .ok();
     workload
@@ -213,14 +255,14 @@ impl Resolver for SimulatedDns {
         let find = || {
             let mut labels = name.strip_suffix(&format!(".svc.{}", self.domain))?.rsplit('.');
             let key = ServiceKey::stored(labels.next()?, labels.next()?);
-            store.exports.get(&key).filter(|export| export.state() == export::State::Exported)?;
+            store.exports.get(&key).filter(|export| export.state() == ExportState::Exported)?;
             store
                 .services
                 .get(&key)
                 .filter(|service| !Scenario::of(service).unwrap_or_default().has(State::ExportNoDns))
         };
         let service = find().ok_or("no such name (NXDOMAIN)")?;
-        let ips: Vec<IpAddr> = cluster_ips(&service.spec).filter_map(|ip| ip.parse().ok()).collect();
+        let ips: Vec<IpAddr> = service.spec.ips().filter_map(|ip| ip.parse().ok()).collect();
         // A headless Service resolves to its Pods.
         Ok(if ips.is_empty() { (1..=PODS as u8).map(|n| IpAddr::from([10, 244, 0, n])).collect() } else { ips })
     }

@@ -7,18 +7,18 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
     admit::{self, Allocations},
+    related::Related,
     scenario::{Scenario, State},
 };
 use crate::{
     cluster::{Change, Fault, Fence, Propagation, Reply, Watched, no_export_api},
     model::{
-        diff,
+        ensure::diff,
         error::{Error, Reason},
-        explain::{Event, Pod},
         export::ServiceExport,
         names::{Namespace, ServiceKey},
-        service::{Fields, Labels, Metadata, Service},
-        slice::Slice,
+        readiness::slice::Slice,
+        service::{Metadata, Service, Status},
     },
 };
 
@@ -29,8 +29,8 @@ const TIMESTAMP: &str = "1970-01-01T00:00:00Z";
 #[derive(Default)]
 pub struct Workload {
     pub slice: Option<Slice>,
-    pub pods: Vec<(Labels, Pod)>,
-    pub events: Vec<Event>,
+    /// Its Pods and Events.
+    pub objects: Vec<Related>,
 }
 
 struct Watcher {
@@ -44,6 +44,8 @@ pub struct Store {
     pub services: BTreeMap<ServiceKey, Service>,
     pub exports: HashMap<ServiceKey, ServiceExport>,
     pub workloads: HashMap<ServiceKey, Workload>,
+    /// Objects of other kinds that belong to no workload.
+    pub related: Vec<Related>,
     /// The most Services that a namespace may hold.
     pub quotas: HashMap<Namespace, usize>,
     pub requests: usize,
@@ -98,14 +100,13 @@ impl Store {
         diff::apply_patch(&mut json, patch);
         let mut service: Service =
             serde_json::from_value(json).map_err(|error| Error::invalid("patch", error.to_string()))?;
-        service.status =
-            if service.spec.text("type") == "LoadBalancer" { old.status.clone() } else { Default::default() };
+        service.status = if service.spec.is_load_balancer() { old.status.clone() } else { Default::default() };
         self.admit(&mut service, Some(&old))?;
         // What was simulated for the old state must not answer for the new one.
         if self.simulator.is_some() && !dry_run && Scenario::of(&service).ok() != Scenario::of(&old).ok() {
             self.set_workload(&service.key(), None);
             self.exports.entry(service.key()).and_modify(|export| export.status.conditions.clear());
-            service.status.clear();
+            service.status = Status::default();
         }
         Ok(if dry_run { service } else { self.put(service) })
     }

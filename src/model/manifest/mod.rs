@@ -1,19 +1,20 @@
 //! Finds the Services in a manifest, as people really save it.
 
+mod schema;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use self::schema::{Record, Shape};
 use super::{
-    definition::{Definition, Origin},
+    ensure::definition::{Definition, Origin},
     error::{Error, Reason, Result, Violation},
     limits,
     names::{self, Namespace},
     phrases::{clip, quoted, some_of},
-    schema::{self, Record, Shape, Unknown},
-    service::{Fields, Metadata, Object, is_headless},
+    service::{HEADLESS, Metadata, Object, Spec, is_empty},
 };
 
 /// What the cluster writes, and a copy of a live object therefore has.
@@ -59,7 +60,8 @@ pub struct Manifest {
 struct Found {
     place: String,
     metadata: Metadata,
-    spec: Object,
+    spec: Spec,
+    unknown_fields: Vec<Violation>,
     warnings: Vec<String>,
 }
 
@@ -87,11 +89,13 @@ pub fn read(text: &str, namespace: Option<Namespace>) -> Result<Manifest> {
     }
 
     let namespace = one_namespace(&found, namespace)?;
-    let define = |Found { place, metadata, spec, warnings }| {
-        Definition::new(&namespace, metadata, spec, Origin::Manifest(place)).map(|mut definition| {
-            definition.warnings = warnings;
-            definition
-        })
+    let define = |Found { place, metadata, spec, unknown_fields, warnings }| {
+        Definition::with_unknown_fields(&namespace, metadata, spec, Origin::Manifest(place), unknown_fields).map(
+            |mut definition| {
+                definition.warnings = warnings;
+                definition
+            },
+        )
     };
     let definitions = found.into_iter().map(define).collect::<Result<_>>()?;
     let warnings = (!skipped.is_empty()).then(|| format!("skipped what is not a Service: {others}"));
@@ -99,6 +103,14 @@ pub fn read(text: &str, namespace: Option<Namespace>) -> Result<Manifest> {
 }
 
 impl Manifest {
+    /// The typed `services` of a request, in the form that a manifest is read into.
+    pub fn of_definitions(namespace: Namespace, definitions: Vec<Definition>) -> Self {
+        // On the wire, an empty file looks the same as an empty list.
+        let warning =
+            definitions.is_empty().then(|| "nothing was ensured: both services and manifest are empty".into());
+        Self { namespace, definitions, warnings: warning.into_iter().collect() }
+    }
+
     /// The definition of the only Service, with all the warnings.
     pub fn only_service(self) -> Result<Definition> {
         let [mut definition] = <[Definition; 1]>::try_from(self.definitions).map_err(|all| {
@@ -111,6 +123,11 @@ impl Manifest {
         definition.warnings.extend(self.warnings);
         Ok(definition)
     }
+}
+
+/// A field's text, or nothing if it is absent or of another type.
+fn text_of<'a>(object: &'a Object, field: &str) -> &'a str {
+    object.get(field).and_then(Value::as_str).unwrap_or_default()
 }
 
 fn refuse_whole(problem: String) -> Error {
@@ -162,7 +179,7 @@ impl Reader {
             object.entry("apiVersion").or_insert("v1".into());
             object.entry("kind").or_insert("Service".into());
         }
-        let (version, kind) = (object.text("apiVersion"), object.text("kind"));
+        let (version, kind) = (text_of(&object, "apiVersion"), text_of(&object, "kind"));
         // `V1`, `apps/v1` and `networking.k8s.io/v1` are Kubernetes' own, and no homes for someone else's Service kind.
         let group = version.split_once('/').map_or("", |(group, _)| group);
         let is_custom = group.contains('.') && !(group.ends_with(".k8s.io") && kind.eq_ignore_ascii_case("Service"));
@@ -235,23 +252,30 @@ impl Reader {
         object.remove("status");
         let mut is_copy = false;
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            if !metadata.text("name").is_empty() {
-                place = format!("{place} (Service {})", quoted(metadata.text("name")));
+            if !text_of(metadata, "name").is_empty() {
+                place = format!("{place} (Service {})", quoted(text_of(metadata, "name")));
             }
             is_copy = ["uid", "resourceVersion"]
                 .iter()
-                .any(|field| metadata.get(*field).is_some_and(|value| !schema::is_empty(value)));
+                .any(|field| metadata.get(*field).is_some_and(|value| !is_empty(value)));
             metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));
         }
         // Unlike the spec, the rest of an object is the same in every Kubernetes version.
         let findings = schema::tidy(&mut object, DOCUMENT, "");
-        let violations: Vec<_> = findings.unknown.iter().map(Unknown::violation).chain(findings.wrong_types).collect();
+        let violations: Vec<_> = findings.unknown.into_iter().chain(findings.wrong_types).collect();
         if !violations.is_empty() {
             return Err(Origin::Manifest(place).blame(violations));
         }
         let metadata = object.remove("metadata").map(serde_json::from_value::<Metadata>).transpose();
         let mut metadata = metadata.map_err(|error| refuse(&place, "metadata", error.to_string()))?.unwrap_or_default();
         let mut spec = if let Some(Value::Object(spec)) = object.remove("spec") { spec } else { Object::new() };
+        let findings = schema::tidy(&mut spec, schema::SPEC, "spec");
+        if !findings.wrong_types.is_empty() {
+            return Err(Origin::Manifest(place).blame(findings.wrong_types));
+        }
+        let unknown_fields = findings.unknown;
+        let mut spec =
+            serde_json::from_value(spec.into()).map_err(|error| refuse(&place, "spec", error.to_string()))?;
         metadata.annotations.remove(LAST_APPLIED);
 
         let mut warnings: Vec<_> = repeated
@@ -261,20 +285,21 @@ impl Reader {
         if is_copy {
             warnings.extend(drop_identity(&mut metadata, &mut spec));
         }
-        self.found.push(Found { place, metadata, spec, warnings });
+        self.found.push(Found { place, metadata, spec, unknown_fields, warnings });
         Ok(())
     }
 }
 
 /// A copied IP is taken or out of range, and an owner from elsewhere gets the Service garbage-collected.
-fn drop_identity(metadata: &mut Metadata, spec: &mut Object) -> Option<String> {
+fn drop_identity(metadata: &mut Metadata, spec: &mut Spec) -> Option<String> {
     let mut dropped = Vec::new();
-    if !is_headless(spec) && !spec.texts("clusterIPs").any(|ip| ip == "None") {
-        dropped.extend(
-            ["clusterIP", "clusterIPs"]
-                .into_iter()
-                .filter(|field| spec.remove(*field).is_some_and(|value| !schema::is_empty(&value))),
-        );
+    if !spec.is_headless() && !spec.cluster_ips.iter().any(|ip| ip == HEADLESS) {
+        if spec.cluster_ip.take().is_some() {
+            dropped.push("clusterIP");
+        }
+        if !std::mem::take(&mut spec.cluster_ips).is_empty() {
+            dropped.push("clusterIPs");
+        }
     }
     if !std::mem::take(&mut metadata.owner_references).is_empty() {
         dropped.push("ownerReferences");

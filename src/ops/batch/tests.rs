@@ -6,32 +6,26 @@ use tokio::{task::yield_now, time::advance};
 use super::*;
 use crate::{
     cluster::memory::MemoryCluster,
-    model::{
-        batch::BatchOptions,
-        definition::Origin,
-        error::Detail,
-        names::Namespace,
-        ownership::{App, Scheme},
-        service::Metadata,
-    },
+    model::{app::Scheme, ensure::definition::Origin, names::Namespace, service::Metadata},
+    ops::Detail,
 };
 
 const SERVICES: usize = 300;
 
-async fn ensure(ops: &Arc<Ops>) -> Result<Vec<ServiceResult>> {
+async fn ensure(ops: &Arc<Ops>) -> Answer<Vec<ServiceResult>> {
     let (namespace, app) = (Namespace::new("shop")?, App::new("web".into(), Scheme::Svcops)?);
     let definition = |n| {
         let metadata = Metadata { name: format!("s{n}"), ..Metadata::default() };
-        let spec = json!({"ports": [{"port": 80}]}).as_object().unwrap().clone();
+        let spec = serde_json::from_value(json!({"ports": [{"port": 80}]})).unwrap();
         Definition::new(&namespace, metadata, spec, Origin::Field(String::new())).unwrap()
     };
     let definitions = (0..SERVICES).map(definition).collect();
     let options = BatchOptions { annotations: [].into(), reserved: Vec::new(), prune: true, intent: Intent::default() };
-    ops.ensure_app(&Call::own(Duration::from_secs(30)), Batch::new(namespace, app, definitions, options)?).await
+    ops.ensure_batch(&Call::own(Duration::from_secs(30)), Batch::new(namespace, app, definitions, options)?).await
 }
 
 /// The error of a batch during which `event` happens, once its first Services exist.
-async fn interrupted(ops: &Arc<Ops>, cluster: &MemoryCluster, event: impl Future<Output = ()>) -> Error {
+async fn interrupted(ops: &Arc<Ops>, cluster: &MemoryCluster, event: impl Future<Output = ()>) -> CallError {
     let mut batch = std::pin::pin!(ensure(ops));
     while stored(cluster).len() < 4 {
         assert!(futures::poll!(&mut batch).is_pending(), "it ended too soon");
@@ -41,8 +35,8 @@ async fn interrupted(ops: &Arc<Ops>, cluster: &MemoryCluster, event: impl Future
     batch.await.unwrap_err()
 }
 
-fn count(error: &Error, outcome: Outcome) -> usize {
-    let Some(Detail::Partial(results)) = error.detail.as_deref() else { panic!("no results in {error}") };
+fn count(error: &CallError, outcome: Outcome) -> usize {
+    let Some(Detail::Partial(results)) = error.detail.as_deref() else { panic!("no results in {error:?}") };
     results.iter().filter(|result| result.outcome == outcome).count()
 }
 
@@ -60,12 +54,12 @@ async fn near_its_deadline_or_a_shutdowns_a_batch_stops_and_says_what_it_wrote()
         let event = async {
             match reason {
                 Reason::ClusterSlow => advance(Duration::from_secs(29)).await,
-                _ => ops.lifecycle.hurrying.cancel(),
+                _ => ops.lifecycle.stop_writing.cancel(),
             }
         };
         let (error, written) = (interrupted(&ops, &cluster, event).await, stored(&cluster).len());
         assert_eq!(
-            (error.reason, count(&error, Outcome::Created), count(&error, Outcome::Skipped)),
+            (error.error.reason, count(&error, Outcome::Created), count(&error, Outcome::Skipped)),
             (reason, written, SERVICES - written)
         );
         assert!(written > 0 && cluster.read("shop", "surplus").is_some());
@@ -76,7 +70,7 @@ async fn near_its_deadline_or_a_shutdowns_a_batch_stops_and_says_what_it_wrote()
 async fn a_batch_that_ran_out_of_time_takes_nothing_from_the_call_that_repeats_it() {
     let cluster = MemoryCluster::default();
     let ops = Ops::on(&cluster);
-    assert_eq!(interrupted(&ops, &cluster, advance(Duration::from_secs(31))).await.reason, Reason::ClusterSlow);
+    assert_eq!(interrupted(&ops, &cluster, advance(Duration::from_secs(31))).await.error.reason, Reason::ClusterSlow);
     let results = ensure(&ops).await.unwrap();
     ops.lifecycle.work.close();
     ops.lifecycle.work.wait().await;

@@ -57,13 +57,9 @@ impl Rig {
 
     async fn wait(&self, timeout: u64, settle: u64, deadline: u64, progress: bool) -> Result<Wait> {
         let policy = Policy { settle: Duration::from_secs(settle), ..Policy::default() };
-        let options = WaitOptions {
-            key: ServiceKey::stored("shop", "web"),
-            policy,
-            timeout: Duration::from_secs(timeout),
-            progress,
-        };
-        self.ops.wait(&Call::own(Duration::from_secs(deadline)), options).await
+        let request =
+            WaitRequest { key: ServiceKey::stored("shop", "web"), policy, timeout: Some(Duration::from_secs(timeout)) };
+        self.ops.begin_wait(&Call::own(Duration::from_secs(deadline)), request, progress.then(News::default)).await
     }
 
     /// Each step of a wait, as "<second> <step> <blockers>", while `meanwhile` runs.
@@ -71,13 +67,13 @@ impl Rig {
         let follow = async {
             let (mut wait, mut steps) = (wait.unwrap(), Vec::new());
             loop {
-                let (name, readiness) = match wait.next().await.unwrap() {
+                let (name, readiness) = match wait.step().await.unwrap() {
                     Step::Progress(readiness) => ("progress", readiness),
                     Step::Ready(readiness) => ("ready", readiness),
                     Step::TimedOut(readiness) => ("timeout", readiness),
                 };
                 let blockers: String =
-                    readiness.blockers.iter().map(|blocker| format!(" {}", blocker.cause.name())).collect();
+                    readiness.blockers.iter().map(|blocker| format!(" {}", blocker.reason.name())).collect();
                 steps.push(format!("{} {name}{blockers}", self.started.elapsed().as_secs()));
                 if name != "progress" {
                     return steps;

@@ -1,0 +1,50 @@
+//! Answers a `Query` from objects held as JSON.
+
+use serde_json::{Value, json, value::RawValue};
+
+use crate::{
+    cluster::{Page, Paging, Query, Reply},
+    model::error::{Error, Reason},
+};
+
+/// An object of another kind than Service or ServiceExport.
+#[derive(Clone)]
+pub struct Related {
+    /// Such as `pods`.
+    pub resource: &'static str,
+    pub json: Value,
+}
+
+impl Related {
+    fn text(&self, path: &str) -> &str {
+        path.split('.').fold(&self.json, |json, field| &json[field]).as_str().unwrap_or_default()
+    }
+
+    fn matches(&self, query: &Query) -> bool {
+        self.resource == query.resource
+            && query.namespace.as_ref().is_none_or(|namespace| self.text("metadata.namespace") == namespace.as_str())
+            && query.labels.iter().all(|(key, value)| self.json["metadata"]["labels"][key] == **value)
+            && query.fields.iter().all(|(path, value)| self.text(path) == value)
+    }
+}
+
+/// A page's token is the number of objects that came before it.
+pub fn page<'a>(
+    objects: impl Iterator<Item = &'a Related>,
+    query: &Query,
+    paging: Paging<'_>,
+) -> Reply<Page<Box<RawValue>>> {
+    let mut found: Vec<&Related> = objects.filter(|object| object.matches(query)).collect();
+    found.sort_by_cached_key(|object| (object.text("metadata.namespace"), object.text("metadata.name")));
+    let start = paging.token.parse().unwrap_or(0).min(found.len());
+    let end = paging.limit.map_or(found.len(), |limit| found.len().min(start + limit));
+    let spell = |object: &&Related| match query.metadata_only {
+        true => serde_json::value::to_raw_value(&json!({"metadata": object.json["metadata"]})),
+        false => serde_json::value::to_raw_value(&object.json),
+    };
+    let items = found[start..end].iter().map(spell).collect::<Result<_, _>>();
+    Ok(Page {
+        items: items.map_err(|error| Error::new(Reason::Unexpected, error.to_string()))?,
+        next: if end < found.len() { end.to_string() } else { String::new() },
+    })
+}

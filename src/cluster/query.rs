@@ -1,0 +1,67 @@
+//! A list of objects other than Services: Pods, Events, Nodes and the like.
+
+use k8s_openapi::Resource;
+use serde::de::DeserializeOwned;
+
+use super::{Call, Cluster, Page, Paging, Reply};
+use crate::model::{
+    error::{Error, Reason},
+    names::{Labels, Namespace},
+};
+
+/// Which objects to list. Backends treat every kind alike, so a new kind needs no change to them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    /// Such as `v1` or `apps/v1`.
+    pub api_version: &'static str,
+    /// Such as `pods`.
+    pub resource: &'static str,
+    /// `None` for a kind that has no namespace, or for every namespace.
+    pub namespace: Option<Namespace>,
+    pub labels: Labels,
+    /// Each is a path such as `involvedObject.uid`, and the value that it must have.
+    pub fields: Vec<(&'static str, String)>,
+    /// Leave out all but each object's `metadata`.
+    pub metadata_only: bool,
+}
+
+impl Query {
+    /// Every object of the kind `K`.
+    pub fn all<K: Resource>(namespace: Option<&Namespace>) -> Self {
+        Self {
+            api_version: K::API_VERSION,
+            resource: K::URL_PATH_SEGMENT,
+            namespace: namespace.cloned(),
+            labels: Labels::new(),
+            fields: Vec::new(),
+            metadata_only: false,
+        }
+    }
+
+    pub fn labelled(self, labels: Labels) -> Self {
+        Self { labels, ..self }
+    }
+
+    pub fn with_field(mut self, path: &'static str, value: &str) -> Self {
+        self.fields.push((path, value.into()));
+        self
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
+    /// One page of the objects, each read as a `T`.
+    pub async fn page<T: DeserializeOwned>(
+        &self,
+        cluster: &dyn Cluster,
+        call: &Call,
+        paging: Paging<'_>,
+    ) -> Reply<Page<T>> {
+        let Page { items, next } = cluster.look_up(call, self, paging).await?;
+        let items = items.iter().map(|json| serde_json::from_str(json.get())).collect::<Result<_, _>>();
+        let unreadable =
+            |error| Error::new(Reason::Unexpected, format!("cannot read the cluster's {}: {error}", self.resource));
+        Ok(Page { items: items.map_err(unreadable)?, next })
+    }
+}

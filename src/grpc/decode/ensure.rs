@@ -1,0 +1,40 @@
+//! Requests about one Service.
+
+use super::{deletion, given, key, manifest, optional_app, service::definition};
+use crate::{
+    model::{
+        ensure::plan::Intent,
+        error::{Error, Result},
+        names::Namespace,
+    },
+    ops::{DeleteRequest, EnsureRequest, Force, Source},
+    pb::{self, ensure_service_request},
+};
+
+pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
+    let intent = Intent {
+        app: optional_app(request.app, request.label_scheme)?,
+        dry_run: request.dry_run,
+        update_only: request.update_only,
+        adopt: request.adopt,
+        recreate: request.recreate,
+    };
+    let source = match request.source {
+        Some(ensure_service_request::Source::Service(service)) => {
+            Source::Typed(definition(&Namespace::new(request.namespace)?, service, "service".into())?)
+        }
+        Some(ensure_service_request::Source::Manifest(text)) => Source::Manifest(manifest(text, request.namespace)?),
+        None => return Err(Error::invalid("service", "is required, or else manifest")),
+    };
+    Ok(EnsureRequest { source, intent })
+}
+
+pub fn delete(request: pb::DeleteServiceRequest) -> Result<DeleteRequest> {
+    Ok(DeleteRequest {
+        key: key(request.namespace, request.name)?,
+        uid: given(request.uid),
+        app: optional_app(request.app, request.label_scheme)?,
+        force: Force { is_set: request.force, flag: "force" },
+        how: deletion(request.dry_run, request.wait, &request.propagation_policy)?,
+    })
+}

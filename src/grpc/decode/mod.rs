@@ -1,0 +1,76 @@
+//! Turns each request into the validated form that its operation takes. The files follow those in `proto/`.
+
+pub mod apps;
+pub mod ensure;
+pub mod export;
+pub mod readiness;
+pub mod recipes;
+mod service;
+
+use std::time::Duration;
+
+use crate::{
+    cluster::Propagation,
+    model::{
+        app::{App, Scheme},
+        error::{Error, Result},
+        limits,
+        names::{self, Namespace, ServiceKey},
+    },
+    ops::{Deletion, ManifestText},
+    pb,
+};
+
+pub fn key(namespace: String, name: String) -> Result<ServiceKey> {
+    ServiceKey::new(Namespace::new(namespace)?, name)
+}
+
+fn given(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn manifest(text: String, namespace: String) -> Result<ManifestText> {
+    Ok(ManifestText { text, namespace: given(namespace).map(Namespace::new).transpose()? })
+}
+
+fn app(name: String, scheme: i32) -> Result<App> {
+    let scheme = match pb::LabelScheme::try_from(scheme) {
+        Ok(pb::LabelScheme::Unspecified) => Scheme::Svcops,
+        Ok(pb::LabelScheme::Juju) => Scheme::Juju,
+        Ok(pb::LabelScheme::JujuLegacy) => Scheme::JujuLegacy,
+        Err(_) => return Err(Error::invalid("label_scheme", format!("{scheme} is not a known label scheme"))),
+    };
+    App::new(name, scheme)
+}
+
+/// A label scheme with no app is a mistake.
+fn optional_app(name: String, scheme: i32) -> Result<Option<App>> {
+    (!name.is_empty() || scheme != 0).then(|| app(name, scheme)).transpose()
+}
+
+/// Unset and zero are both `None`.
+fn duration(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>> {
+    let value = value.unwrap_or_default();
+    if value.seconds < 0 || !(0..1_000_000_000).contains(&value.nanos) {
+        return Err(Error::invalid(field, "must be a duration that is not negative"));
+    }
+    match Duration::new(value.seconds.unsigned_abs(), value.nanos.unsigned_abs()) {
+        Duration::ZERO => Ok(None),
+        long if long > limits::TIMEOUT => {
+            Err(limits::exceeded(format_args!("{field} may be at most {}s", limits::TIMEOUT.as_secs())))
+        }
+        duration => Ok(Some(duration)),
+    }
+}
+
+fn deletion(dry_run: bool, wait: Option<prost_types::Duration>, policy: &str) -> Result<Deletion> {
+    if !policy.is_empty() {
+        names::field("propagation_policy", names::one_of(policy, &["Background", "Foreground", "Orphan"]))?;
+    }
+    let propagation = match policy {
+        "Foreground" => Propagation::Foreground,
+        "Orphan" => Propagation::Orphan,
+        _ => Propagation::Background,
+    };
+    Ok(Deletion { dry_run, wait: duration("wait", wait)?.unwrap_or_default(), propagation })
+}

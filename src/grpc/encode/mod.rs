@@ -1,0 +1,101 @@
+//! Turns operations' answers into responses.
+
+mod service;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    model::{
+        ensure::{
+            diff::Change,
+            outcome::{Outcome, ServiceResult},
+        },
+        export::{Export, ExportState},
+        readiness::{BlockerReason, Readiness},
+        service::Service,
+    },
+    ops::Addressed,
+    pb,
+};
+
+pub fn int(number: impl TryInto<i32>) -> i32 {
+    number.try_into().unwrap_or(i32::MAX)
+}
+
+pub fn service(Addressed { value, addresses }: Addressed<Service>) -> pb::Service {
+    service::service(value, addresses)
+}
+
+pub fn outcome(outcome: Outcome) -> pb::Outcome {
+    match outcome {
+        Outcome::Created => pb::Outcome::Created,
+        Outcome::Updated => pb::Outcome::Updated,
+        Outcome::Unchanged => pb::Outcome::Unchanged,
+        Outcome::Recreated => pb::Outcome::Recreated,
+        Outcome::Deleted => pb::Outcome::Deleted,
+        Outcome::Terminating => pb::Outcome::Terminating,
+        Outcome::Absent => pb::Outcome::Absent,
+        Outcome::Skipped => pb::Outcome::Skipped,
+        Outcome::Failed => pb::Outcome::Failed,
+    }
+}
+
+pub fn results(results: Vec<Addressed<ServiceResult>>) -> Vec<pb::ServiceResult> {
+    results.into_iter().map(result).collect()
+}
+
+pub fn result(Addressed { value: result, addresses }: Addressed<ServiceResult>) -> pb::ServiceResult {
+    let json = |value: Option<Value>| value.map(|value| value.to_string()).unwrap_or_default();
+    let change = |Change { path, before, after }| pb::FieldChange {
+        path: path.to_string(),
+        before: json(before),
+        after: json(after),
+    };
+    pb::ServiceResult {
+        name: result.name,
+        outcome: outcome(result.outcome).into(),
+        service: result.service.map(|live| service::service(live, addresses)),
+        changes: result.changes.into_iter().map(change).collect(),
+        warnings: result.warnings,
+        error: result.error.map(|error| pb::Failure { reason: error.reason.name().into(), message: error.message }),
+    }
+}
+
+pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>) -> pb::Readiness {
+    let state = match readiness.is_ready() {
+        true => pb::ReadinessState::Ready,
+        false if readiness.has(BlockerReason::ClusterUnreachable) => pb::ReadinessState::Unknown,
+        false => pb::ReadinessState::NotReady,
+    };
+    pb::Readiness {
+        state: state.into(),
+        blockers: readiness
+            .blockers
+            .iter()
+            .map(|b| pb::Blocker { reason: b.reason.name().into(), message: b.message.clone() })
+            .collect(),
+        ready_endpoints: int(readiness.ready),
+        total_endpoints: int(readiness.total),
+        service: readiness.service.map(|live| service::service(Arc::unwrap_or_clone(live), addresses)),
+    }
+}
+
+pub fn export(export: Export) -> pb::Export {
+    let state = match export.state {
+        ExportState::NotExported => pb::ExportState::NotExported,
+        ExportState::Pending => pb::ExportState::Pending,
+        ExportState::Exported => pb::ExportState::Exported,
+        ExportState::Invalid => pb::ExportState::Invalid,
+    };
+    let conditions = export.conditions.into_iter();
+    pb::Export {
+        state: state.into(),
+        conditions: conditions
+            .map(|c| pb::ExportCondition { r#type: c.kind, status: c.status, reason: c.reason, message: c.message })
+            .collect(),
+        dns_name: export.dns_name,
+        ips: export.ips.iter().map(ToString::to_string).collect(),
+    }
+}

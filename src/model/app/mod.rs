@@ -1,0 +1,6 @@
+//! Apps, whose a Service is, and what svcops records on one to remember that.
+
+pub mod ownership;
+pub mod record;
+
+pub use self::ownership::{App, Scheme};

@@ -1,0 +1,154 @@
+//! Apps, and whose a Service is.
+
+use std::fmt;
+
+use super::record::{APP_LABEL, RECIPE_LABEL, Record};
+use crate::model::{
+    error::{Error, Reason, Result},
+    names::{self, Labels, Namespace},
+    phrases::{self, quoted},
+    service::{Metadata, Service},
+};
+
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+const LEGACY_LABEL: &str = "juju-app";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    Svcops,
+    Juju,
+    JujuLegacy,
+}
+
+impl Scheme {
+    const ALL: [Self; 3] = [Self::Svcops, Self::Juju, Self::JujuLegacy];
+
+    /// The app that `labels` name under this scheme.
+    fn app_in(self, labels: &Labels) -> Option<&str> {
+        let name = match self {
+            Self::Svcops => labels.get(APP_LABEL),
+            Self::Juju => {
+                labels.get(NAME_LABEL).filter(|_| labels.get(MANAGED_BY_LABEL).is_some_and(|by| by == "juju"))
+            }
+            Self::JujuLegacy => labels.get(LEGACY_LABEL),
+        };
+        name.map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// The label whose removal ends a claim. Juju's name label is left, as many tools use it.
+    pub fn claim_label(self) -> &'static str {
+        match self {
+            Self::Svcops => APP_LABEL,
+            Self::Juju => MANAGED_BY_LABEL,
+            Self::JujuLegacy => LEGACY_LABEL,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct App {
+    name: String,
+    scheme: Scheme,
+}
+
+impl App {
+    pub fn new(name: String, scheme: Scheme) -> Result<Self> {
+        if name.is_empty() {
+            return Err(Error::invalid("app", "is required"));
+        }
+        names::field("app", names::label_value(&name))?;
+        Ok(Self { name, scheme })
+    }
+
+    /// Every app whose labels are among `labels`.
+    pub fn claiming(labels: &Labels) -> impl Iterator<Item = Self> {
+        Scheme::ALL.into_iter().filter_map(|scheme| Some(Self { name: scheme.app_in(labels)?.into(), scheme }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    pub fn labels(&self) -> Labels {
+        let pairs: &[(&str, &str)] = match self.scheme {
+            Scheme::Svcops => &[(APP_LABEL, &self.name)],
+            Scheme::Juju => &[(NAME_LABEL, &self.name), (MANAGED_BY_LABEL, "juju")],
+            Scheme::JujuLegacy => &[(LEGACY_LABEL, &self.name)],
+        };
+        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    }
+
+    pub fn owns(&self, metadata: &Metadata) -> bool {
+        self.scheme.app_in(&metadata.labels) == Some(&self.name)
+    }
+
+    /// The usual name of the app's headless Service.
+    pub fn headless_name(&self) -> String {
+        format!("{}-endpoints", self.name)
+    }
+
+    pub fn is_helper(&self, metadata: &Metadata) -> bool {
+        metadata.labels.contains_key(RECIPE_LABEL) || metadata.name.strip_suffix("-endpoints") == Some(&self.name)
+    }
+
+    /// Whether this may be the app's main Service.
+    pub fn is_main(&self, metadata: &Metadata) -> bool {
+        !self.is_helper(metadata) && !metadata.is_terminating()
+    }
+
+    /// The one main Service among the app's `services`.
+    pub fn main_service(&self, namespace: &Namespace, services: Vec<Service>) -> Result<Service> {
+        let (mut services, others): (Vec<_>, Vec<_>) =
+            services.into_iter().partition(|service| self.is_main(&service.metadata));
+        if services.len() > 1 {
+            let names = phrases::some_of(services.iter().map(|service| &service.metadata.name), 20);
+            let message = format!("{self} has {} Services in {namespace}: {names}", services.len());
+            return Err(Error::new(Reason::AmbiguousApp, message).note("get one by name, or list them"));
+        }
+        services.pop().ok_or_else(|| {
+            let message = match phrases::some_of(others.iter().map(|service| &service.metadata.name), 5) {
+                none if none.is_empty() => format!("{self} has no main Service in {namespace}"),
+                names => format!("{self} has only helpers or terminating Services in {namespace} ({names}); ListAppServices returns those"),
+            };
+            Error::new(Reason::ServiceNotFound, message)
+        })
+    }
+}
+
+impl fmt::Display for App {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "app {:?} ({})", self.name, phrases::selector(&self.labels()))
+    }
+}
+
+/// Whether a request for `app`, or for no app, may treat a Service as its own.
+pub fn is_own(app: Option<&App>, metadata: &Metadata) -> bool {
+    match app {
+        Some(app) => app.owns(metadata),
+        // A caller with no app may itself have set labels that look like an app's.
+        None => Record::read(metadata).is_some_and(|record| {
+            let set_by_caller = |app: App| record.labels.iter().any(|key| key == app.scheme.claim_label());
+            record.app.is_empty() && App::claiming(&metadata.labels).all(set_by_caller)
+        }),
+    }
+}
+
+/// The refusal to touch someone else's Service. `remedy` names the flag that overrides it.
+pub fn not_owned(metadata: &Metadata, remedy: &str) -> Error {
+    let owner = match (App::claiming(&metadata.labels).next(), Record::read(metadata)) {
+        (Some(app), _) => format!("belongs to {app}"),
+        (None, Some(record)) if record.app.is_empty() => "was made by svcops for no app".into(),
+        (None, Some(record)) => format!("was made for app {}, but has lost that app's labels", quoted(&record.app)),
+        (None, None) => match (metadata.controller(), metadata.labels.get(MANAGED_BY_LABEL)) {
+            (Some(owner), _) => format!("is controlled by {} {}", owner.kind, owner.name),
+            (None, Some(tool)) => format!("is managed by {tool}"),
+            (None, None) => "was not made by svcops".into(),
+        },
+    };
+    Error::new(Reason::NotOwned, format!("Service {} {owner}; {remedy}", metadata.key()))
+}

@@ -1,0 +1,95 @@
+//! A Service as the cluster stores it.
+
+pub mod addresses;
+pub mod defaults;
+mod metadata;
+mod spec;
+mod status;
+pub mod validate;
+mod vocabulary;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use self::{
+    metadata::{Metadata, Owner},
+    spec::{HEADLESS, Port, SessionAffinityConfig, Spec, TargetPort},
+    status::{Ingress, LoadBalancerStatus, Status},
+    vocabulary::{IpFamily, IpFamilyPolicy, Protocol, ServiceType, SessionAffinity, TrafficPolicy, Vocabulary},
+};
+use super::names::ServiceKey;
+
+/// A JSON object. In a Service it holds the fields that svcops does not know, so that they pass through.
+pub type Object = Map<String, Value>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Service {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    #[serde(skip_serializing_if = "Status::is_empty")]
+    pub status: Status,
+}
+
+impl Service {
+    /// A Service to send to the cluster, which has no status.
+    pub fn new(metadata: Metadata, spec: Spec) -> Self {
+        Self { metadata, spec, status: Status::default() }
+    }
+
+    pub fn key(&self) -> ServiceKey {
+        self.metadata.key()
+    }
+
+    /// The object as the API spells it, with `apiVersion` and `kind`.
+    pub fn to_json(&self) -> Value {
+        let mut json = serde_json::json!(self);
+        json["apiVersion"] = "v1".into();
+        json["kind"] = "Service".into();
+        json
+    }
+}
+
+/// Whether `value` is null, or a string, list or map with nothing in it. The API server stores none of these.
+pub fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn fields_and_values_from_a_newer_cluster_pass_through() {
+        let json = json!({
+            "apiVersion": "v1", "kind": "Service",
+            "metadata": {"namespace": "shop", "name": "web"},
+            "spec": {
+                "type": "Teleport", "sessionAffinity": "Cookie", "ipFamilies": ["IPv8"], "warp": {"factor": 9},
+                "sessionAffinityConfig": {"cookie": {"name": "id"}, "clientIP": {"prefix": 24}},
+                "ports": [{"port": 80, "protocol": "QUIC", "targetPort": "web", "weight": 1}],
+            },
+            "status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1", "ipMode": "VIP"}], "zone": "a"}, "phase": "Up"},
+        });
+        let service: Service = serde_json::from_value(json.clone()).unwrap();
+        assert_eq!(service.spec.kind, ServiceType::Other("Teleport".into()));
+        assert_eq!(service.to_json(), json);
+        assert_eq!(
+            service.spec.unknown_paths(),
+            [
+                "spec.warp",
+                "spec.ports[0].weight",
+                "spec.sessionAffinityConfig.cookie",
+                "spec.sessionAffinityConfig.clientIP.prefix"
+            ]
+        );
+    }
+}
