@@ -61,6 +61,7 @@ mod readiness;
 mod recreate;
 mod shutdown;
 mod simulator;
+mod stored_format;
 mod streams;
 mod support;
 mod tls;
