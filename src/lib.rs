@@ -46,7 +46,13 @@ pub mod pb {
 #[doc(hidden)]
 pub mod internal {
     use crate::{Config, Error, Server};
-    pub use crate::{cli::main, cluster::memory::MemoryCluster};
+    pub use crate::{
+        cli::main,
+        cluster::memory::{
+            MemoryCluster,
+            intercept::{Choice, Hold, Interception, Verb},
+        },
+    };
 
     /// A server on `cluster`, which other servers may share. At most one of them should `simulate`.
     pub async fn serve_memory(config: Config, cluster: MemoryCluster, simulate: bool) -> Result<Server, Error> {

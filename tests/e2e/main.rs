@@ -47,6 +47,7 @@ mod ensure;
 mod export;
 mod export_apis;
 mod grpcurl;
+mod intercept;
 mod layout;
 mod limits;
 mod load_balancer;

@@ -1,7 +1,7 @@
 //! Changes to immutable fields, and Services that are on their way out.
 
 use serde_json::json;
-use svcops::pb::Outcome::*;
+use svcops::{internal::Verb, pb::Outcome::*};
 use tonic::Code;
 
 use crate::support::*;
@@ -126,35 +126,51 @@ async fn a_recreated_service_is_exported_again(w: World) {
 }
 
 #[tokio::test]
-async fn the_old_service_is_put_back_even_if_the_caller_hangs_up() {
+async fn the_old_service_is_put_back_if_its_replacement_is_refused() {
     let w = World::memory().await;
     let before = w.ensure(web("ClusterIP")).await;
-    // The first write deletes, and the second creates the replacement.
-    w.memory_cluster().fail_write(2);
+    w.memory_cluster().intercept(Verb::Create).refuse();
     let result = w.try_ensure(web("headless"), |r| r.recreate = true).await;
     refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "the old Service was put back");
     assert_eq!(w.ensure(web("ClusterIP")).await.spec(), before.spec());
+}
 
-    let deleted = async {
-        while w.read("web").await.is_some() {
-            tokio::task::yield_now().await;
-        }
-    };
-    tokio::select! {
-        result = w.try_ensure(web("headless"), |r| r.recreate = true) => panic!("answered before the hang-up: {result:?}"),
-        () = deleted => {}
-    }
+#[tokio::test]
+async fn a_recreation_is_finished_even_if_the_caller_hangs_up() {
+    let w = World::memory().await;
+    w.ensure(web("ClusterIP")).await;
+    hang_up_after_the_deletion(&w).await;
     assert_eq!(eventually("it is back", async || w.read("web").await).await["spec"]["clusterIP"], "None");
+}
+
+#[tokio::test]
+async fn the_old_service_is_put_back_even_if_the_caller_hangs_up() {
+    let w = World::memory().await;
+    let before = w.ensure(web("ClusterIP")).await;
+    w.memory_cluster().intercept(Verb::Create).refuse();
+    hang_up_after_the_deletion(&w).await;
+    let after = eventually("it is back", async || w.read("web").await).await;
+    assert_eq!(after["spec"]["clusterIP"], before.spec().cluster_ip);
+}
+
+/// Asks for web to be re-created as a headless Service, and hangs up while there is no Service of that name.
+async fn hang_up_after_the_deletion(w: &World) {
+    let deletion = w.memory_cluster().intercept(Verb::Delete).hold_reply();
+    let call = w.try_ensure(web("headless"), |r| r.recreate = true);
+    w.hang_up("EnsureService", call, deletion.reached()).await;
+    assert_eq!(w.read("web").await, None);
+    deletion.release();
 }
 
 #[tokio::test]
 async fn a_recreation_whose_reply_is_lost_is_still_reported_as_one() {
     let w = World::memory().await;
     w.ensure(web("headless")).await;
-    for (lost, kind) in [(1, "ClusterIP"), (2, "headless"), (2, "ClusterIP")] {
-        w.memory_cluster().lose_reply(lost);
+    for (verb, kind) in [(Verb::Delete, "ClusterIP"), (Verb::Create, "headless"), (Verb::Create, "ClusterIP")] {
+        let lost = w.memory_cluster().intercept(verb).lose_reply();
         let result = w.try_ensure(web(kind), |r| r.recreate = true).await.unwrap();
         assert_eq!((result.outcome(), result.spec().cluster_ip == "None"), (Recreated, kind == "headless"));
+        assert_eq!(lost.count(), 1);
     }
 }
 
@@ -162,7 +178,7 @@ async fn a_recreation_whose_reply_is_lost_is_still_reported_as_one() {
 async fn hand_made_endpoints_are_said_to_be_lost_whether_or_not_the_recreation_works() {
     let (w, bare) = (World::memory().await, |kind| web(kind).with(|s| s.selector.clear()));
     w.ensure(bare("ClusterIP")).await;
-    w.memory_cluster().fail_write(2);
+    w.memory_cluster().intercept(Verb::Create).refuse();
     let result = w.try_ensure(bare("headless"), |r| r.recreate = true).await;
     refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "write them again");
     let result = w.try_ensure(bare("headless"), |r| r.recreate = true).await.unwrap();

@@ -3,6 +3,7 @@
 //! What it does not model is listed in docs/memory-backend.md.
 
 mod admit;
+pub mod intercept;
 mod outside;
 mod related;
 mod scenario;
@@ -16,12 +17,15 @@ use parking_lot::Mutex;
 use serde_json::{Value, value::RawValue};
 use tokio::sync::mpsc;
 
-use self::store::Store;
+use self::{
+    intercept::{Request, Rules, Verb},
+    store::Store,
+};
 use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
 use crate::model::{
     app::App,
     ensure::outcome::Written,
-    error::{Error, Reason},
+    error::Error,
     export::ServiceExport,
     names::{Labels, Namespace, ServiceKey},
     service::Service,
@@ -33,36 +37,29 @@ const TOKEN_PREFIX: &str = "after:";
 #[derive(Clone, Default)]
 pub struct MemoryCluster {
     store: Arc<Mutex<Store>>,
+    rules: Rules,
 }
 
 impl MemoryCluster {
     /// Runs a request. Yielding first lets concurrent calls interleave as they would over a network.
-    async fn request<T>(&self, is_write: bool, run: impl FnOnce(&mut Store) -> Reply<T>) -> Reply<T> {
+    async fn request<T>(&self, request: Request<'_>, run: impl FnOnce(&mut Store) -> Reply<T>) -> Reply<T> {
         tokio::task::yield_now().await;
-        let mut store = self.store.lock();
-        store.requests += 1;
-        if is_write {
-            store.count_write()?;
-        }
-        let (reply, writes) = (run(&mut store), store.writes);
-        match store.lost_reply.take_if(|number| *number == writes) {
-            Some(_) => Err(Error::new(Reason::ClusterUnreachable, "an injected fault lost the reply").into()),
-            None => reply,
-        }
+        self.store.lock().count(request.is_real_write());
+        self.rules.apply(request, || run(&mut self.store.lock())).await
     }
 }
 
 #[async_trait]
 impl Cluster for MemoryCluster {
     async fn get(&self, _: &Call, key: &ServiceKey) -> Reply<Option<Service>> {
-        self.request(false, |store| Ok(store.services.get(key).cloned())).await
+        self.request(Verb::Get.of(key.name()), |store| Ok(store.services.get(key).cloned())).await
     }
 
     async fn list(&self, _: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>> {
         let after = paging.token.strip_prefix(TOKEN_PREFIX).or(paging.token.is_empty().then_some(""));
         let after = after
             .ok_or_else(|| Error::invalid("page_token", "is not valid or has expired; start from the first page"))?;
-        self.request(false, |store| {
+        self.request(Verb::List.unnamed(), |store| {
             let mut all =
                 store.in_namespace(namespace).filter(|s| s.metadata.name.as_str() > after && app.owns(&s.metadata));
             let services: Vec<Service> = all.by_ref().take(paging.limit.unwrap_or(usize::MAX)).cloned().collect();
@@ -73,13 +70,15 @@ impl Cluster for MemoryCluster {
     }
 
     async fn create(&self, _: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
-        let create = self.request(!dry_run, |store| store.create(service.clone(), dry_run));
+        let request = Verb::Create.of(&service.metadata.name).dry_run(dry_run);
+        let create = self.request(request, |store| store.create(service.clone(), dry_run));
         let service = logged::write("create", "Service", &service.metadata, dry_run, create).await?;
         Ok(Written { service, warnings: Vec::new() })
     }
 
     async fn patch(&self, _: &Call, fence: Fence<'_>, patch: Value, dry_run: bool) -> Reply<Written> {
-        let write = self.request(!dry_run, |store| store.patch(fence, &patch, dry_run));
+        let request = Verb::Patch.of(&fence.0.name).dry_run(dry_run);
+        let write = self.request(request, |store| store.patch(fence, &patch, dry_run));
         let service = logged::write("patch", "Service", fence.0, dry_run, write).await?;
         Ok(Written { service, warnings: Vec::new() })
     }
@@ -91,7 +90,8 @@ impl Cluster for MemoryCluster {
         propagation: Propagation,
         dry_run: bool,
     ) -> Reply<Option<Service>> {
-        let delete = self.request(!dry_run, |store| store.delete(fence, propagation, dry_run));
+        let request = Verb::Delete.of(&fence.0.name).dry_run(dry_run);
+        let delete = self.request(request, |store| store.delete(fence, propagation, dry_run));
         logged::write("delete", "Service", fence.0, dry_run, delete).await
     }
 
@@ -105,20 +105,21 @@ impl Cluster for MemoryCluster {
 
     async fn authorize_list(&self, _: &Call, _: &Namespace) -> Reply<()> {
         // There are no users here; the server refuses `--auth caller` with this backend.
-        self.request(false, |_| Ok(())).await
+        self.request(Verb::Authorize.unnamed(), |_| Ok(())).await
     }
 
     async fn get_export(&self, _: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
-        self.request(false, |store| Ok(store.exports.get(key).cloned())).await
+        self.request(Verb::GetExport.of(key.name()), |store| Ok(store.exports.get(key).cloned())).await
     }
 
     async fn create_export(&self, _: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
-        let create = self.request(true, |store| store.create_export(export.clone()));
+        let request = Verb::CreateExport.of(&export.metadata.name);
+        let create = self.request(request, |store| store.create_export(export.clone()));
         logged::write("create", "ServiceExport", &export.metadata, false, create).await
     }
 
     async fn delete_export(&self, _: &Call, fence: Fence<'_>) -> Reply<bool> {
-        let delete = self.request(true, |store| {
+        let delete = self.request(Verb::DeleteExport.of(&fence.0.name), |store| {
             let key = fence.0.key();
             store::check(fence, &store.exports.get(&key).ok_or(Fault::Gone)?.metadata)?;
             store.exports.remove(&key);
@@ -128,7 +129,7 @@ impl Cluster for MemoryCluster {
     }
 
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
-        self.request(false, |store| {
+        self.request(Verb::LookUp.of(query.resource), |store| {
             let simulated = store.workloads.values().flat_map(|workload| &workload.objects);
             related::page(store.related.iter().chain(simulated), query, paging)
         })

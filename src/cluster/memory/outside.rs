@@ -1,15 +1,11 @@
-//! For tests: acts on the memory backend as another client or an administrator would, and injects faults.
+//! For tests: acts on the memory backend as another client or an administrator would.
 
 use serde_json::Value;
 
 use super::{MemoryCluster, related::Related};
 use crate::{
     cluster::{Fence, Propagation},
-    model::{
-        error::{Error, Reason},
-        names::ServiceKey,
-        service::Service,
-    },
+    model::{names::ServiceKey, service::Service},
 };
 
 impl MemoryCluster {
@@ -42,19 +38,6 @@ impl MemoryCluster {
 
     pub fn set_quota(&self, namespace: &str, services: usize) {
         self.store.lock().quotas.insert(ServiceKey::stored(namespace, "").namespace().clone(), services);
-    }
-
-    /// Makes the `nth` write from now fail; the next one is the first.
-    pub fn fail_write(&self, nth: usize) {
-        let mut store = self.store.lock();
-        let number = store.writes + nth;
-        store.faults.insert(number, Error::new(Reason::AdmissionDenied, "an injected fault denied the request"));
-    }
-
-    /// Lets the `nth` write from now take effect, but loses its reply.
-    pub fn lose_reply(&self, nth: usize) {
-        let mut store = self.store.lock();
-        store.lost_reply = Some(store.writes + nth);
     }
 
     /// How many requests svcops has made, and how many of them were real writes.

@@ -50,10 +50,6 @@ pub struct Store {
     pub quotas: HashMap<Namespace, usize>,
     pub requests: usize,
     pub writes: usize,
-    /// Writes that will fail, by their number.
-    pub faults: HashMap<usize, Error>,
-    /// The number of a write that takes effect, but whose reply is lost.
-    pub lost_reply: Option<usize>,
     /// Hears of each Service that needs its attention.
     pub simulator: Option<UnboundedSender<ServiceKey>>,
     allocations: Allocations,
@@ -68,9 +64,9 @@ pub fn check(Fence(decided_on): Fence<'_>, current: &Metadata) -> Reply<()> {
 }
 
 impl Store {
-    pub fn count_write(&mut self) -> Reply<()> {
-        self.writes += 1;
-        self.faults.remove(&self.writes).map_or(Ok(()), |error| Err(error.into()))
+    pub fn count(&mut self, is_write: bool) {
+        self.requests += 1;
+        self.writes += usize::from(is_write);
     }
 
     pub fn in_namespace(&self, namespace: &Namespace) -> impl Iterator<Item = &Service> {

@@ -1,6 +1,6 @@
 //! One test's namespace, a server in front of it, and a way to change the cluster behind the server's back.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{fmt::Debug, net::SocketAddr, sync::Arc};
 
 use serde_json::{Value, json};
 use svcops::{
@@ -162,6 +162,16 @@ impl World {
     pub async fn until_waiting(&self, waits: usize) {
         let line = format!("svcops_open_waits {waits}\n");
         until(&line, async || self.admin("/metrics").await.1.contains(&line)).await;
+    }
+
+    /// Drops `call`, which is of the method `rpc`, once `moment` has come. Returns when the server has seen that.
+    pub async fn hang_up<T: Debug>(&self, rpc: &str, call: impl Future<Output = T>, moment: impl Future<Output = ()>) {
+        tokio::select! {
+            result = call => panic!("answered before the hang-up: {result:?}"),
+            () = moment => {}
+        }
+        let cancelled = format!("svcops_calls_total{{rpc=\"{rpc}\",code=\"CANCELLED\"}} 1\n");
+        until("the server has seen the hang-up", async || self.admin("/metrics").await.1.contains(&cancelled)).await;
     }
 
     // Behind its back.
