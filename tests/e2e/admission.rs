@@ -1,40 +1,39 @@
-//! What only a real API server does to a write: namespaces, admission policies and warnings.
+//! What only a real API server does to a write: namespaces, admission policies, webhooks and warnings.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use svcops::pb::Outcome::*;
 use tonic::Code;
 
-use crate::support::*;
+use crate::support::{webhook::Answer, *};
 
 on_real!(
     a_missing_or_terminating_namespace_is_named,
     a_policys_denial_is_passed_on,
+    a_webhooks_denial_and_warning_are_passed_on,
     a_patch_that_admission_undoes_is_unchanged_with_a_warning,
     the_api_servers_warnings_are_passed_on,
 );
 
 impl World {
-    /// Applies an admission policy to this namespace's Services. `kind` is "validating" or "mutating".
-    async fn admit(&self, kind: &str, mut spec: Value, mut binding: Value) {
-        let api = format!(
-            "/apis/admissionregistration.k8s.io/{}/{kind}admission",
-            if kind == "mutating" { "v1beta1" } else { "v1" }
-        );
-        spec["matchConstraints"] = json!({
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.ns}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["CREATE", "UPDATE"]}],
-        });
-        binding["policyName"] = json!(self.ns);
-        self.plane().post(&format!("{api}policies"), json!({"metadata": {"name": self.ns}, "spec": spec})).await;
-        self.plane()
-            .post(&format!("{api}policybindings"), json!({"metadata": {"name": self.ns}, "spec": binding}))
-            .await;
-    }
-
-    /// Denies the writes for which the CEL expression `denied` holds, as it does for `example`.
+    /// Has an admission policy deny this namespace's Service writes for which the CEL expression `denied` holds, as it
+    /// does for `example`.
     pub async fn deny(&self, denied: &str, example: svcops::pb::ServiceDefinition) {
-        let spec = json!({"validations": [{"expression": format!("!({denied})"), "message": "not here"}]});
-        self.admit("validating", spec, json!({"validationActions": ["Deny"]})).await;
+        let policy = json!({
+            "validations": [{"expression": format!("!({denied})"), "message": "not here"}],
+            "matchConstraints": {
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.ns}},
+                "resourceRules": [
+                    {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["CREATE", "UPDATE"]},
+                ],
+            },
+        });
+        let binding = json!({"policyName": self.ns, "validationActions": ["Deny"]});
+        for (resource, spec) in
+            [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
+        {
+            let path = format!("/apis/admissionregistration.k8s.io/v1/{resource}");
+            self.plane().post(&path, json!({"metadata": {"name": self.ns}, "spec": spec})).await;
+        }
         until("the policy is in force", async || self.try_ensure(example.clone(), |r| r.dry_run = true).await.is_err())
             .await;
     }
@@ -62,20 +61,24 @@ async fn a_policys_denial_is_passed_on(w: World) {
     refused(w.try_ensure(web("NodePort"), |_| ()).await, Code::FailedPrecondition, "ADMISSION_DENIED", "not here");
 }
 
-async fn a_patch_that_admission_undoes_is_unchanged_with_a_warning(w: World) {
-    w.ensure(web("ClusterIP")).await;
-    let pin = json!({"expression": "[JSONPatch{op: 'replace', path: '/spec/selector/app', value: 'web'}]"});
-    w.admit(
-        "mutating",
-        json!({"reinvocationPolicy": "Never", "mutations": [{"patchType": "JSONPatch", "jsonPatch": pin}]}),
-        json!({}),
-    )
-    .await;
-    let changed = || web("ClusterIP").with(|s| s.selector = map("app=other"));
-    until("the policy is in force", async || {
-        w.try_ensure(changed(), |r| r.dry_run = true).await.is_ok_and(|r| r.outcome() == Unchanged)
+async fn a_webhooks_denial_and_warning_are_passed_on(w: World) {
+    w.webhook(|write| async move {
+        match write.service["spec"]["type"].as_str() {
+            Some("NodePort") => Answer::Deny("no node ports"),
+            _ => Answer::Warn("mind the gap"),
+        }
     })
     .await;
+    refused(w.try_ensure(web("NodePort"), |_| ()).await, Code::FailedPrecondition, "ADMISSION_DENIED", "no node ports");
+    assert_eq!(w.ensure(web("ClusterIP")).await.warnings, ["mind the gap"]);
+}
+
+async fn a_patch_that_admission_undoes_is_unchanged_with_a_warning(w: World) {
+    w.ensure(web("ClusterIP")).await;
+    let pin = || json!([{"op": "replace", "path": "/spec/selector/app", "value": "web"}]);
+    w.webhook(move |_| async move { Answer::Mutate(pin()) }).await;
+    let changed = || web("ClusterIP").with(|s| s.selector = map("app=other"));
+    assert_eq!(w.try_ensure(changed(), |r| r.dry_run = true).await.unwrap().outcome(), Unchanged);
 
     let result = w.ensure(changed()).await;
     assert_eq!((result.outcome(), &result.spec().selector, result.changes.len()), (Unchanged, &map("app=web"), 0));

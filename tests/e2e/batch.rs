@@ -1,9 +1,6 @@
 //! EnsureAppServices.
 
-use svcops::{
-    internal::Verb,
-    pb::{self, LabelScheme, Outcome::*},
-};
+use svcops::pb::{self, LabelScheme, Outcome::*};
 use tonic::{Code, Status};
 
 use crate::{manifests::WEB, support::*};
@@ -134,23 +131,13 @@ async fn a_batch_that_fails_midway_leaves_no_creation_behind(w: World) {
 
 async fn a_batch_is_rolled_back_even_if_the_caller_hangs_up(w: World) {
     w.set_quota(2).await;
-    let call = w.batch(plain(&["a", "b", "c"]), |_| ());
-    if w.try_plane().is_some() {
-        let first_creation = async {
-            while w.read("a").await.is_none() && w.read("b").await.is_none() {
-                tokio::task::yield_now().await;
-            }
-        };
-        w.hang_up("EnsureAppServices", call, first_creation).await;
-    } else {
-        let over_quota = w.memory_cluster().intercept(Verb::Create).named("c").hold();
-        let midway = async {
-            over_quota.reached().await;
-            until("a and b exist", async || w.read("a").await.is_some() && w.read("b").await.is_some()).await;
-        };
-        w.hang_up("EnsureAppServices", call, midway).await;
-        over_quota.release();
-    }
+    let over_quota = w.hold_creation("c").await;
+    let midway = async {
+        over_quota.reached().await;
+        until("a and b exist", async || w.read("a").await.is_some() && w.read("b").await.is_some()).await;
+    };
+    w.hang_up("EnsureAppServices", w.batch(plain(&["a", "b", "c"]), |_| ()), midway).await;
+    over_quota.release();
     // A shutdown waits for the work that goes on without its caller.
     let observer = w.replica(&[]).await;
     w.server.shutdown().await.unwrap();

@@ -4,10 +4,12 @@ pub mod binary;
 pub mod build;
 pub mod certs;
 pub mod dns;
+mod held;
 pub mod mcs;
 pub mod plane;
 pub mod pods;
 pub mod proxy;
+pub mod webhook;
 mod world;
 
 use std::time::Duration;
