@@ -33,6 +33,7 @@ contract!(
     writes_are_fenced_by_uid_and_version,
     a_patch_merges_maps_and_replaces_lists,
     a_dry_run_stores_nothing,
+    a_field_is_recorded_as_its_writers,
     finalizers_hold_a_deleted_service,
     a_list_has_one_apps_services_in_order,
     a_watch_lists_and_then_follows,
@@ -305,4 +306,11 @@ async fn a_pod_selector_asks_for_all_of_the_services_own(b: Backend) {
 /// The memory backend has no users. `tests/e2e/access.rs` has the refusal.
 async fn whoever_may_list_is_authorised_to(b: Backend) {
     assert!(b.cluster.authorize_list(&b.call, &b.namespace).await.is_ok());
+}
+
+async fn a_field_is_recorded_as_its_writers(b: Backend) {
+    let has_it = |live: &Service| live.metadata.managed_fields.spec_fields()["svcops"].contains(&"externalIPs".into());
+    let created = b.create("web").await;
+    b.patch(&created, json!({"spec": {"externalIPs": ["198.51.100.1"]}})).await.unwrap();
+    assert_eq!([has_it(&created), has_it(&b.get("web").await.unwrap())], [false, true]);
 }

@@ -1,7 +1,7 @@
 //! One log line for each write, whichever backend makes it.
 
 use super::{Fault, Reply};
-use crate::model::service::Metadata;
+use crate::model::{finding::Named, service::Metadata};
 
 /// Logs when it is dropped, so that a write whose caller hung up is logged too.
 struct Line<'a> {

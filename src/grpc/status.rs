@@ -1,5 +1,7 @@
 //! The one place where errors become gRPC statuses.
 
+use std::collections::HashSet;
+
 use prost::{Message, Name};
 use prost_types::Any;
 use tonic::{Code, Status};
@@ -10,6 +12,7 @@ use crate::{
     model::{
         ensure::outcome::{Outcome, ServiceResult},
         error::{Error, Reason},
+        finding::{Finding, Named, Risk},
         limits,
         phrases::clip,
         readiness::Readiness,
@@ -29,7 +32,9 @@ pub fn code(reason: Reason) -> Code {
         InvalidField | InvalidManifest | ReservedName => Code::InvalidArgument,
         ServiceNotFound | NamespaceNotFound => Code::NotFound,
         NotOwned | ImmutableField | ServiceTerminating | NamespaceTerminating | AlreadyAllocated | UidMismatch
-        | AmbiguousApp | AdmissionDenied | McsNotInstalled | ExportInvalid => Code::FailedPrecondition,
+        | VersionMismatch | DisruptiveChange | AmbiguousApp | AdmissionDenied | McsNotInstalled | ExportInvalid => {
+            Code::FailedPrecondition
+        }
         NotReady | ExportPending | ClusterSlow => Code::DeadlineExceeded,
         BadCredentials => Code::Unauthenticated,
         Forbidden | NamespaceNotServed => Code::PermissionDenied,
@@ -90,6 +95,9 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
         field_violations.truncate(fitting(&field_violations, share).max(1));
         status.details.push(google("BadRequest", &rpc::BadRequest { field_violations }));
     }
+    if !error.risks.is_empty() {
+        status.details.push(own(&risks(error.risks, room(&status))));
+    }
     match detail {
         Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(verdict, room(&status)))),
         Some(Detail::Partial(results)) => status.details.push(own(&partial(results, room(&status)))),
@@ -142,6 +150,18 @@ fn readiness(verdict: Addressed<Readiness>, room: usize) -> pb::Readiness {
     readiness
 }
 
+fn risks(mut risks: Vec<Finding<Risk>>, room: usize) -> pb::Risks {
+    // One of each kind comes first, so that what to allow can be told even if the rest do not fit.
+    let mut seen = HashSet::new();
+    risks.sort_by_cached_key(|risk| !seen.insert(risk.reason));
+    let mut risks = encode::findings(risks);
+    if fitting(&risks, room) < risks.len() {
+        risks.iter_mut().for_each(|risk| risk.message = clip(&risk.message, 160));
+    }
+    risks.truncate(fitting(&risks, room));
+    pb::Risks { risks }
+}
+
 fn partial(results: Vec<ServiceResult>, room: usize) -> pb::PartialResults {
     let total = results.len();
     let mut first_failure = true;
@@ -161,7 +181,8 @@ fn partial(results: Vec<ServiceResult>, room: usize) -> pb::PartialResults {
             rank,
             i,
             pb::ServiceResult {
-                name: result.name,
+                name: result.key.name().into(),
+                namespace: result.key.namespace().to_string(),
                 outcome: encode::outcome(result.outcome).into(),
                 warnings,
                 error,
@@ -195,14 +216,16 @@ pub fn name_size_limit(response: http::Response<tonic::body::Body>) -> http::Res
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::error::Violation;
+    use crate::model::{error::Violation, names::ServiceKey};
 
     #[test]
     fn the_largest_error_fits_in_8_kib_of_metadata_and_keeps_its_failure() {
         let text = "é \"%\n".repeat(5_000);
-        let mut results: Vec<_> =
-            (0..5_000).map(|i| ServiceResult::new(&format!("{i:063}"), Outcome::Deleted).warn(&text)).collect();
-        results.push(ServiceResult::failed("last", Error::new(Reason::QuotaExceeded, &text)));
+        let mut results: Vec<_> = (0..5_000)
+            .map(|i| ServiceResult::new(ServiceKey::stored("shop", &format!("{i:063}")), Outcome::Deleted).warn(&text))
+            .collect();
+        results
+            .push(ServiceResult::failed(ServiceKey::stored("shop", "last"), Error::new(Reason::QuotaExceeded, &text)));
         for message in [text.clone(), "x".repeat(9_000)] {
             let error = Error {
                 message,

@@ -1,52 +1,42 @@
 //! The one error that every operation returns: a stable reason and a message to act on.
 
+use super::finding::{Finding, Risk, named};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-macro_rules! reasons {
-    ($($variant:ident = $name:literal,)*) => {
-        /// Why a call failed. The names are API; `grpc::status` gives each its code.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Reason { $($variant,)* }
-
-        impl Reason {
-            #[cfg(test)]
-            pub const ALL: &[Reason] = &[$(Reason::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Reason::$variant => $name,)* }
-            }
-        }
-    };
-}
-
-reasons! {
-    InvalidField = "INVALID_FIELD",
-    InvalidManifest = "INVALID_MANIFEST",
-    ReservedName = "RESERVED_NAME",
-    ServiceNotFound = "SERVICE_NOT_FOUND",
-    NamespaceNotFound = "NAMESPACE_NOT_FOUND",
-    NotOwned = "NOT_OWNED",
-    ImmutableField = "IMMUTABLE_FIELD",
-    ServiceTerminating = "SERVICE_TERMINATING",
-    NamespaceTerminating = "NAMESPACE_TERMINATING",
-    AlreadyAllocated = "ALREADY_ALLOCATED",
-    UidMismatch = "UID_MISMATCH",
-    AmbiguousApp = "AMBIGUOUS_APP",
-    AdmissionDenied = "ADMISSION_DENIED",
-    McsNotInstalled = "MCS_NOT_INSTALLED",
-    ExportInvalid = "EXPORT_INVALID",
-    NotReady = "NOT_READY",
-    ExportPending = "EXPORT_PENDING",
-    ClusterSlow = "CLUSTER_SLOW",
-    BadCredentials = "BAD_CREDENTIALS",
-    Forbidden = "FORBIDDEN",
-    NamespaceNotServed = "NAMESPACE_NOT_SERVED",
-    QuotaExceeded = "QUOTA_EXCEEDED",
-    LimitExceeded = "LIMIT_EXCEEDED",
-    ClusterUnreachable = "CLUSTER_UNREACHABLE",
-    ShuttingDown = "SHUTTING_DOWN",
-    Contended = "CONTENDED",
-    Unexpected = "UNEXPECTED",
+named! {
+    /// Why a call failed. `grpc::status` gives each its code.
+    Reason {
+        InvalidField = "INVALID_FIELD",
+        InvalidManifest = "INVALID_MANIFEST",
+        ReservedName = "RESERVED_NAME",
+        ServiceNotFound = "SERVICE_NOT_FOUND",
+        NamespaceNotFound = "NAMESPACE_NOT_FOUND",
+        NotOwned = "NOT_OWNED",
+        ImmutableField = "IMMUTABLE_FIELD",
+        ServiceTerminating = "SERVICE_TERMINATING",
+        NamespaceTerminating = "NAMESPACE_TERMINATING",
+        AlreadyAllocated = "ALREADY_ALLOCATED",
+        UidMismatch = "UID_MISMATCH",
+        VersionMismatch = "VERSION_MISMATCH",
+        DisruptiveChange = "DISRUPTIVE_CHANGE",
+        AmbiguousApp = "AMBIGUOUS_APP",
+        AdmissionDenied = "ADMISSION_DENIED",
+        McsNotInstalled = "MCS_NOT_INSTALLED",
+        ExportInvalid = "EXPORT_INVALID",
+        NotReady = "NOT_READY",
+        ExportPending = "EXPORT_PENDING",
+        ClusterSlow = "CLUSTER_SLOW",
+        BadCredentials = "BAD_CREDENTIALS",
+        Forbidden = "FORBIDDEN",
+        NamespaceNotServed = "NAMESPACE_NOT_SERVED",
+        QuotaExceeded = "QUOTA_EXCEEDED",
+        LimitExceeded = "LIMIT_EXCEEDED",
+        ClusterUnreachable = "CLUSTER_UNREACHABLE",
+        ShuttingDown = "SHUTTING_DOWN",
+        Contended = "CONTENDED",
+        Unexpected = "UNEXPECTED",
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -55,6 +45,10 @@ pub struct Error {
     pub reason: Reason,
     pub message: String,
     pub violations: Vec<Violation>,
+    /// The request or its reply went missing on the way, so the cluster may well answer another at once.
+    pub is_lost_reply: bool,
+    /// What `protect` refused.
+    pub risks: Vec<Finding<Risk>>,
 }
 
 /// One bad field.
@@ -78,7 +72,7 @@ impl Violation {
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), violations: Vec::new() }
+        Self { reason, message: message.into(), violations: Vec::new(), is_lost_reply: false, risks: Vec::new() }
     }
 
     pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
@@ -93,6 +87,10 @@ impl Error {
     /// Whether the cluster gave no verdict, so that the same request may yet succeed.
     pub fn is_transient(&self) -> bool {
         matches!(self.reason, Reason::ClusterUnreachable | Reason::ClusterSlow)
+    }
+
+    pub fn lost_reply(self) -> Self {
+        Self { is_lost_reply: true, ..self }
     }
 
     /// Puts `context` before the message.

@@ -19,6 +19,7 @@ pub const MANIFEST_STACK: usize = 16 << 20;
 pub const TIMEOUT: Duration = Duration::from_secs(3600);
 pub const OPEN_WAITS: usize = 20_000;
 pub const OWNERS: usize = 100;
+pub const KEPT_PATHS: usize = 100;
 pub const PORT_NAMES: usize = 1_000;
 /// Bad fields in one error: enough to act on. More would only cost time and memory.
 pub const VIOLATIONS: usize = 20;

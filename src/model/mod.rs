@@ -5,6 +5,8 @@
 // What every topic is written with.
 pub mod phrases;
 
+pub mod finding;
+
 pub mod error;
 
 pub mod names;

@@ -2,11 +2,15 @@
 //!
 //! Only these types reach a URL or a label selector.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use super::{
     error::{Error, Result},
-    phrases::quoted,
+    finding::Named,
+    phrases::{clip, quoted},
 };
 
 /// Labels, annotations or a selector.
@@ -78,6 +82,22 @@ pub fn container_port_name(text: &str) -> Check {
 
 pub fn one_of(text: &str, allowed: &[&str]) -> Check {
     check(allowed.contains(&text), text, &format!("use one of {}", allowed.join(", ")))
+}
+
+/// The one of the `known` names that `text` may be a misspelling of.
+pub fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let text = clip(text, 80).to_lowercase();
+    let (distance, name) = known.map(|name| (strsim::osa_distance(&name.to_lowercase(), &text), name)).min()?;
+    (distance <= 2).then_some(name)
+}
+
+/// The risks or warnings that a request's list `list` names.
+pub fn all_named<R: Named + Ord>(list: &str, names: &[String]) -> Result<BTreeSet<R>> {
+    let known: Vec<&str> = R::ALL.iter().map(|reason| reason.name()).collect();
+    for (i, name) in names.iter().enumerate() {
+        field(&format!("{list}[{i}]"), one_of(name, &known))?;
+    }
+    Ok(names.iter().filter_map(|name| R::named(name)).collect())
 }
 
 pub fn port_number(number: i32) -> Check {

@@ -1,8 +1,6 @@
 //! Finds, lists and deletes an app's Services.
 
-use std::collections::BTreeMap;
-
-use super::{Addressed, Answer, Deletion, Ops, answer::all_or_error};
+use super::{Addressed, Answer, Deletion, Ops, answer::all_or_error, retry::persistently};
 use crate::{
     cluster::{Call, Page, Paging},
     model::{app::App, ensure::outcome::ServiceResult, error::Result, names::Namespace, service::Service},
@@ -68,18 +66,8 @@ impl Ops {
         Ok(self.address_results(call, results).await)
     }
 
-    async fn services_of(&self, call: &Call, namespace: &Namespace, app: &App) -> Result<Vec<Service>> {
+    pub(super) async fn services_of(&self, call: &Call, namespace: &Namespace, app: &App) -> Result<Vec<Service>> {
         self.serves(namespace)?;
-        Ok(self.cluster.list(call, namespace, app, Paging::default()).await?.items)
-    }
-
-    pub(super) async fn by_name(
-        &self,
-        call: &Call,
-        namespace: &Namespace,
-        app: &App,
-    ) -> Result<BTreeMap<String, Service>> {
-        let services = self.services_of(call, namespace, app).await?;
-        Ok(services.into_iter().map(|live| (live.metadata.name.clone(), live)).collect())
+        Ok(persistently(call, || self.cluster.list(call, namespace, app, Paging::default())).await?.items)
     }
 }

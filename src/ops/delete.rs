@@ -65,7 +65,7 @@ impl Ops {
             )),
         };
         let Some(live) = self.cluster.get(call, key).await? else {
-            return Ok(ServiceResult::new(key.name(), Outcome::Absent));
+            return Ok(ServiceResult::new(key.clone(), Outcome::Absent));
         };
         let mut results = [self.delete_if(call, live, *how, &allowed).await?];
         self.outlast_finalizers(call, &mut results, *how).await?;
@@ -82,36 +82,43 @@ impl Ops {
         wanted: &(dyn Fn(&Service) -> bool + Sync),
     ) -> Vec<ServiceResult> {
         let delete = |service: Service| async move {
-            let (name, uid) = (service.metadata.name.clone(), service.metadata.uid.clone());
+            let key = service.key();
+            let uid = service.metadata.uid.clone();
             let same_and_wanted = |live: &Service| Ok(live.metadata.uid == uid && wanted(live));
             self.delete_if(call, service, how, &same_and_wanted)
                 .await
-                .unwrap_or_else(|error| ServiceResult::failed(&name, error))
+                .unwrap_or_else(|error| ServiceResult::failed(key, error))
         };
         concurrently(services.into_iter().map(delete).collect()).await
     }
 
     /// `allowed` is asked again whenever the Service turns out to have changed.
-    async fn delete_if(
+    pub(super) async fn delete_if(
         &self,
         call: &Call,
         mut live: Service,
         how: Deletion,
         allowed: &(dyn Fn(&Service) -> Result<bool> + Sync),
     ) -> Result<ServiceResult> {
-        let (key, mut backoff) = (live.key(), Backoff::default());
-        let ended = |outcome| Ok(ServiceResult::new(key.name(), outcome));
+        let key = live.key();
+        let mut backoff = Backoff::default();
+        let ended = |outcome| Ok(ServiceResult::new(key.clone(), outcome));
+        // Once a deletion has gone unanswered, it is the likeliest reason why the Service is gone.
+        let mut when_gone = Outcome::Absent;
         while allowed(&live)? {
             match self.cluster.delete(call, Fence(&live.metadata), how.propagation, how.dry_run).await {
                 Ok(None) => return ended(Outcome::Deleted),
                 Ok(Some(held)) => return Ok(ServiceResult::of(held, Outcome::Terminating)),
-                Err(Fault::Gone) => return ended(Outcome::Absent),
-                Err(Fault::Failed(error)) => return Err(error),
+                Err(Fault::Gone) => return ended(when_gone),
+                Err(Fault::Failed(error)) => {
+                    backoff.after_lost_reply(call, error).await?;
+                    when_gone = Outcome::Deleted;
+                }
                 Err(_lost_race) => backoff.pause(call, &key).await?,
             }
-            match self.cluster.get(call, &key).await? {
+            match self.get_persistently(call, &key).await? {
                 Some(changed) => live = changed,
-                None => return ended(Outcome::Absent),
+                None => return ended(when_gone),
             }
         }
         ended(Outcome::Skipped)
@@ -133,7 +140,7 @@ impl Ops {
             let Some(held) = result.service.take() else { continue };
             *result = match self.until_gone(call, held, end).await? {
                 Some(held) => ServiceResult::of(held, Outcome::Terminating),
-                None => ServiceResult::new(&result.name, Outcome::Deleted),
+                None => ServiceResult::new(result.key.clone(), Outcome::Deleted),
             };
         }
         Ok(())

@@ -1,18 +1,23 @@
-//! Brings one Service in line with its definition. Every Service that svcops writes is written through here.
+//! Brings one Service in line with its definition. Every definition that svcops writes is written through here.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{Addressed, Answer, Ops, Source, retry::Backoff};
+use super::{
+    Addressed, Answer, Ops, Source,
+    ready_pods::PodCheck,
+    retry::{Backoff, persistently},
+};
 use crate::{
     cluster::{Call, Fault, Fence, Reply},
     model::{
         ensure::{
             definition::Definition,
             diff,
-            outcome::{Outcome, ServiceResult},
-            plan::{Intent, Plan, plan},
+            outcome::{Outcome, ServiceResult, Written},
+            plan::{Action, Intent, Plan, plan},
+            risks,
         },
         error::{Error, Reason, Result},
         service::Service,
@@ -28,6 +33,20 @@ const SECOND_LOOKS: u32 = 4;
 pub struct EnsureRequest {
     pub source: Source<Definition>,
     pub intent: Intent,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// A batch's check before its first write: a dry run that reports risks, and leaves refusing them to the batch.
+    Rehearsal,
+    /// What the request asks for, which may itself be a dry run.
+    Final,
+}
+
+/// A real write that got no answer, and so may have taken effect.
+struct Unanswered {
+    live: Option<Service>,
+    plan: Plan,
 }
 
 impl Ops {
@@ -47,94 +66,151 @@ impl Ops {
     ) -> Answer<Addressed<ServiceResult>> {
         self.serves(definition.key.namespace())?;
         let live = self.cluster.get(call, &definition.key).await?;
-        let result = self.ensure_from(call, definition, intent, live).await?;
+        let result = self.ensure_from(call, definition, intent, live, Pass::Final).await?;
         Ok(self.address_result(call, result).await)
     }
 
-    /// `live` is what a read during this call returned.
+    /// `live` is what a read during this call returned. After a lost race or a lost reply, this reads and plans again.
     pub(super) async fn ensure_from(
         self: &Arc<Self>,
         call: &Call,
         definition: &Definition,
         intent: &Intent,
         mut live: Option<Service>,
+        pass: Pass,
     ) -> Result<ServiceResult> {
-        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        let started = Instant::now();
+        let dry_run = intent.dry_run || pass == Pass::Rehearsal;
+        let mut backoff = Backoff::default();
+        let mut unanswered: Option<Unanswered> = None;
         loop {
-            let planned = plan(definition, live.as_ref(), intent);
-            // A failed re-creation has deleted and restored the Service, and must not do so again.
-            let repeatable = !matches!(planned, Ok(Plan::Recreate(_)));
-            match self.attempt(call, definition, planned, live, intent.dry_run).await {
-                Ok(mut result) => {
-                    result.warnings.splice(0..0, definition.warnings.iter().cloned());
-                    return Ok(result);
+            let mut plan = match plan(definition, live.as_ref(), intent) {
+                Err(error)
+                    if error.reason == Reason::ServiceTerminating && self.may_outlast_termination(call, started) =>
+                {
+                    sleep(TERMINATION_POLL).await;
+                    live = self.get_persistently(call, &definition.key).await?;
+                    continue;
                 }
-                Err(Fault::Failed(error)) if error.reason == Reason::ServiceTerminating => {
-                    let out_of_time =
-                        started.elapsed() >= TERMINATION_PATIENCE || call.remaining() < TERMINATION_POLL * 3;
-                    if out_of_time || self.lifecycle.draining.is_cancelled() {
+                planned => planned.map_err(|error| definition.blame(error))?,
+            };
+            self.verify_unknown_fields(call, definition).await.map_err(|error| definition.blame(error))?;
+            if plan.action == Action::Nothing
+                && let Some(live) = live
+            {
+                return Ok(match unanswered {
+                    Some(write) => write.took_effect(live),
+                    None => plan.annotate(ServiceResult::of(live, Outcome::Unchanged)),
+                });
+            }
+            Box::pin(self.weigh_risks(call, &mut plan, live.as_ref(), intent, pass)).await?;
+
+            match self.write(call, &plan.action, live.as_ref(), dry_run).await {
+                Ok(result) => return Ok(plan.annotate(result)),
+                // A failed re-creation may have deleted and restored the Service, and must not do so again.
+                Err(Fault::Failed(error)) if matches!(plan.action, Action::Recreate(_)) && !dry_run => {
+                    return Err(definition.blame(error));
+                }
+                Err(Fault::Failed(error))
+                    if matches!(error.reason, Reason::AlreadyAllocated | Reason::QuotaExceeded) =>
+                {
+                    if backoff.tries() >= SECOND_LOOKS || backoff.pause(call, &definition.key).await.is_err() {
                         return Err(error);
                     }
-                    sleep(TERMINATION_POLL).await;
                 }
                 Err(Fault::Failed(error)) => {
-                    let may_be_a_race =
-                        repeatable && matches!(error.reason, Reason::AlreadyAllocated | Reason::QuotaExceeded);
-                    if !may_be_a_race
-                        || backoff.tries() >= SECOND_LOOKS
-                        || backoff.pause(call, &definition.key).await.is_err()
-                    {
-                        return Err(definition.blame(error));
+                    backoff.after_lost_reply(call, definition.blame(error)).await?;
+                    if !dry_run {
+                        unanswered = Some(Unanswered { live, plan });
                     }
                 }
                 Err(_lost_race) => backoff.pause(call, &definition.key).await?,
             }
-            live = self.cluster.get(call, &definition.key).await?;
+            live = self.get_persistently(call, &definition.key).await.map_err(|error| match unanswered {
+                Some(_) => error.note("a write got no answer, and may have taken effect"),
+                None => error,
+            })?;
         }
     }
 
-    async fn attempt(
+    fn may_outlast_termination(&self, call: &Call, started: Instant) -> bool {
+        started.elapsed() < TERMINATION_PATIENCE
+            && call.remaining() >= TERMINATION_POLL * 3
+            && !self.lifecycle.draining.is_cancelled()
+    }
+
+    /// Adds the risk that costs a request, if the caller wants to know. Then fails if `protect` forbids any.
+    async fn weigh_risks(
+        &self,
+        call: &Call,
+        plan: &mut Plan,
+        live: Option<&Service>,
+        intent: &Intent,
+        pass: Pass,
+    ) -> Result<()> {
+        if let (Some(live), Some(target)) = (live, plan.action.target())
+            && (intent.protection.is_on || intent.dry_run)
+            && risks::moves_selector(live, target)
+        {
+            match self.check_pods(call, live, target, &intent.protection).await? {
+                PodCheck::Fine => {}
+                PodCheck::Risk(risk) => plan.risks.push(risk),
+                PodCheck::Warning(warning) => plan.warnings.push(warning),
+            }
+        }
+        if pass == Pass::Final { intent.protection.check(&plan.risks) } else { Ok(()) }
+    }
+
+    async fn write(
         self: &Arc<Self>,
         call: &Call,
-        definition: &Definition,
-        plan: Result<Plan>,
-        live: Option<Service>,
+        action: &Action,
+        live: Option<&Service>,
         dry_run: bool,
     ) -> Reply<ServiceResult> {
-        let plan = plan?;
-        self.verify_unknown_fields(call, definition).await?;
-        match (plan, live) {
-            (Plan::Create(target), _) => {
-                let written = self.cluster.create(call, &target, dry_run).await?;
-                Ok(ServiceResult::judge(None, &target, written, dry_run))
+        match (action, live) {
+            (Action::Create(target), _) => {
+                let written = self.cluster.create(call, target, dry_run).await?;
+                Ok(ServiceResult::judge(None, target, written, dry_run))
             }
-            (Plan::Unchanged, Some(live)) => Ok(ServiceResult::of(live, Outcome::Unchanged)),
-            (Plan::Patch(target), Some(live)) => {
-                let patch = diff::merge_patch(&live, &target);
+            (Action::Patch(target), Some(live)) => {
+                let patch = diff::merge_patch(live, target);
                 let written = self.cluster.patch(call, Fence(&live.metadata), patch, dry_run).await?;
-                Ok(ServiceResult::judge(Some(&live), &target, written, dry_run))
+                Ok(ServiceResult::judge(Some(live), target, written, dry_run))
             }
-            (Plan::Recreate(target), Some(live)) => Box::pin(self.recreate(call, live, target, dry_run)).await,
-            (_, None) => {
-                Err(Error::new(Reason::Unexpected, "svcops has a bug: it planned to change a Service that is absent")
-                    .into())
+            (Action::Recreate(target), Some(live)) => {
+                Box::pin(self.recreate(call, live.clone(), target.clone(), dry_run)).await
+            }
+            (Action::Nothing, _) | (_, None) => {
+                Err(Error::new(Reason::Unexpected, "svcops has a bug: its plan does not fit the live Service").into())
             }
         }
     }
 
     /// Asks the cluster whether it knows the fields that svcops does not. A dry run of a creation checks the fields
     /// before anything else, so any other refusal means that they passed.
-    async fn verify_unknown_fields(&self, call: &Call, definition: &Definition) -> Reply<()> {
+    async fn verify_unknown_fields(&self, call: &Call, definition: &Definition) -> Result<()> {
         let Some(spec) = &definition.unverified else { return Ok(()) };
         let probe = Service { spec: spec.clone(), ..definition.service.clone() };
-        match self.cluster.create(call, &probe, true).await {
-            Err(Fault::Failed(error)) if error.violations.iter().any(|v| v.is_unknown_field) => Err(error.into()),
-            Err(Fault::Failed(error))
-                if matches!(error.reason, Reason::Forbidden | Reason::ClusterUnreachable | Reason::ClusterSlow) =>
-            {
-                Err(error.context("cannot check the fields that svcops does not know").into())
+        match persistently(call, || self.cluster.create(call, &probe, true)).await {
+            Err(Fault::Failed(error)) if error.violations.iter().any(|v| v.is_unknown_field) => Err(error),
+            Err(Fault::Failed(error)) if error.reason == Reason::Forbidden || error.is_transient() => {
+                Err(error.context("cannot check the fields that svcops does not know"))
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl Unanswered {
+    /// The write's result, now that a read has shown `stored` to need no change.
+    fn took_effect(self, stored: Service) -> ServiceResult {
+        let result = match self.plan.action.target() {
+            Some(sent) => {
+                ServiceResult::judge(self.live.as_ref(), sent, Written { service: stored, warnings: Vec::new() }, false)
+            }
+            None => ServiceResult::of(stored, Outcome::Unchanged),
+        };
+        self.plan.annotate(result)
     }
 }

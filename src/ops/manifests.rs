@@ -8,8 +8,7 @@ use super::Ops;
 use crate::model::{
     error::{Error, Reason, Result},
     limits,
-    manifest::{self, Manifest},
-    names::Namespace,
+    manifest::{self, Manifest, Scope},
 };
 
 /// A manifest at the limits takes most of a second and over 100 MiB to read, so those are read one at a time, and
@@ -24,8 +23,7 @@ pub enum Source<T> {
 
 pub struct ManifestText {
     pub text: String,
-    /// The request's. If it is `None`, the manifest must name one.
-    pub namespace: Option<Namespace>,
+    pub scope: Scope,
 }
 
 pub struct Readers {
@@ -40,7 +38,7 @@ impl Default for Readers {
 }
 
 impl Ops {
-    pub(super) async fn read_manifest(&self, ManifestText { text, namespace }: ManifestText) -> Result<Manifest> {
+    pub(super) async fn read_manifest(&self, ManifestText { text, scope }: ManifestText) -> Result<Manifest> {
         let failed = |error: &dyn std::error::Error| {
             Error::new(Reason::Unexpected, format!("cannot read the manifest: {error}"))
         };
@@ -49,7 +47,7 @@ impl Ops {
         let (sender, manifest) = oneshot::channel();
         let read = move || {
             let _slot = slot;
-            let _ = sender.send(manifest::read(&text, namespace));
+            let _ = sender.send(manifest::read(&text, scope));
         };
         std::thread::Builder::new().stack_size(limits::MANIFEST_STACK).spawn(read).map_err(|error| failed(&error))?;
         manifest.await.map_err(|error| failed(&error))?

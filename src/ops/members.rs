@@ -1,8 +1,8 @@
 //! Syncs the Services of a stateful cluster's members. One member's trouble never holds up the others.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use super::{Addressed, Answer, CallError, Deletion, Ops, answer::all_or_error, concurrently};
+use super::{Addressed, Answer, CallError, Ops, answer::all_or_error, concurrently, ensure::Pass};
 use crate::{
     cluster::Call,
     model::{
@@ -50,21 +50,22 @@ impl Ops {
         expansion: &Expansion,
         intent: &Intent,
     ) -> Answer<Vec<ServiceResult>> {
-        let mut listed = self.by_name(call, &expansion.namespace, &expansion.app).await?;
-        let surplus: Vec<Service> = listed.values().filter(|live| expansion.prunes(live)).cloned().collect();
+        let listed = self.services_of(call, &expansion.namespace, &expansion.app).await?;
+        let surplus: Vec<Service> = listed.iter().filter(|live| expansion.prunes(live)).cloned().collect();
+        let mut listed: HashMap<_, _> = listed.into_iter().map(|live| (live.key(), live)).collect();
         let (headless, fatal) =
-            self.sync_one(call, &expansion.headless, intent, listed.remove(expansion.headless.key.name())).await;
+            self.sync_one(call, &expansion.headless, intent, listed.remove(&expansion.headless.key)).await;
         if let Some(error) = fatal {
             return Err(CallError::with_results(error, vec![headless]));
         }
 
         let mut syncs = Vec::new();
         for member in &expansion.members {
-            let live = member.definition.is_ok().then(|| listed.remove(&member.name)).flatten();
+            let live = member.definition.is_ok().then(|| listed.remove(&member.key)).flatten();
             syncs.push(async move {
                 let definition = match &member.definition {
                     Ok(definition) => definition,
-                    Err(why) => return (ServiceResult::new(&member.name, Outcome::Skipped).warn(why), None),
+                    Err(why) => return (ServiceResult::new(member.key.clone(), Outcome::Skipped).warn(why), None),
                 };
                 let (mut result, fatal) = self.sync_one(call, definition, intent, live).await;
                 if member.known && result.outcome == Outcome::Created {
@@ -81,8 +82,11 @@ impl Ops {
         if results.iter().any(|result| result.outcome == Outcome::Failed) {
             return Ok(results);
         }
-        let how = Deletion { dry_run: intent.dry_run, ..Deletion::default() };
-        results.extend(self.delete_each(call, surplus, how, &|live| expansion.prunes(live)).await);
+        // The headless Service comes first, and no call prunes it.
+        match self.prune(call, &mut results[1..], surplus, &|live| expansion.prunes(live), intent.dry_run).await {
+            Ok(pruned) => results.extend(pruned),
+            Err(error) => return Err(CallError::with_results(error, results)),
+        }
         all_or_error(results)
     }
 
@@ -95,11 +99,11 @@ impl Ops {
     ) -> Synced {
         let mut exists = false;
         let sync = async {
-            let live = if listed.is_some() { listed } else { self.cluster.get(call, &definition.key).await? };
+            let live = if listed.is_some() { listed } else { self.get_persistently(call, &definition.key).await? };
             exists = live.as_ref().is_some_and(|live| !live.metadata.is_terminating());
-            self.ensure_from(call, definition, intent, live).await
+            self.ensure_from(call, definition, intent, live, Pass::Final).await
         };
-        let result = sync.await.unwrap_or_else(|error| ServiceResult::failed(definition.key.name(), error));
+        let result = sync.await.unwrap_or_else(|error| ServiceResult::failed(definition.key.clone(), error));
         let fatal = result.failure().filter(|_| !exists);
         (result, fatal)
     }

@@ -15,8 +15,11 @@ mod lookups;
 mod manifests;
 mod members;
 mod nodes;
+mod prune;
+mod ready_pods;
 mod recreate;
 mod retry;
+mod roll_back;
 mod wait;
 
 use std::sync::Arc;
@@ -99,6 +102,11 @@ impl Ops {
 
     pub async fn get(&self, call: &Call, key: &ServiceKey) -> Answer<Addressed<Service>> {
         Ok(self.address_service(call, self.existing(call, key).await?).await)
+    }
+
+    /// For a read in the middle of a call's work, where one lost reply should not undo it all.
+    async fn get_persistently(&self, call: &Call, key: &ServiceKey) -> Result<Option<Service>> {
+        Ok(retry::persistently(call, || self.cluster.get(call, key)).await?)
     }
 
     async fn existing(&self, call: &Call, key: &ServiceKey) -> Result<Service> {

@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use super::{Ops, retry::Backoff};
+use super::{
+    Ops,
+    retry::{Backoff, persistently},
+};
 use crate::{
     cluster::{Call, Fault, Fence, Propagation, Reply},
     model::{
@@ -36,7 +39,8 @@ impl Ops {
             let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };
             return Ok(ServiceResult::judge(Some(&live), &target, written, true));
         }
-        let (export, warning) = match self.cluster.get_export(call, &live.key()).await {
+        let key = live.key();
+        let (export, warning) = match persistently(call, || self.cluster.get_export(call, &key)).await {
             Ok(export) => {
                 (export.filter(|export| !export.metadata.is_terminating() && !export.is_left_over(&live)), None)
             }
@@ -61,7 +65,7 @@ impl Ops {
         let ports: HashSet<i32> = live.spec.node_ports().collect();
         let mut rehearsal = target.clone();
         carry_over::remove_allocations(&mut rehearsal.spec, |ip| ips.contains(ip), |port| ports.contains(&port));
-        match self.cluster.create(call, &rehearsal, true).await {
+        match persistently(call, || self.cluster.create(call, &rehearsal, true)).await {
             Ok(_) | Err(Fault::AlreadyExists) => Ok(()),
             Err(Fault::Failed(error)) if error.reason == Reason::QuotaExceeded => {
                 Err(error.note("recreate needs room for one more Service, so the old one was left as it is").into())

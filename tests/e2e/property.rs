@@ -1,4 +1,5 @@
-//! Random sequences of valid definitions and outside edits. `SVCOPS_TEST_SEED` picks another sequence.
+//! Random sequences of valid definitions, edits by people, and writes by controllers that own fields.
+//! `SVCOPS_TEST_SEED` picks another sequence.
 
 use std::collections::BTreeMap;
 
@@ -91,6 +92,40 @@ fn random_edit(rng: &mut Rng) -> Value {
     }
 }
 
+const ROLLOUTS_KEY: &str = "rollouts-pod-template-hash";
+/// Named in every request's `keep`.
+const KEPT_KEY: &str = "colour";
+const ASSIGNED_EXTERNAL_IP: &str = "198.51.100.99";
+const ASSIGNED_IP: &str = "203.0.113.99";
+
+/// Values that only the controller writes, so that a spec shows whose they are.
+fn controllers_write(rng: &mut Rng) -> Value {
+    match rng.u8(..4) {
+        0 => json!({"spec": {"selector": {ROLLOUTS_KEY: rng.u8(..).to_string()}}}),
+        1 => json!({"spec": {"selector": {KEPT_KEY: rng.bool().then(|| rng.u8(..).to_string())}}}),
+        2 => json!({"spec": {"externalIPs": [ASSIGNED_EXTERNAL_IP]}}),
+        _ => json!({"spec": {"loadBalancerIP": ASSIGNED_IP}}),
+    }
+}
+
+/// `sent`, with the controller's fields of the spec `before`.
+fn with_co_owned(mut sent: pb::ServiceSpec, before: &Value, recreated: bool) -> pb::ServiceSpec {
+    let held = |key: &str| before["selector"][key].as_str().map(|value| (key.to_owned(), value.to_owned()));
+    if !sent.selector.is_empty() {
+        sent.selector.extend(held(ROLLOUTS_KEY));
+    }
+    sent.selector.extend(held(KEPT_KEY));
+    if sent.r#type == "LoadBalancer" && before["type"] == "LoadBalancer" && !recreated {
+        if sent.external_ips.is_empty() && before["externalIPs"][0] == ASSIGNED_EXTERNAL_IP {
+            sent.external_ips = vec![ASSIGNED_EXTERNAL_IP.into()];
+        }
+        if sent.load_balancer_ip.is_empty() && before["loadBalancerIP"] == ASSIGNED_IP {
+            sent.load_balancer_ip = ASSIGNED_IP.into();
+        }
+    }
+    sent
+}
+
 /// What the spec must be, written apart from svcops' own defaulting. What the cluster allocates is taken from `live`.
 fn expected(sent: &pb::ServiceSpec, live: &Value) -> Value {
     let or = |text: &str, default: &str| json!(if text.is_empty() { default } else { text });
@@ -147,20 +182,26 @@ fn expected(sent: &pb::ServiceSpec, live: &Value) -> Value {
 }
 
 async fn after_each_ensure_the_service_matches_and_a_repeat_writes_nothing(w: World) {
-    let seed = std::env::var("SVCOPS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = seed();
     let (mut rng, mut seen, mut edits) = (Rng::with_seed(seed), BTreeMap::<pb::Outcome, usize>::new(), 0);
+    let mut co_owned = 0;
+    let ensure = async |definition: &pb::ServiceDefinition, recreate: bool| {
+        let keep = vec![format!("spec.selector[{KEPT_KEY}]")];
+        w.try_ensure(definition.clone(), |r| (r.keep, r.recreate) = (keep, recreate)).await
+    };
     for name in (0..SERVICES).map(|n| format!("s{n}")) {
         let pin = free_node_port();
         for step in 0..STEPS {
             // Some edits do not suit the Service's type, and the cluster refuses them.
             edits += usize::from(step > 0 && rng.bool() && w.try_edit(&name, random_edit(&mut rng)).await.is_ok());
+            if step > 0 && rng.u8(..4) > 0 {
+                let _unsuited = w.try_edit_as("some-controller", &name, controllers_write(&mut rng)).await;
+            }
             let (definition, before) =
                 (random_definition(&mut rng, &name, pin), w.read(&name).await.unwrap_or_default());
             let context = format!("seed {seed}, {name}, step {step}\nbefore: {}\nsent: {definition:?}", before["spec"]);
-            let result = match w.try_ensure(definition.clone(), |_| ()).await {
-                Err(status) if reason(&status) == "IMMUTABLE_FIELD" => {
-                    w.try_ensure(definition.clone(), |r| r.recreate = true).await
-                }
+            let result = match ensure(&definition, false).await {
+                Err(status) if reason(&status) == "IMMUTABLE_FIELD" => ensure(&definition, true).await,
                 other => other,
             };
             let result = result.unwrap_or_else(|status| panic!("{}\n{context}", status.message()));
@@ -168,7 +209,10 @@ async fn after_each_ensure_the_service_matches_and_a_repeat_writes_nothing(w: Wo
             assert!(!result.warnings.concat().contains("did not store"), "{:?}\n{context}", result.warnings);
 
             let live = w.read(&name).await.unwrap();
-            assert_eq!(live["spec"], expected(definition.spec.as_ref().unwrap(), &live["spec"]), "{context}");
+            let wanted =
+                with_co_owned(definition.spec.clone().unwrap(), &before["spec"], result.outcome() == Recreated);
+            co_owned += usize::from(Some(&wanted) != definition.spec.as_ref());
+            assert_eq!(live["spec"], expected(&wanted, &live["spec"]), "{context}");
             if result.outcome() == Updated
                 && before["spec"]["clusterIP"].is_string()
                 && live["spec"]["clusterIP"].is_string()
@@ -186,11 +230,19 @@ async fn after_each_ensure_the_service_matches_and_a_repeat_writes_nothing(w: Wo
                 assert_eq!(json!(stored), json!(sent), "{context}");
             }
             w.count().await;
-            assert_eq!((w.ensure(definition).await.outcome(), w.count().await), (Unchanged, (1, 0)), "{context}");
+            assert_eq!(
+                (ensure(&definition, false).await.unwrap().outcome(), w.count().await),
+                (Unchanged, (1, 0)),
+                "{context}"
+            );
         }
     }
     assert!(
-        seen[&Created] == SERVICES && seen[&Updated] > STEPS && seen[&Recreated] > SERVICES && edits > STEPS,
-        "{seen:?}, {edits} edits"
+        seen[&Created] == SERVICES
+            && seen[&Updated] > STEPS
+            && seen[&Recreated] > SERVICES
+            && edits > STEPS
+            && co_owned > STEPS,
+        "{seen:?}, {edits} edits, {co_owned} with co-owned fields"
     );
 }

@@ -345,5 +345,5 @@ impl Chosen {
 }
 
 fn unreachable() -> Error {
-    Error::new(Reason::ClusterUnreachable, "an injected fault left the request unanswered")
+    Error::new(Reason::ClusterUnreachable, "an injected fault left the request unanswered").lost_reply()
 }

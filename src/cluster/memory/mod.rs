@@ -28,7 +28,7 @@ use crate::model::{
     error::Error,
     export::ServiceExport,
     names::{Labels, Namespace, ServiceKey},
-    service::Service,
+    service::{Service, managers::SVCOPS},
 };
 
 const TOKEN_PREFIX: &str = "after:";
@@ -71,14 +71,14 @@ impl Cluster for MemoryCluster {
 
     async fn create(&self, _: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
         let request = Verb::Create.of(&service.metadata.name).dry_run(dry_run);
-        let create = self.request(request, |store| store.create(service.clone(), dry_run));
+        let create = self.request(request, |store| store.create(service.clone(), SVCOPS, dry_run));
         let service = logged::write("create", "Service", &service.metadata, dry_run, create).await?;
         Ok(Written { service, warnings: Vec::new() })
     }
 
     async fn patch(&self, _: &Call, fence: Fence<'_>, patch: Value, dry_run: bool) -> Reply<Written> {
         let request = Verb::Patch.of(&fence.0.name).dry_run(dry_run);
-        let write = self.request(request, |store| store.patch(fence, &patch, dry_run));
+        let write = self.request(request, |store| store.patch(fence, &patch, SVCOPS, dry_run));
         let service = logged::write("patch", "Service", fence.0, dry_run, write).await?;
         Ok(Written { service, warnings: Vec::new() })
     }

@@ -13,9 +13,14 @@ impl MemoryCluster {
         self.store.lock().services.get(&ServiceKey::stored(namespace, name)).map(Service::to_json)
     }
 
+    /// Creates a Service as kubectl would.
     pub fn insert(&self, service: Value) -> Result<(), String> {
+        self.insert_as("kubectl-create", service)
+    }
+
+    pub fn insert_as(&self, manager: &str, service: Value) -> Result<(), String> {
         let service = serde_json::from_value(service).map_err(|error| error.to_string())?;
-        self.store.lock().create(service, false).map(drop).map_err(|fault| fault.to_string())
+        self.store.lock().create(service, manager, false).map(drop).map_err(|fault| fault.to_string())
     }
 
     /// Adds an object of another kind, such as one of the `pods`.
@@ -23,11 +28,15 @@ impl MemoryCluster {
         self.store.lock().related.push(Related { resource, json });
     }
 
-    /// Applies a JSON merge patch.
+    /// Applies a JSON merge patch as kubectl would.
     pub fn edit(&self, namespace: &str, name: &str, patch: &Value) -> Result<(), String> {
+        self.edit_as("kubectl-patch", namespace, name, patch)
+    }
+
+    pub fn edit_as(&self, manager: &str, namespace: &str, name: &str, patch: &Value) -> Result<(), String> {
         let mut store = self.store.lock();
         let metadata = store.services.get(&ServiceKey::stored(namespace, name)).ok_or("not found")?.metadata.clone();
-        store.patch(Fence(&metadata), patch, false).map(drop).map_err(|fault| fault.to_string())
+        store.patch(Fence(&metadata), patch, manager, false).map(drop).map_err(|fault| fault.to_string())
     }
 
     pub fn remove(&self, namespace: &str, name: &str) -> Result<(), String> {

@@ -13,12 +13,12 @@ use super::{
 use crate::{
     cluster::{Change, Fault, Fence, Propagation, Reply, Watched, no_export_api},
     model::{
-        ensure::diff,
+        ensure::diff::{self, Path},
         error::{Error, Reason},
         export::ServiceExport,
         names::{Namespace, ServiceKey},
         readiness::slice::Slice,
-        service::{Metadata, Service, Status},
+        service::{Metadata, Service, Status, managers::ManagedFields},
     },
 };
 
@@ -63,6 +63,21 @@ pub fn check(Fence(decided_on): Fence<'_>, current: &Metadata) -> Reply<()> {
     if same { Ok(()) } else { Err(Fault::Conflict) }
 }
 
+/// A spec field belongs to whoever changed it last.
+fn record_manager(service: &mut Service, old: Option<&Service>, manager: &str) {
+    let none = Service::default();
+    let old = old.unwrap_or(&none);
+    let mut managers = old.metadata.managed_fields.spec_fields();
+    for change in diff::changes(old, service) {
+        let Path::Spec(field) = change.path else { continue };
+        managers.values_mut().for_each(|fields| fields.retain(|set| *set != field));
+        if change.after.is_some() {
+            managers.entry(manager.into()).or_default().push(field);
+        }
+    }
+    service.metadata.managed_fields = ManagedFields::of_spec_fields(&managers);
+}
+
 impl Store {
     pub fn count(&mut self, is_write: bool) {
         self.requests += 1;
@@ -74,8 +89,9 @@ impl Store {
         all.take_while(move |(key, _)| key.namespace() == namespace).map(|(_, service)| service)
     }
 
-    pub fn create(&mut self, mut service: Service, dry_run: bool) -> Reply<Service> {
+    pub fn create(&mut self, mut service: Service, manager: &str, dry_run: bool) -> Reply<Service> {
         let key = service.key();
+        record_manager(&mut service, None, manager);
         self.admit(&mut service, None)?;
         if let Some(&most) =
             self.quotas.get(key.namespace()).filter(|&&most| self.in_namespace(key.namespace()).count() >= most)
@@ -90,13 +106,14 @@ impl Store {
         Ok(if dry_run { service } else { self.put(service) })
     }
 
-    pub fn patch(&mut self, fence: Fence<'_>, patch: &Value, dry_run: bool) -> Reply<Service> {
+    pub fn patch(&mut self, fence: Fence<'_>, patch: &Value, manager: &str, dry_run: bool) -> Reply<Service> {
         let old = self.fenced(fence)?;
         let mut json = old.to_json();
         diff::apply_patch(&mut json, patch);
         let mut service: Service =
             serde_json::from_value(json).map_err(|error| Error::invalid("patch", error.to_string()))?;
         service.status = if service.spec.is_load_balancer() { old.status.clone() } else { Default::default() };
+        record_manager(&mut service, Some(&old), manager);
         self.admit(&mut service, Some(&old))?;
         // What was simulated for the old state must not answer for the new one.
         if self.simulator.is_some() && !dry_run && Scenario::of(&service).ok() != Scenario::of(&old).ok() {

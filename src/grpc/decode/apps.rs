@@ -3,7 +3,7 @@
 use super::{app, deletion, manifest, service::definition};
 use crate::{
     model::{
-        ensure::{batch::BatchOptions, plan::Intent},
+        ensure::{batch::BatchOptions, keep::Keep, plan::Intent, risks::Protection},
         error::{Error, Result},
         manifest::Manifest,
         names::Namespace,
@@ -22,12 +22,18 @@ pub fn ensure(request: pb::EnsureAppServicesRequest) -> Result<EnsureAppRequest>
         let definitions = request.services.into_iter().enumerate().map(each).collect::<Result<_>>()?;
         Source::Typed(Manifest::of_definitions(namespace, definitions))
     } else if request.services.is_empty() {
-        Source::Manifest(manifest(request.manifest, request.namespace)?)
+        Source::Manifest(manifest(request.manifest, request.namespace, request.all_namespaces)?)
     } else {
         return Err(Error::invalid("manifest", "cannot be given together with services"));
     };
-    let intent =
-        Intent { dry_run: request.dry_run, adopt: request.adopt, recreate: request.recreate, ..Intent::default() };
+    let intent = Intent {
+        dry_run: request.dry_run,
+        adopt: request.adopt,
+        recreate: request.recreate,
+        keep: Keep::parse_all(&request.keep)?,
+        protection: Protection::new(request.protect, &request.allow)?,
+        ..Intent::default()
+    };
     let options = BatchOptions {
         annotations: request.annotations,
         reserved: request.reserved_names,

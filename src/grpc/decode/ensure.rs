@@ -3,7 +3,7 @@
 use super::{deletion, given, key, manifest, optional_app, service::definition};
 use crate::{
     model::{
-        ensure::plan::Intent,
+        ensure::{keep::Keep, plan::Intent, risks::Protection},
         error::{Error, Result},
         names::Namespace,
     },
@@ -18,12 +18,17 @@ pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
         update_only: request.update_only,
         adopt: request.adopt,
         recreate: request.recreate,
+        keep: Keep::parse_all(&request.keep)?,
+        protection: Protection::new(request.protect, &request.allow)?,
+        expected_version: given(request.expected_version),
     };
     let source = match request.source {
         Some(ensure_service_request::Source::Service(service)) => {
             Source::Typed(definition(&Namespace::new(request.namespace)?, service, "service".into())?)
         }
-        Some(ensure_service_request::Source::Manifest(text)) => Source::Manifest(manifest(text, request.namespace)?),
+        Some(ensure_service_request::Source::Manifest(text)) => {
+            Source::Manifest(manifest(text, request.namespace, false)?)
+        }
         None => return Err(Error::invalid("service", "is required, or else manifest")),
     };
     Ok(EnsureRequest { source, intent })

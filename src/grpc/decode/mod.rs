@@ -15,6 +15,7 @@ use crate::{
         app::{App, Scheme},
         error::{Error, Result},
         limits,
+        manifest::Scope,
         names::{self, Namespace, ServiceKey},
     },
     ops::{Deletion, ManifestText},
@@ -29,8 +30,11 @@ fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn manifest(text: String, namespace: String) -> Result<ManifestText> {
-    Ok(ManifestText { text, namespace: given(namespace).map(Namespace::new).transpose()? })
+fn manifest(text: String, namespace: String, all_namespaces: bool) -> Result<ManifestText> {
+    Ok(ManifestText {
+        text,
+        scope: Scope { namespace: given(namespace).map(Namespace::new).transpose()?, all_namespaces },
+    })
 }
 
 fn app(name: String, scheme: i32) -> Result<App> {

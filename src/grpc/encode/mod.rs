@@ -13,6 +13,7 @@ use crate::{
             outcome::{Outcome, ServiceResult},
         },
         export::{Export, ExportState},
+        finding::{Finding, Named},
         readiness::{BlockerReason, Readiness},
         service::Service,
     },
@@ -26,6 +27,11 @@ pub fn int(number: impl TryInto<i32>) -> i32 {
 
 pub fn service(Addressed { value, addresses }: Addressed<Service>) -> pb::Service {
     service::service(value, addresses)
+}
+
+pub fn findings<R: Named>(findings: Vec<Finding<R>>) -> Vec<pb::Finding> {
+    let encode = |Finding { reason, object, message }| pb::Finding { reason: R::name(reason).into(), object, message };
+    findings.into_iter().map(encode).collect()
 }
 
 pub fn outcome(outcome: Outcome) -> pb::Outcome {
@@ -54,7 +60,9 @@ pub fn result(Addressed { value: result, addresses }: Addressed<ServiceResult>) 
         after: json(after),
     };
     pb::ServiceResult {
-        name: result.name,
+        name: result.key.name().into(),
+        namespace: result.key.namespace().to_string(),
+        risks: findings(result.risks),
         outcome: outcome(result.outcome).into(),
         service: result.service.map(|live| service::service(live, addresses)),
         changes: result.changes.into_iter().map(change).collect(),

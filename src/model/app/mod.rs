@@ -2,5 +2,6 @@
 
 pub mod ownership;
 pub mod record;
+pub mod tools;
 
 pub use self::ownership::{App, Scheme};

@@ -2,12 +2,15 @@
 
 use std::fmt;
 
-use super::record::{APP_LABEL, RECIPE_LABEL, Record};
+use super::{
+    record::{APP_LABEL, RECIPE_LABEL, Record},
+    tools,
+};
 use crate::model::{
     error::{Error, Reason, Result},
     names::{self, Labels, Namespace},
     phrases::{self, quoted},
-    service::{Metadata, Service},
+    service::{Metadata, Owner, Service},
 };
 
 const NAME_LABEL: &str = "app.kubernetes.io/name";
@@ -105,6 +108,9 @@ impl App {
     pub fn main_service(&self, namespace: &Namespace, services: Vec<Service>) -> Result<Service> {
         let (mut services, others): (Vec<_>, Vec<_>) =
             services.into_iter().partition(|service| self.is_main(&service.metadata));
+        if services.iter().any(|service| foreign_controller(&service.metadata).is_none()) {
+            services.retain(|service| foreign_controller(&service.metadata).is_none());
+        }
         if services.len() > 1 {
             let names = phrases::some_of(services.iter().map(|service| &service.metadata.name), 20);
             let message = format!("{self} has {} Services in {namespace}: {names}", services.len());
@@ -126,6 +132,13 @@ impl fmt::Display for App {
     }
 }
 
+/// The controller of a Service that has an app's labels but is not the app's to prune. Some controllers make a copy of a
+/// Service, labels and all, and own that.
+pub fn foreign_controller(metadata: &Metadata) -> Option<&Owner> {
+    metadata.controller()?;
+    Record::read(metadata).unwrap_or_default().foreign_controller(metadata)
+}
+
 /// Whether a request for `app`, or for no app, may treat a Service as its own.
 pub fn is_own(app: Option<&App>, metadata: &Metadata) -> bool {
     match app {
@@ -144,11 +157,25 @@ pub fn not_owned(metadata: &Metadata, remedy: &str) -> Error {
         (Some(app), _) => format!("belongs to {app}"),
         (None, Some(record)) if record.app.is_empty() => "was made by svcops for no app".into(),
         (None, Some(record)) => format!("was made for app {}, but has lost that app's labels", quoted(&record.app)),
-        (None, None) => match (metadata.controller(), metadata.labels.get(MANAGED_BY_LABEL)) {
-            (Some(owner), _) => format!("is controlled by {} {}", owner.kind, owner.name),
-            (None, Some(tool)) => format!("is managed by {tool}"),
-            (None, None) => "was not made by svcops".into(),
-        },
+        (None, None) => describe_stranger(metadata),
     };
     Error::new(Reason::NotOwned, format!("Service {} {owner}; {remedy}", metadata.key()))
+}
+
+/// Says who manages a Service that svcops never wrote.
+fn describe_stranger(metadata: &Metadata) -> String {
+    if let Some(owner) = metadata.controller() {
+        return format!("is controlled by {} {}", owner.kind, owner.name);
+    }
+    let mut tools = tools::tracking(metadata, &Record::default());
+    if tools.is_empty() {
+        tools.extend(metadata.labels.get(MANAGED_BY_LABEL).cloned());
+    }
+    if !tools.is_empty() {
+        return format!("is managed by {}", tools.join(" and "));
+    }
+    match phrases::some_of(tools::writers(metadata), 3) {
+        none if none.is_empty() => "was not made by svcops".into(),
+        writers => format!("was not made by svcops, but written by {writers}"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::service::Metadata;
+use crate::model::service::{Metadata, Owner};
 
 /// Keys under this prefix are svcops' own.
 pub const PREFIX: &str = "svcops/";
@@ -12,6 +12,8 @@ pub const RECIPE_LABEL: &str = "svcops/recipe";
 /// brought up to date, which is how readiness tells them from stale ones.
 pub const GENERATION_LABEL: &str = "svcops/generation";
 pub const MANAGED_ANNOTATION: &str = "svcops/managed";
+/// Changed on the Services that a call keeps, just before it prunes others. Only the change matters, never the value.
+pub const PRUNED_AT_ANNOTATION: &str = "svcops/pruned-at";
 
 const FORMAT: u32 = 1;
 
@@ -33,6 +35,9 @@ pub struct Record {
     /// Spec fields that svcops does not know; one inside a port is written `ports.<field>`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spec: Vec<String>,
+    /// Someone else made the Service, so the lists above hold only what svcops added or changed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 impl Record {
@@ -45,12 +50,18 @@ impl Record {
             annotations: metadata.annotations.keys().cloned().collect(),
             owners: metadata.owner_references.iter().map(|owner| owner.uid.clone()).collect(),
             spec,
+            adopted: false,
         }
     }
 
     /// `None` if svcops never managed the Service. A damaged record lists nothing, so that nothing is removed.
     pub fn read(metadata: &Metadata) -> Option<Self> {
         metadata.annotations.get(MANAGED_ANNOTATION).map(|json| serde_json::from_str(json).unwrap_or_default())
+    }
+
+    /// The Service's controlling owner, unless svcops set it.
+    pub fn foreign_controller<'a>(&self, metadata: &'a Metadata) -> Option<&'a Owner> {
+        metadata.controller().filter(|owner| !self.owners.contains(&owner.uid))
     }
 
     pub fn write(&self, metadata: &mut Metadata) {

@@ -22,6 +22,11 @@ pub struct Trouble {
     pub detail: String,
 }
 
+/// Whether a Service that selects the Pod would send it traffic.
+pub fn is_ready(pod: &core::Pod) -> bool {
+    trouble(pod).is_none()
+}
+
 pub fn summarize(pod: &core::Pod) -> Pod {
     // A sidecar is an init container that keeps running, and its ports count.
     let containers = pod.spec.iter().flat_map(|spec| {

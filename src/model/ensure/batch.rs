@@ -1,23 +1,31 @@
 //! Several Services of one app, checked against each other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{definition::Definition, plan::Intent};
 use crate::model::{
-    app::{App, record::PREFIX},
+    app::{App, ownership, record::PREFIX},
     error::{Error, Reason, Result, Violation},
     limits::{self, Budget},
-    names::{self, Labels, Namespace},
+    names::{self, Labels, Namespace, ServiceKey},
+    phrases::quoted,
     service::{Metadata, validate},
 };
 
 pub struct Batch {
-    pub namespace: Namespace,
+    /// Those that the request or its manifest names.
+    pub namespaces: BTreeSet<Namespace>,
     pub app: App,
     pub intent: Intent,
     pub definitions: Vec<Definition>,
-    /// The names that pruning spares, if it is asked for.
-    prune_except: Option<HashSet<String>>,
+    /// `None` unless pruning is asked for.
+    prune_except: Option<Spared>,
+}
+
+/// What pruning spares.
+struct Spared {
+    defined: HashSet<ServiceKey>,
+    reserved: HashSet<String>,
 }
 
 pub struct BatchOptions {
@@ -30,7 +38,7 @@ pub struct BatchOptions {
 
 impl Batch {
     pub fn new(
-        namespace: Namespace,
+        namespaces: BTreeSet<Namespace>,
         app: App,
         mut definitions: Vec<Definition>,
         options: BatchOptions,
@@ -56,21 +64,34 @@ impl Batch {
             *own = annotations.clone().into_iter().chain(std::mem::take(own)).collect();
         }
 
-        let mut spared: HashSet<String> = reserved.into_iter().collect();
-        if let Some(definition) = definitions.iter().find(|definition| spared.contains(definition.key.name())) {
+        let reserved: HashSet<String> = reserved.into_iter().collect();
+        if let Some(definition) = definitions.iter().find(|definition| reserved.contains(definition.key.name())) {
             let violation = Violation::new("metadata.name", format!("{:?} is reserved", definition.key.name()));
             return Err(Error { reason: Reason::ReservedName, ..definition.origin.blame(vec![violation]) });
         }
         check_clashes(&definitions)?;
-        spared.extend(definitions.iter().map(|definition| definition.key.name().to_owned()));
+        let spared =
+            Spared { defined: definitions.iter().map(|definition| definition.key.clone()).collect(), reserved };
         let intent = Intent { app: Some(app.clone()), ..intent };
-        Ok(Self { namespace, app, intent, definitions, prune_except: prune.then_some(spared) })
+        Ok(Self { namespaces, app, intent, definitions, prune_except: prune.then_some(spared) })
     }
 
     pub fn prunes(&self, live: &Metadata) -> bool {
-        self.prune_except.as_ref().is_some_and(|spared| !spared.contains(&live.name))
-            && self.app.owns(live)
+        self.is_unwanted(live) && ownership::foreign_controller(live).is_none()
+    }
+
+    /// Says why a Service that has the app's labels, and is not in the batch, is not pruned all the same.
+    pub fn why_spared(&self, live: &Metadata) -> Option<String> {
+        let owner = ownership::foreign_controller(live).filter(|_| self.is_unwanted(live))?;
+        Some(format!("Service {} was not pruned, as {} {} controls it", live.key(), owner.kind, quoted(&owner.name)))
+    }
+
+    fn is_unwanted(&self, live: &Metadata) -> bool {
+        let Some(spared) = &self.prune_except else { return false };
+        self.app.owns(live)
             && !self.app.is_helper(live)
+            && !spared.reserved.contains(&live.name)
+            && !spared.defined.contains(&live.key())
     }
 }
 
@@ -79,15 +100,16 @@ pub fn check_clashes<'a>(definitions: impl IntoIterator<Item = &'a Definition>) 
     let mut names = HashSet::new();
     let mut pins = HashMap::new();
     for definition in definitions {
-        let (name, spec) = (definition.key.name(), &definition.service.spec);
+        let key = &definition.key;
+        let spec = &definition.service.spec;
         let clash = |field: &str, problem: String| Err(definition.origin.blame(vec![Violation::new(field, problem)]));
-        if !names.insert(name) {
-            return clash("metadata.name", format!("the name {name:?} is repeated"));
+        if !names.insert(key) {
+            return clash("metadata.name", format!("the name {:?} is repeated", key.name()));
         }
         let ips = spec.ips().map(|ip| ("spec.clusterIP", format!("the IP {ip}")));
         for (field, pin) in ips.chain(spec.node_ports().map(|port| ("spec.ports", format!("the node port {port}")))) {
-            if let Some(other) = pins.insert(pin.clone(), name).filter(|&other| other != name) {
-                return clash(field, format!("{pin} is pinned by both {other} and {name}"));
+            if let Some(other) = pins.insert(pin.clone(), key).filter(|&other| other != key) {
+                return clash(field, format!("{pin} is pinned by both {other} and {key}"));
             }
         }
     }

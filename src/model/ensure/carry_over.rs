@@ -37,7 +37,11 @@ pub fn allocations(spec: &mut Spec, live: &Spec) -> Vec<Immutable> {
 
 /// A newer cluster may default fields that svcops does not know, and removing them would be a write on every call. So
 /// only those that svcops set itself may go. `ours` lists them as the stored record does.
-pub fn unknown_fields(spec: &mut Spec, live: &Spec, ours: &[String]) {
+pub fn unknown_fields(spec: &mut Spec, live: &Spec, ours: impl FnOnce() -> Vec<String>) {
+    if live.unknown.is_empty() && live.ports.iter().all(|port| port.unknown.is_empty()) {
+        return;
+    }
+    let ours = ours();
     fill_unknown(&mut spec.unknown, &live.unknown, |field| !ours.iter().any(|own| own == field));
     for old in live.ports.iter().filter(|old| !old.unknown.is_empty()) {
         if let Some(port) = spec.ports.iter_mut().find(|port| port.name == old.name) {

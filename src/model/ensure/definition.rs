@@ -14,11 +14,19 @@ pub struct Definition {
     pub key: ServiceKey,
     pub origin: Origin,
     pub warnings: Vec<String>,
+    pub copy_of: Option<Original>,
     /// The spec as written, if it has fields that svcops does not know. Some of them (empty ones, and those under a
     /// field that defaulting removes) would never reach the cluster in a write, so the cluster is asked about this.
     pub unverified: Option<Spec>,
     /// What to say of those fields, if the cluster does not know them either.
     unknown_fields: Vec<Violation>,
+}
+
+/// The live Service that a manifest was copied from, as it was then.
+#[derive(Clone, Debug)]
+pub struct Original {
+    pub uid: String,
+    pub version: u64,
 }
 
 /// Where in the request a definition came from, so that an error can point there.
@@ -64,7 +72,15 @@ impl Definition {
             // `prots:` is the cause, and "at least one port is required" only its effect.
             return Err(origin.blame(unknown_fields.into_iter().chain(violations).collect()));
         }
-        Ok(Self { key: service.key(), service, origin, warnings: Vec::new(), unverified, unknown_fields })
+        Ok(Self {
+            key: service.key(),
+            service,
+            origin,
+            warnings: Vec::new(),
+            copy_of: None,
+            unverified,
+            unknown_fields,
+        })
     }
 
     /// Marks the Service as one of its app's helpers.

@@ -6,7 +6,13 @@ use super::{
     carry_over,
     diff::{self, Change},
 };
-use crate::model::{error::Error, phrases::some_of, service::Service};
+use crate::model::{
+    error::Error,
+    finding::{Finding, Risk},
+    names::ServiceKey,
+    phrases::some_of,
+    service::Service,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -23,11 +29,12 @@ pub enum Outcome {
 
 #[derive(Clone, Debug)]
 pub struct ServiceResult {
-    pub name: String,
+    pub key: ServiceKey,
     pub outcome: Outcome,
     pub service: Option<Service>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
+    pub risks: Vec<Finding<Risk>>,
     pub error: Option<Error>,
 }
 
@@ -39,27 +46,33 @@ pub struct Written {
 }
 
 impl ServiceResult {
-    pub fn new(name: &str, outcome: Outcome) -> Self {
-        Self { name: name.into(), outcome, service: None, changes: Vec::new(), warnings: Vec::new(), error: None }
+    pub fn new(key: ServiceKey, outcome: Outcome) -> Self {
+        Self { key, outcome, service: None, changes: Vec::new(), warnings: Vec::new(), risks: Vec::new(), error: None }
     }
 
     pub fn of(service: Service, outcome: Outcome) -> Self {
-        let result = Self::new(&service.metadata.name, outcome);
+        let result = Self::new(service.key(), outcome);
         Self { service: Some(service), ..result }
     }
 
-    pub fn failed(name: &str, error: Error) -> Self {
-        Self { error: Some(error), ..Self::new(name, Outcome::Failed) }
+    pub fn failed(key: ServiceKey, error: Error) -> Self {
+        Self { error: Some(error), ..Self::new(key, Outcome::Failed) }
     }
 
     /// The error, saying which Service it is about.
     pub fn failure(&self) -> Option<Error> {
-        Some(cannot_write(&self.name, self.error.clone()?))
+        Some(cannot_write(&self.key, self.error.clone()?))
     }
 
     pub fn warn(mut self, warning: impl Into<String>) -> Self {
         self.warnings.push(warning.into());
         self
+    }
+
+    /// Each risk is a warning too, for callers that read only those.
+    pub fn risking(mut self, risks: Vec<Finding<Risk>>) -> Self {
+        self.warnings.extend(risks.iter().map(Finding::to_string));
+        Self { risks, ..self }
     }
 
     /// The result of sending `sent` in place of `before`.
@@ -113,6 +126,6 @@ fn hide_made_up(stored: &mut Service, sent: &Service) {
     stored.metadata.resource_version.clone_from(&sent.metadata.resource_version);
 }
 
-pub fn cannot_write(name: &str, error: Error) -> Error {
-    error.context(format_args!("cannot write {name}"))
+pub fn cannot_write(key: &ServiceKey, error: Error) -> Error {
+    error.context(format_args!("cannot write {key}"))
 }

@@ -1,10 +1,12 @@
 //! Decides what it takes to bring a live Service in line with a definition.
 
-use std::collections::BTreeSet;
-
 use super::{
     carry_over::{self, Immutable},
     definition::Definition,
+    keep::{self, Keep},
+    metadata,
+    outcome::ServiceResult,
+    risks::{self, Protection},
 };
 use crate::model::{
     app::{
@@ -12,8 +14,10 @@ use crate::model::{
         record::{self, GENERATION_LABEL, Record},
     },
     error::{Error, Reason, Result, Violation},
+    finding::{Finding, Risk},
     names::ServiceKey,
-    service::{Metadata, Service, Spec},
+    phrases::quoted,
+    service::{Metadata, Service},
 };
 
 /// Who asks, and what they allow.
@@ -24,106 +28,135 @@ pub struct Intent {
     pub update_only: bool,
     pub adopt: bool,
     pub recreate: bool,
+    pub keep: Vec<Keep>,
+    pub protection: Protection,
+    pub expected_version: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub action: Action,
+    pub risks: Vec<Finding<Risk>>,
+    pub warnings: Vec<String>,
 }
 
 /// Each write holds the Service as it should be afterwards.
 #[derive(Debug, PartialEq)]
-pub enum Plan {
-    Unchanged,
+pub enum Action {
+    Nothing,
     Create(Service),
     Patch(Service),
     Recreate(Service),
 }
 
+impl Action {
+    pub fn target(&self) -> Option<&Service> {
+        match self {
+            Self::Nothing => None,
+            Self::Create(target) | Self::Patch(target) | Self::Recreate(target) => Some(target),
+        }
+    }
+}
+
+impl Plan {
+    /// Adds the plan's warnings and risks to the result of carrying it out.
+    pub fn annotate(self, mut result: ServiceResult) -> ServiceResult {
+        result.warnings.splice(0..0, self.warnings);
+        result.risking(self.risks)
+    }
+}
+
 pub fn plan(definition: &Definition, live: Option<&Service>, intent: &Intent) -> Result<Plan> {
     let mut wanted = definition.service.clone();
     wanted.metadata.labels.extend(intent.app.iter().flat_map(App::labels));
-    let app = intent.app.as_ref().map_or("", App::name);
-    Record::listing(&wanted.metadata, app, unknown_fields(&wanted.spec)).write(&mut wanted.metadata);
-
-    let Some(live) = live else {
-        if intent.update_only {
-            return Err(not_found(&definition.key).note("update_only forbids creating it"));
-        }
-        record::raise_generation(&mut wanted.metadata);
-        return Ok(Plan::Create(wanted));
+    let mut warnings = definition.warnings.clone();
+    let action = match live {
+        None => creation(wanted, intent)?,
+        Some(live) => update(wanted, live, intent, &mut warnings)?,
     };
-    if live.metadata.is_terminating() {
-        // It would accept a write, and then vanish.
-        let finalizers = live.metadata.finalizers.join(", ");
-        let message =
-            format!("Service {} is being deleted, and is held by the finalizers {finalizers}", definition.key);
-        return Err(Error::new(Reason::ServiceTerminating, message).note("ensure it again once it has gone"));
+    if action != Action::Nothing {
+        check_version(&definition.key, live, intent)?;
     }
-    let own = ownership::is_own(intent.app.as_ref(), &live.metadata);
-    if !own && !intent.adopt {
-        let forgot_app = intent.app.is_none() && App::claiming(&live.metadata.labels).next().is_some();
-        let remedy = if forgot_app {
-            "name its app in the request, or set adopt to take it out of that app"
-        } else {
-            "set adopt to take it over"
-        };
-        return Err(ownership::not_owned(&live.metadata, remedy));
-    }
-
-    let previous = Record::read(&live.metadata).unwrap_or_default();
-    let mut spec = wanted.spec;
-    let immutable = carry_over::allocations(&mut spec, &live.spec);
-    carry_over::unknown_fields(&mut spec, &live.spec, &previous.spec);
-    let mut metadata = merge_metadata(&live.metadata, wanted.metadata, &previous, !own);
-    if spec != live.spec || !metadata.labels.contains_key(GENERATION_LABEL) {
-        record::raise_generation(&mut metadata);
-    }
-
-    if immutable.is_empty() {
-        let unchanged = spec == live.spec && metadata == live.metadata;
-        return Ok(if unchanged { Plan::Unchanged } else { Plan::Patch(Service::new(metadata, spec)) });
-    }
-    if !intent.recreate || !live.metadata.finalizers.is_empty() {
-        return Err(immutable_error(&live.metadata, &immutable));
-    }
-    Ok(Plan::Recreate(Service::new(metadata.portable(), spec)))
+    let risks = match (&action, live) {
+        (Action::Patch(target), Some(live)) => risks::of_change(definition, live, target, false),
+        (Action::Recreate(target), Some(live)) => risks::of_change(definition, live, target, true),
+        _ => Vec::new(),
+    };
+    Ok(Plan { action, risks, warnings })
 }
 
 pub fn not_found(key: &ServiceKey) -> Error {
     Error::new(Reason::ServiceNotFound, format!("Service {key} does not exist"))
 }
 
-/// Others' metadata stays. Of ours, what is no longer wanted goes.
-fn merge_metadata(live: &Metadata, wanted: Metadata, previous: &Record, adopting: bool) -> Metadata {
-    let mut merged = live.clone();
-    for key in &previous.labels {
-        merged.labels.remove(key);
+fn creation(wanted: Service, intent: &Intent) -> Result<Action> {
+    if intent.update_only {
+        return Err(not_found(&wanted.key()).note("update_only forbids creating it"));
     }
-    if adopting {
-        for claimant in App::claiming(&live.labels) {
-            merged.labels.remove(claimant.scheme().claim_label());
-        }
-    }
-    merged.labels.extend(wanted.labels);
-    for key in &previous.annotations {
-        merged.annotations.remove(key);
-    }
-    merged.annotations.extend(wanted.annotations);
-
-    // Owners keep their places, so that someone else's addition does not look like drift.
-    let owners = &mut merged.owner_references;
-    owners.retain(|old| {
-        !previous.owners.contains(&old.uid) || wanted.owner_references.iter().any(|new| new.uid == old.uid)
-    });
-    for new in wanted.owner_references {
-        match owners.iter_mut().find(|old| old.uid == new.uid) {
-            Some(old) => *old = new,
-            None => owners.push(new),
-        }
-    }
-    merged
+    let mut metadata = metadata::created(wanted.metadata, intent.app.as_ref().map_or("", App::name), &wanted.spec);
+    record::raise_generation(&mut metadata);
+    Ok(Action::Create(Service::new(metadata, wanted.spec)))
 }
 
-/// The fields of `spec` that svcops does not know, as `Record` lists them.
-fn unknown_fields(spec: &Spec) -> Vec<String> {
-    let in_ports = spec.ports.iter().flat_map(|port| port.unknown.keys()).map(|field| format!("ports.{field}"));
-    spec.unknown.keys().cloned().chain(in_ports).collect::<BTreeSet<_>>().into_iter().collect()
+fn update(wanted: Service, live: &Service, intent: &Intent, warnings: &mut Vec<String>) -> Result<Action> {
+    if live.metadata.is_terminating() {
+        // It would accept a write, and then vanish.
+        let finalizers = live.metadata.finalizers.join(", ");
+        let message = format!("Service {} is being deleted, and is held by the finalizers {finalizers}", live.key());
+        return Err(Error::new(Reason::ServiceTerminating, message).note("ensure it again once it has gone"));
+    }
+    let takes_over = must_take_over(&live.metadata, intent)?;
+    let app = intent.app.as_ref().map_or("", App::name);
+    let mut metadata = metadata::merged(&live.metadata, wanted.metadata, app, &wanted.spec, takes_over);
+
+    let mut spec = wanted.spec;
+    keep::rollouts_key(&mut spec, &live.spec);
+    keep::named_by_caller(&mut spec, &live.spec, &intent.keep)?;
+    let immutable = carry_over::allocations(&mut spec, &live.spec);
+    carry_over::unknown_fields(&mut spec, &live.spec, || Record::read(&live.metadata).unwrap_or_default().spec);
+    // A replacement's addresses are for its controller to assign anew.
+    if immutable.is_empty() {
+        warnings.extend(keep::assigned_addresses(&mut spec, live));
+    }
+    if spec != live.spec || !metadata.labels.contains_key(GENERATION_LABEL) {
+        record::raise_generation(&mut metadata);
+    }
+
+    if immutable.is_empty() {
+        let is_unchanged = spec == live.spec && metadata == live.metadata;
+        return Ok(if is_unchanged { Action::Nothing } else { Action::Patch(Service::new(metadata, spec)) });
+    }
+    if !intent.recreate || !live.metadata.finalizers.is_empty() {
+        return Err(immutable_error(&live.metadata, &immutable));
+    }
+    Ok(Action::Recreate(Service::new(metadata.portable(), spec)))
+}
+
+/// Whether the Service is someone else's. Fails unless the request may then adopt it.
+fn must_take_over(live: &Metadata, intent: &Intent) -> Result<bool> {
+    let is_own = ownership::is_own(intent.app.as_ref(), live);
+    if is_own || intent.adopt {
+        return Ok(!is_own);
+    }
+    let forgot_app = intent.app.is_none() && App::claiming(&live.labels).next().is_some();
+    let remedy = if forgot_app {
+        "name its app in the request, or set adopt to take it out of that app"
+    } else {
+        "set adopt to take it over"
+    };
+    Err(ownership::not_owned(live, remedy))
+}
+
+fn check_version(key: &ServiceKey, live: Option<&Service>, intent: &Intent) -> Result<()> {
+    let Some(expected) = &intent.expected_version else { return Ok(()) };
+    let found = match live {
+        Some(live) if live.metadata.resource_version == *expected => return Ok(()),
+        Some(live) => format!("has the resourceVersion {}", live.metadata.resource_version),
+        None => "does not exist".into(),
+    };
+    let message =
+        format!("Service {key} {found}, but the request expects {}; read it and decide again", quoted(expected));
+    Err(Error::new(Reason::VersionMismatch, message))
 }
 
 fn immutable_error(live: &Metadata, immutable: &[Immutable]) -> Error {
@@ -157,8 +190,8 @@ mod tests {
     }
 
     fn written(spec: Value, live: Option<&Service>) -> Service {
-        match plan(&definition(spec), live, &Intent::default()).unwrap() {
-            Plan::Create(service) | Plan::Patch(service) => service,
+        match plan(&definition(spec), live, &Intent::default()).unwrap().action {
+            Action::Create(service) | Action::Patch(service) => service,
             other => panic!("expected a write, got {other:?}"),
         }
     }
@@ -173,7 +206,7 @@ mod tests {
         assert_eq!(json!(after.spec.unknown), json!({"theirs": "y"}));
         assert_eq!(json!(after.spec.ports), json!([{"port": 80, "targetPort": 80, "protocol": "TCP", "theirs": 2}]));
         let again = plan(&definition(json!({"ports": [{"port": 80}]})), Some(&after), &Intent::default());
-        assert_eq!(again.unwrap(), Plan::Unchanged);
+        assert_eq!(again.unwrap().action, Action::Nothing);
     }
 
     #[test]
@@ -208,7 +241,9 @@ mod tests {
             Definition::new(&Namespace::new("shop").unwrap(), metadata, spec, Origin::Field(String::new())).unwrap();
         let intent =
             Intent { app: Some(App::new("web".into(), ownership::Scheme::Svcops).unwrap()), ..Intent::default() };
-        let Plan::Create(service) = plan(&definition, None, &intent).unwrap() else { panic!("expected a creation") };
+        let Action::Create(service) = plan(&definition, None, &intent).unwrap().action else {
+            panic!("expected a creation")
+        };
 
         assert_eq!(
             json!(service.metadata.labels),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use self::schema::{Record, Shape};
 use super::{
-    ensure::definition::{Definition, Origin},
+    ensure::definition::{Definition, Origin, Original},
     error::{Error, Reason, Result, Violation},
     limits,
     names::{self, Namespace},
@@ -50,8 +50,18 @@ const METADATA: Record = &[
 const DOCUMENT: Record =
     &[("apiVersion", Shape::Text), ("kind", Shape::Text), ("metadata", Shape::Record(METADATA)), ("spec", Shape::Map)];
 
+/// Where a request lets a manifest's Services go.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// The request's namespace. If it is `None`, the manifest must name one.
+    pub namespace: Option<Namespace>,
+    /// Each Service goes where the manifest says, and `namespace` is for those that name none.
+    pub all_namespaces: bool,
+}
+
 pub struct Manifest {
-    pub namespace: Namespace,
+    /// Those that the request or a Service names.
+    pub namespaces: BTreeSet<Namespace>,
     pub definitions: Vec<Definition>,
     pub warnings: Vec<String>,
 }
@@ -62,6 +72,7 @@ struct Found {
     metadata: Metadata,
     spec: Spec,
     unknown_fields: Vec<Violation>,
+    copy_of: Option<Original>,
     warnings: Vec<String>,
 }
 
@@ -72,8 +83,7 @@ struct Reader {
     skipped: BTreeMap<String, usize>,
 }
 
-/// `namespace` is the request's. If it is `None`, the manifest must name one.
-pub fn read(text: &str, namespace: Option<Namespace>) -> Result<Manifest> {
+pub fn read(text: &str, scope: Scope) -> Result<Manifest> {
     let mut reader = Reader::default();
     for (i, document) in text::documents(text)?.into_iter().enumerate() {
         reader.visit(document.value, format!("document {}", i + 1), &document.repeated, false)?;
@@ -88,18 +98,20 @@ pub fn read(text: &str, namespace: Option<Namespace>) -> Result<Manifest> {
         return Err(refuse_whole(format!("holds no Service{only}")));
     }
 
-    let namespace = one_namespace(&found, namespace)?;
-    let define = |Found { place, metadata, spec, unknown_fields, warnings }| {
-        Definition::with_unknown_fields(&namespace, metadata, spec, Origin::Manifest(place), unknown_fields).map(
-            |mut definition| {
-                definition.warnings = warnings;
-                definition
-            },
-        )
+    let default = if scope.all_namespaces { scope.namespace } else { Some(one_namespace(&found, scope.namespace)?) };
+    let define = |service: Found| {
+        let namespace = service.namespace(default.as_ref())?;
+        let Found { place, metadata, spec, unknown_fields, copy_of, warnings } = service;
+        let mut definition =
+            Definition::with_unknown_fields(&namespace, metadata, spec, Origin::Manifest(place), unknown_fields)?;
+        definition.warnings = warnings;
+        definition.copy_of = copy_of;
+        Ok(definition)
     };
-    let definitions = found.into_iter().map(define).collect::<Result<_>>()?;
+    let definitions: Vec<Definition> = found.into_iter().map(define).collect::<Result<_>>()?;
+    let namespaces = definitions.iter().map(|definition| definition.key.namespace().clone()).chain(default).collect();
     let warnings = (!skipped.is_empty()).then(|| format!("skipped what is not a Service: {others}"));
-    Ok(Manifest { namespace, definitions, warnings: warnings.into_iter().collect() })
+    Ok(Manifest { namespaces, definitions, warnings: warnings.into_iter().collect() })
 }
 
 impl Manifest {
@@ -108,7 +120,7 @@ impl Manifest {
         // On the wire, an empty file looks the same as an empty list.
         let warning =
             definitions.is_empty().then(|| "nothing was ensured: both services and manifest are empty".into());
-        Self { namespace, definitions, warnings: warning.into_iter().collect() }
+        Self { namespaces: [namespace].into(), definitions, warnings: warning.into_iter().collect() }
     }
 
     /// The definition of the only Service, with all the warnings.
@@ -149,7 +161,7 @@ fn one_namespace(found: &[Found], requested: Option<Namespace>) -> Result<Namesp
         let problem = match all.len() {
             1 => format!("is {}, but the request's is {}", quoted(&other.metadata.namespace), quoted(wanted)),
             _ => format!(
-                "the Services are in several namespaces ({}), and a call works in one",
+                "the Services are in several namespaces ({}), and a call works in one unless it sets all_namespaces",
                 some_of(all.iter().map(|name| quoted(name)), 5)
             ),
         };
@@ -157,6 +169,16 @@ fn one_namespace(found: &[Found], requested: Option<Namespace>) -> Result<Namesp
     }
     names::dns_label(wanted).map_err(|problem| refuse(&first.place, "metadata.namespace", problem))?;
     Namespace::new(wanted)
+}
+
+impl Found {
+    fn namespace(&self, default: Option<&Namespace>) -> Result<Namespace> {
+        let refuse = |problem: String| refuse(&self.place, "metadata.namespace", problem);
+        match self.metadata.namespace.as_str() {
+            "" => default.cloned().ok_or_else(|| refuse("is required, as the request has no namespace".into())),
+            name => names::dns_label(name).map_err(refuse).and_then(|()| Namespace::new(name)),
+        }
+    }
 }
 
 impl Reader {
@@ -251,6 +273,7 @@ impl Reader {
         }
         object.remove("status");
         let mut is_copy = false;
+        let mut copy_of = None;
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             if !text_of(metadata, "name").is_empty() {
                 place = format!("{place} (Service {})", quoted(text_of(metadata, "name")));
@@ -258,6 +281,8 @@ impl Reader {
             is_copy = ["uid", "resourceVersion"]
                 .iter()
                 .any(|field| metadata.get(*field).is_some_and(|value| !is_empty(value)));
+            let version = text_of(metadata, "resourceVersion").parse().ok();
+            copy_of = version.map(|version| Original { uid: text_of(metadata, "uid").into(), version });
             metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));
         }
         // Unlike the spec, the rest of an object is the same in every Kubernetes version.
@@ -285,7 +310,7 @@ impl Reader {
         if is_copy {
             warnings.extend(drop_identity(&mut metadata, &mut spec));
         }
-        self.found.push(Found { place, metadata, spec, unknown_fields, warnings });
+        self.found.push(Found { place, metadata, spec, unknown_fields, copy_of, warnings });
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::{
     error::Violation,
-    limits,
+    limits, names,
     phrases::clip,
     service::{Object, is_empty},
 };
@@ -128,10 +128,8 @@ impl Findings {
 
 /// Suggests the field of `record` that `name` most resembles.
 fn unknown_field(record: Record, name: &str, path: String) -> Violation {
-    let name = clip(name, 80).to_lowercase();
-    let distances = record.iter().map(|(known, _)| (strsim::osa_distance(&known.to_lowercase(), &name), *known));
     let mut violation = Violation::unknown_field(path);
-    if let Some((..=2, known)) = distances.min() {
+    if let Some(known) = names::nearest(name, record.iter().map(|(known, _)| *known)) {
         violation.problem += &format!(" (did you mean {known}?)");
     }
     violation
@@ -186,5 +184,6 @@ mod tests {
         let json = example(Shape::Record(SPEC));
         let spec: Spec = serde_json::from_value(json.clone()).unwrap();
         assert_eq!((spec.unknown_paths(), json!(spec)), (Vec::new(), json));
+        assert!(SPEC.iter().map(|(name, _)| name).eq(&Spec::FIELDS));
     }
 }

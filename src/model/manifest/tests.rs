@@ -23,7 +23,11 @@ const WEB_JSON: &str = r#"{"apiVersion":"v1","kind":"Service","metadata":{"name"
 fn try_read(text: &str) -> Result<Manifest> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(limits::MANIFEST_STACK);
-        thread.spawn_scoped(scope, || read(text, Namespace::new("shop").ok())).unwrap().join().unwrap()
+        thread
+            .spawn_scoped(scope, || read(text, Scope { namespace: Namespace::new("shop").ok(), all_namespaces: false }))
+            .unwrap()
+            .join()
+            .unwrap()
     })
 }
 
@@ -161,10 +165,17 @@ fn mistakes_are_named_with_their_place() {
 #[test]
 fn the_namespace_may_come_from_the_manifest_if_it_names_only_one() {
     let named = |namespace: &str| WEB.replace("  name: web", &format!("  name: web\n  namespace: {namespace}"));
-    assert_eq!(read(&format!("{WEB}---\n{}", named("a")), None).unwrap().namespace.as_str(), "a");
-    assert!(read(WEB, None).err().unwrap().message.starts_with("namespace: is required"));
+    assert_eq!(
+        read(&format!("{WEB}---\n{}", named("a")), Scope::default()).unwrap().namespaces,
+        [Namespace::new("a").unwrap()].into()
+    );
+    assert!(read(WEB, Scope::default()).err().unwrap().message.starts_with("namespace: is required"));
     assert!(
-        read(&format!("{}---\n{}", named("a"), named("b")), None).err().unwrap().message.contains("several namespaces")
+        read(&format!("{}---\n{}", named("a"), named("b")), Scope::default())
+            .err()
+            .unwrap()
+            .message
+            .contains("several namespaces")
     );
 }
 

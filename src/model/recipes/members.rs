@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use crate::model::{
-    app::{App, record::RECIPE_LABEL},
+    app::{App, ownership, record::RECIPE_LABEL},
     ensure::{
         batch::check_clashes,
         definition::{Definition, Origin},
     },
     error::{Error, Result},
     limits::{self, Budget},
-    names::{self, Labels, Namespace},
+    names::{self, Labels, Namespace, ServiceKey},
     phrases::quoted,
     service::{HEADLESS, Metadata, Owner, Port, Service, ServiceType, Spec, Vocabulary, validate},
 };
@@ -67,7 +67,7 @@ struct Spared {
 
 pub struct MemberService {
     pub pod: String,
-    pub name: String,
+    pub key: ServiceKey,
     /// `Err` says why the member is skipped.
     pub definition: Result<Definition, String>,
     /// The caller knew the Service, so if it has to be created, it had gone missing.
@@ -144,7 +144,12 @@ pub fn expand(request: Request) -> Result<Expansion> {
                 spared.pods.insert(pod.clone());
                 spared.services.insert(name.clone());
             }
-            members.push(MemberService { pod: pod.clone(), name, definition, known: service.is_some() });
+            members.push(MemberService {
+                pod: pod.clone(),
+                key: ServiceKey::new(request.namespace.clone(), name)?,
+                definition,
+                known: service.is_some(),
+            });
         }
     }
     check_clashes([&headless].into_iter().chain(members.iter().filter_map(|member| member.definition.as_ref().ok())))?;
@@ -204,6 +209,7 @@ impl Expansion {
         let Some(spared) = &self.prune_except else { return false };
         self.app.owns(&live.metadata)
             && live.metadata.labels.get(RECIPE_LABEL).is_some_and(|recipe| recipe == MEMBER_RECIPE)
+            && ownership::foreign_controller(&live.metadata).is_none()
             && !spared.services.contains(&live.metadata.name)
             && live.spec.selector.get(POD_LABEL).is_none_or(|pod| !spared.pods.contains(pod))
     }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::managers::ManagedFields;
 use crate::model::names::{Labels, ServiceKey};
 
-/// Everything but `managedFields`, which is most of an object's size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
@@ -26,6 +26,8 @@ pub struct Metadata {
     pub owner_references: Vec<Owner>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finalizers: Vec<String>,
+    #[serde(skip_serializing)]
+    pub managed_fields: ManagedFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod defaults;
+pub mod managers;
 mod metadata;
 mod spec;
 mod status;

@@ -103,6 +103,30 @@ pub struct ClientIpConfig {
 }
 
 impl Spec {
+    /// The known fields, by their names in the API.
+    pub const FIELDS: [&str; 20] = [
+        "allocateLoadBalancerNodePorts",
+        "clusterIP",
+        "clusterIPs",
+        "externalIPs",
+        "externalName",
+        "externalTrafficPolicy",
+        "healthCheckNodePort",
+        "internalTrafficPolicy",
+        "ipFamilies",
+        "ipFamilyPolicy",
+        "loadBalancerClass",
+        "loadBalancerIP",
+        "loadBalancerSourceRanges",
+        "ports",
+        "publishNotReadyAddresses",
+        "selector",
+        "sessionAffinity",
+        "sessionAffinityConfig",
+        "trafficDistribution",
+        "type",
+    ];
+
     pub fn is_headless(&self) -> bool {
         self.cluster_ip.as_deref() == Some(HEADLESS)
     }

@@ -21,7 +21,10 @@ async fn ensure(ops: &Arc<Ops>) -> Answer<Vec<ServiceResult>> {
     };
     let definitions = (0..SERVICES).map(definition).collect();
     let options = BatchOptions { annotations: [].into(), reserved: Vec::new(), prune: true, intent: Intent::default() };
-    ops.ensure_batch(&Call::own(Duration::from_secs(30)), Batch::new(namespace, app, definitions, options)?).await
+    let request =
+        EnsureAppRequest { app, source: Source::Typed(Manifest::of_definitions(namespace, definitions)), options };
+    let ensured = ops.ensure_app(&Call::own(Duration::from_secs(30)), request).await?;
+    Ok(ensured.results.into_iter().map(|result| result.value).collect())
 }
 
 /// The error of a batch during which `event` happens, once its first Services exist.

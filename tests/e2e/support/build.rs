@@ -13,6 +13,10 @@ pub fn map(pairs: &str) -> BTreeMap<String, String> {
     pairs.split(',').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
 }
 
+pub fn strings(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|&text| text.into()).collect()
+}
+
 pub fn seconds(seconds: f64) -> Option<prost_types::Duration> {
     Some(Duration::from_secs_f64(seconds).try_into().unwrap())
 }
@@ -105,4 +109,9 @@ pub fn outcomes(results: &[pb::ServiceResult]) -> Vec<(&str, pb::Outcome)> {
 
 pub fn reasons(readiness: &pb::Readiness) -> Vec<&str> {
     readiness.blockers.iter().map(|blocker| blocker.reason.as_str()).collect()
+}
+
+/// The reasons of risks, causes or warnings.
+pub fn found(findings: &[pb::Finding]) -> Vec<&str> {
+    findings.iter().map(|finding| finding.reason.as_str()).collect()
 }

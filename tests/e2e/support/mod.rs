@@ -30,6 +30,11 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// it does not starve the look-ups and deadlines of the others.
 pub static MACHINE: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
 
+/// For tests that draw random cases.
+pub fn seed() -> u64 {
+    std::env::var("SVCOPS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
 /// Polls until `check` gives something.
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = tokio::time::Instant::now() + PATIENCE;

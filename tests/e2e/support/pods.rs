@@ -25,6 +25,11 @@ impl World {
 
     /// A running Pod with an IP of each family.
     pub async fn pod(&self, name: &str, labels: &str, ready: bool) {
+        if self.try_plane().is_none() {
+            let metadata = json!({"namespace": self.ns, "name": name, "labels": map(labels)});
+            let pod = json!({"metadata": metadata, "status": {"conditions": conditions(ready)}});
+            return self.memory_cluster().insert_related("pods", pod);
+        }
         static NEXT: AtomicU16 = AtomicU16::new(1);
         let n = NEXT.fetch_add(1, Ordering::Relaxed);
         let (v4, v6) = (format!("10.244.{}.{}", n / 250, n % 250 + 1), format!("fd00:10:244::{n:x}"));

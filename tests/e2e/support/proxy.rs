@@ -1,4 +1,4 @@
-//! A TCP proxy between svcops and the API server, which can stall or silently drop its connections.
+//! A TCP proxy between svcops and the API server, which can stall, silently drop its connections or lose replies.
 
 use std::sync::{
     Arc,
@@ -24,6 +24,9 @@ struct State {
     /// Connections with a lower number than this pass nothing on, but stay open.
     dropped_below: AtomicUsize,
     stalled: AtomicBool,
+    /// 0: none is lost.
+    one_lost_in: AtomicUsize,
+    replies: AtomicUsize,
 }
 
 impl Proxy {
@@ -40,8 +43,8 @@ impl Proxy {
             while let Ok((client, _)) = listener.accept().await {
                 let number = shared.connections.fetch_add(1, SeqCst);
                 let (client, server) = (client.into_split(), TcpStream::connect(&api).await.unwrap().into_split());
-                tokio::spawn(pass_on(client.0, server.1, number, shared.clone()));
-                tokio::spawn(pass_on(server.0, client.1, number, shared.clone()));
+                tokio::spawn(pass_on(client.0, server.1, number, false, shared.clone()));
+                tokio::spawn(pass_on(server.0, client.1, number, true, shared.clone()));
             }
         });
         Self { kubeconfig, state }
@@ -60,16 +63,34 @@ impl Proxy {
         self.state.dropped_below.store(self.connections(), SeqCst);
     }
 
+    /// Closes a connection in place of passing on what the server sent.
+    pub fn lose_one_reply_in(&self, replies: usize) {
+        self.state.one_lost_in.store(replies, SeqCst);
+    }
+
+    pub fn replies(&self) -> usize {
+        self.state.replies.load(SeqCst)
+    }
+
     pub fn stall(&self, stalled: bool) {
         self.state.stalled.store(stalled, SeqCst);
     }
 }
 
-async fn pass_on(mut from: tcp::OwnedReadHalf, mut to: tcp::OwnedWriteHalf, number: usize, state: Arc<State>) {
+async fn pass_on(
+    mut from: tcp::OwnedReadHalf,
+    mut to: tcp::OwnedWriteHalf,
+    number: usize,
+    is_reply: bool,
+    state: Arc<State>,
+) {
     let mut buffer = vec![0; 16 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
         while state.stalled.load(SeqCst) {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        if is_reply && (state.replies.fetch_add(1, SeqCst) + 1).is_multiple_of(state.one_lost_in.load(SeqCst)) {
+            return;
         }
         if number >= state.dropped_below.load(SeqCst) && to.write_all(&buffer[..length]).await.is_err() {
             return;

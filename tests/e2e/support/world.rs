@@ -129,6 +129,12 @@ impl World {
         self.try_ensure(service, |_| ()).await.unwrap()
     }
 
+    /// The Service as GetService gives it.
+    pub async fn manifest_of(&self, name: &str) -> String {
+        let request = pb::GetServiceRequest { namespace: self.ns.clone(), name: name.into() };
+        self.client().get_service(request).await.unwrap().into_inner().manifest
+    }
+
     pub fn wait_request(&self, name: &str, timeout: f64, policy: pb::ReadinessPolicy) -> pb::AwaitReadyRequest {
         pb::AwaitReadyRequest {
             namespace: self.ns.clone(),
@@ -176,6 +182,13 @@ impl World {
 
     // Behind its back.
 
+    pub async fn other_namespace(&self) -> String {
+        match self.try_plane() {
+            Some(plane) => plane.new_namespace().await,
+            None => format!("other-{}", fastrand::u32(..)),
+        }
+    }
+
     pub async fn read(&self, name: &str) -> Option<Value> {
         match &self.backend {
             Backend::Memory(cluster) => cluster.read(&self.ns, name),
@@ -193,13 +206,23 @@ impl World {
         }
     }
 
+    /// Applies a merge patch as kubectl would.
     pub async fn try_edit(&self, name: &str, patch: Value) -> Result<(), String> {
+        self.try_edit_as("kubectl-patch", name, patch).await
+    }
+
+    pub async fn try_edit_as(&self, manager: &str, name: &str, patch: Value) -> Result<(), String> {
         match &self.backend {
-            Backend::Memory(cluster) => cluster.edit(&self.ns, name, &patch),
-            Backend::Real(plane) => {
-                plane.send("PATCH", &self.path(&format!("services/{name}")), &patch).await.map(drop)
-            }
+            Backend::Memory(cluster) => cluster.edit_as(manager, &self.ns, name, &patch),
+            Backend::Real(plane) => plane
+                .send("PATCH", &self.path(&format!("services/{name}?fieldManager={manager}")), &patch)
+                .await
+                .map(drop),
         }
+    }
+
+    pub async fn edit_as(&self, manager: &str, name: &str, patch: Value) {
+        self.try_edit_as(manager, name, patch).await.unwrap();
     }
 
     pub async fn edit(&self, name: &str, patch: Value) {

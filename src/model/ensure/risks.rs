@@ -1,0 +1,188 @@
+//! What a write may break, and whether the caller accepts that.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::definition::Definition;
+use crate::model::{
+    app::{record::Record, tools},
+    error::{Error, Reason, Result},
+    finding::{Finding, Named, Risk},
+    names,
+    phrases::{self, some_of},
+    service::Service,
+};
+
+/// Cloud controllers read this where `loadBalancerSourceRanges` is empty.
+const SOURCE_RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+/// A request's `protect` and `allow`.
+#[derive(Clone, Debug, Default)]
+pub struct Protection {
+    pub is_on: bool,
+    allowed: BTreeSet<Risk>,
+}
+
+impl Protection {
+    pub fn new(is_on: bool, allow: &[String]) -> Result<Self> {
+        Ok(Self { is_on, allowed: names::all_named("allow", allow)? })
+    }
+
+    pub fn forbids(&self, risk: Risk) -> bool {
+        self.is_on && !self.allowed.contains(&risk)
+    }
+
+    /// Fails if any of `risks` is forbidden, and names them all.
+    pub fn check<'a>(&self, risks: impl IntoIterator<Item = &'a Finding<Risk>>) -> Result<()> {
+        let risks: Vec<_> = risks.into_iter().filter(|risk| self.forbids(risk.reason)).cloned().collect();
+        if risks.is_empty() {
+            return Ok(());
+        }
+        // The remedy comes first, so that it survives if the message has to be cut.
+        let reasons: BTreeSet<Risk> = risks.iter().map(|risk| risk.reason).collect();
+        let reasons = some_of(reasons.into_iter().map(Risk::name), Risk::ALL.len());
+        let each: Vec<String> = risks.iter().take(20).map(Finding::to_string).collect();
+        let message = format!(
+            "nothing was written, as the change may disrupt traffic; to go ahead, allow {reasons}. {}",
+            each.join(". ")
+        );
+        Err(Error { risks, ..Error::new(Reason::DisruptiveChange, message) })
+    }
+}
+
+fn about(risk: Risk, service: &Service, message: impl std::fmt::Display) -> Finding<Risk> {
+    risk.about(format!("Service/{}", service.metadata.name), format!("Service {} {message}", service.key()))
+}
+
+/// The risks of turning `live` into `target`, in place or by re-creating it, that can be told from the two alone.
+pub fn of_change(definition: &Definition, live: &Service, target: &Service, recreates: bool) -> Vec<Finding<Risk>> {
+    let mut risks = Vec::new();
+    if live.spec.is_load_balancer() && !target.spec.is_load_balancer() {
+        risks.push(load_balancer_released(live, format_args!("changes its type to {}", target.spec.kind)));
+    } else if live.spec.is_load_balancer() && recreates {
+        risks.push(load_balancer_released(live, "is re-created"));
+    }
+    risks.extend(source_ranges_removed(live, target));
+    risks.extend(ports_removed(live, target));
+    risks.extend(selector_removed(live, target, recreates));
+    risks.extend(stale_copy(definition, live));
+    risks.extend(still_managed(live, target));
+    risks
+}
+
+pub fn of_prune(live: &Service) -> Vec<Finding<Risk>> {
+    let is_released = live.spec.is_load_balancer() && !live.metadata.is_terminating();
+    is_released.then(|| load_balancer_released(live, "is pruned")).into_iter().collect()
+}
+
+/// Whether the write points the Service at other Pods, so that it is worth asking whether any of them is ready.
+pub fn moves_selector(live: &Service, target: &Service) -> bool {
+    live.spec.selects_pods() && target.spec.selects_pods() && live.spec.selector != target.spec.selector
+}
+
+pub fn no_ready_pods(live: &Service, target: &Service) -> Finding<Risk> {
+    let (old, new) = (phrases::selector(&live.spec.selector), phrases::selector(&target.spec.selector));
+    about(Risk::NoReadyPods, live, format_args!("would serve nothing: {new} matches no ready Pod, where {old} does"))
+}
+
+pub fn pods_unknown(target: &Service, why: impl std::fmt::Display) -> Finding<Risk> {
+    let new = phrases::selector(&target.spec.selector);
+    about(
+        Risk::NoReadyPods,
+        target,
+        format_args!("may serve nothing: cannot tell whether {new} matches a ready Pod: {why}"),
+    )
+}
+
+fn load_balancer_released(live: &Service, how: impl std::fmt::Display) -> Finding<Risk> {
+    let addresses = match some_of(live.status.hosts(), 3) {
+        none if none.is_empty() => none,
+        hosts => format!(" ({hosts})"),
+    };
+    let message = format_args!("{how}, which releases its load balancer{addresses}; a new one may get another address");
+    about(Risk::LoadBalancerReleased, live, message)
+}
+
+/// The ranges that alone may connect. Empty if anyone may.
+fn allow_list(service: &Service) -> Vec<&str> {
+    let mut ranges: Vec<&str> = service.spec.load_balancer_source_ranges.iter().map(|range| range.trim()).collect();
+    if let (true, Some(text)) = (ranges.is_empty(), service.metadata.annotations.get(SOURCE_RANGES_ANNOTATION)) {
+        ranges = text.split(',').map(str::trim).filter(|range| !range.is_empty()).collect();
+    }
+    if ranges.contains(&"0.0.0.0/0") || ranges == ["::/0"] { Vec::new() } else { ranges }
+}
+
+fn source_ranges_removed(live: &Service, target: &Service) -> Option<Finding<Risk>> {
+    let before = allow_list(live);
+    let is_opened = live.spec.is_load_balancer()
+        && target.spec.is_load_balancer()
+        && !before.is_empty()
+        && allow_list(target).is_empty();
+    is_opened.then(|| {
+        let ranges = some_of(before.iter().map(|range| range.escape_debug()), 5);
+        about(
+            Risk::SourceRangesRemoved,
+            live,
+            format_args!("loses its allow-list ({ranges}), so any address can connect"),
+        )
+    })
+}
+
+fn ports_removed(live: &Service, target: &Service) -> Option<Finding<Risk>> {
+    let numbers: HashSet<_> = target.spec.ports.iter().map(|port| (port.port, &port.protocol)).collect();
+    let node_ports: HashSet<_> = target.spec.ports.iter().map(|port| (port.node_port, &port.protocol)).collect();
+    let mut lost = Vec::new();
+    for port in &live.spec.ports {
+        if !numbers.contains(&(port.port, &port.protocol)) {
+            lost.push(format!("port {}/{}", port.port, port.protocol));
+        }
+        if let Some(number) = port.node_port.filter(|_| !node_ports.contains(&(port.node_port, &port.protocol))) {
+            lost.push(format!("node port {number}/{}", port.protocol));
+        }
+    }
+    (!lost.is_empty())
+        .then(|| about(Risk::PortRemoved, live, format_args!("loses {}, which clients may use", some_of(lost, 10))))
+}
+
+fn selector_removed(live: &Service, target: &Service, recreates: bool) -> Option<Finding<Risk>> {
+    if !live.spec.selects_pods() || target.spec.selects_pods() || target.spec.is_external_name() {
+        return None;
+    }
+    let (namespace, name) = (&live.metadata.namespace, &live.metadata.name);
+    let message = if recreates {
+        "loses its selector, so it has no endpoints until someone writes them".into()
+    } else {
+        format!(
+            "loses its selector, and its Pods' present IPs stay published after the Pods have gone; to remove them, run: \
+             kubectl -n {namespace} delete endpoints {name}; kubectl -n {namespace} delete endpointslices -l \
+             kubernetes.io/service-name={name},endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io"
+        )
+    };
+    Some(about(Risk::SelectorRemoved, live, message))
+}
+
+fn stale_copy(definition: &Definition, live: &Service) -> Option<Finding<Risk>> {
+    let copy = definition.copy_of.as_ref()?;
+    let now = live.metadata.version();
+    (copy.uid == live.metadata.uid && copy.version < now).then(|| {
+        let message = format!(
+            "has changed since this manifest was copied from it (resourceVersion {}, now {now}), and the write may undo \
+             that change; copy it again",
+            copy.version
+        );
+        about(Risk::StaleCopy, live, message)
+    })
+}
+
+fn still_managed(live: &Service, target: &Service) -> Option<Finding<Risk>> {
+    let record = Record::read(&target.metadata).filter(|record| record.adopted)?;
+    let mut metadata = target.metadata.clone();
+    metadata.managed_fields = live.metadata.managed_fields.clone();
+    let tools = tools::tracking(&metadata, &record);
+    (!tools.is_empty()).then(|| {
+        let message = format!(
+            "is still managed by {}, which may revert or delete it; have that let go of it",
+            tools.join(" and ")
+        );
+        about(Risk::StillManaged, live, message)
+    })
+}
