@@ -47,10 +47,14 @@ fn start_logging(format: LogFormat) {
 }
 
 async fn serve(flags: Flags) -> Result<(), Error> {
-    let stop = stop_signal().map_err(Error::new)?;
+    let mut stop = std::pin::pin!(stop_signal().map_err(Error::new)?);
     let (is_memory, is_plain) = (flags.backend == Backend::Memory, flags.tls_cert.is_none());
     let namespace = flags.namespaces.first().map_or("default".into(), ToString::to_string);
-    let server = Server::start(Config(flags)).await?;
+    // Starting can take long: an exec plugin may be waiting for a login.
+    let server = tokio::select! {
+        server = Server::start(Config(flags)) => server?,
+        () = &mut stop => return Ok(()),
+    };
     if is_memory {
         let (address, security) = (server.address(), if is_plain { "-plaintext" } else { "-cacert ca.crt" });
         let service = r#"{"name":"web","spec":{"selector":{"app":"web"},"ports":[{"port":80}]}}"#;
@@ -62,9 +66,7 @@ async fn serve(flags: Flags) -> Result<(), Error> {
              {address} svcops.v1.ServiceOps/EnsureService\n"
         );
     }
-    stop.await;
-    tracing::info!("shutting down");
-    server.shutdown().await
+    server.run_until(stop).await
 }
 
 /// The handlers are installed at once, so that an early signal is not lost.

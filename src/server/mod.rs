@@ -1,6 +1,7 @@
 //! Puts the parts together, runs them, and shuts them down.
 
 mod admin;
+mod background;
 pub(crate) mod config;
 mod listen;
 mod tls;
@@ -10,14 +11,17 @@ use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{
     net::TcpListener,
     sync::watch,
-    task::{JoinHandle, JoinSet},
+    task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 pub use self::config::Config;
-use self::config::{Backend, Flags};
+use self::{
+    background::Background,
+    config::{Backend, Flags},
+};
 use crate::{
     cluster::{
         Cluster, Watched,
@@ -61,7 +65,7 @@ pub struct Server {
     health: HealthReporter,
     stop_listening: CancellationToken,
     grpc: AbortOnDropHandle<Result<(), tonic::transport::Error>>,
-    _background: JoinSet<()>,
+    background: Background,
 }
 
 impl Server {
@@ -76,15 +80,16 @@ impl Server {
         let settings =
             kube::load_config(flags.kubeconfig.as_deref(), flags.context.as_deref()).await.map_err(Error::new)?;
         let cluster = KubeCluster::new(&settings, metrics.clone()).map_err(Error::new)?;
+        cluster.load_credentials().await.map_err(Error::new)?;
         tracing::info!(cluster = %settings.cluster_url, "connecting");
         let resolver = HickoryResolver::new(flags.dns_server);
-        Self::assemble(flags, Arc::new(cluster), Arc::new(resolver), metrics, JoinSet::new()).await
+        Self::assemble(flags, Arc::new(cluster), Arc::new(resolver), metrics, Background::default()).await
     }
 
     pub(crate) async fn on_memory(flags: Flags, cluster: MemoryCluster, simulate: bool) -> Result<Self, Error> {
-        let mut background = JoinSet::new();
+        let mut background = Background::default();
         if simulate {
-            background.spawn(simulator::attach(&cluster));
+            background.spawn("the simulator", simulator::attach(&cluster));
         }
         let resolver: Arc<dyn Resolver> = match flags.dns_server {
             Some(server) => Arc::new(HickoryResolver::new(Some(server))),
@@ -98,7 +103,7 @@ impl Server {
         cluster: Arc<dyn Cluster>,
         resolver: Arc<dyn Resolver>,
         metrics: Arc<Metrics>,
-        mut background: JoinSet<()>,
+        mut background: Background,
     ) -> Result<Self, Error> {
         let tls = tls::Tls::load(&flags)?;
         let (listener, address) = bind("--listen", flags.listen).await?;
@@ -108,7 +113,8 @@ impl Server {
         let index = Arc::new(Index::new(&namespaces));
         for what in [Watched::Services, Watched::Slices] {
             let (index, cluster) = (index.clone(), cluster.clone());
-            background.spawn(async move { index.follow(&*cluster, what).await });
+            background
+                .spawn(format!("the watch of {}", what.resource()), async move { index.follow(&*cluster, what).await });
         }
         let (synced, lifecycle) = (index.health(), Lifecycle::new(metrics.open_waits.clone()));
 
@@ -117,12 +123,15 @@ impl Server {
             let (listener, address) = bind("--admin-listen", wanted).await?;
             let state =
                 admin::Admin { metrics: metrics.clone(), synced: synced.clone(), draining: lifecycle.draining.clone() };
-            background.spawn(admin::serve(listener, state));
+            background.spawn("the admin port", admin::serve(listener, state));
             admin_address = Some(address);
         }
         let (health, health_service) = tonic_health::server::health_reporter();
         set_health(&health, false).await;
-        background.spawn(report_health(health.clone(), synced.clone(), lifecycle.draining.clone(), metrics.clone()));
+        background.spawn(
+            "the health reporter",
+            report_health(health.clone(), synced.clone(), lifecycle.draining.clone(), metrics.clone()),
+        );
 
         let settings = Settings {
             cluster_domain: flags.cluster_domain.into(),
@@ -132,13 +141,13 @@ impl Server {
         let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
         let routes = grpc::routes(Handlers { ops, metrics, auth: flags.auth }, health_service).map_err(Error::new)?;
         if let Some(tls) = &tls {
-            background.spawn(tls.clone().follow_files());
+            background.spawn("the reloading of TLS files", tls.clone().follow_files());
         }
         let stop_listening = CancellationToken::new();
         let grpc: JoinHandle<_> = tokio::spawn(listen::serve(listener, tls, routes, stop_listening.clone()));
         tracing::info!(%address, admin_address = admin_address.map(tracing::field::display), "listening");
         let grpc = AbortOnDropHandle::new(grpc);
-        Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, _background: background })
+        Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, background })
     }
 
     /// Where gRPC is served. With port 0 in `--listen`, this has the port that was chosen.
@@ -154,6 +163,27 @@ impl Server {
     /// Returns once the watches are in sync with the cluster, which is when health turns SERVING.
     pub async fn ready(&self) {
         let _ = self.synced.clone().wait_for(|health| health.is_serving()).await;
+    }
+
+    /// Serves until `stop` and then shuts down, or fails as soon as one of the server's tasks dies. A server without
+    /// its watch would look healthy, and answer from an index that no longer changes.
+    pub(crate) async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        tokio::select! {
+            () = stop => {
+                tracing::info!("shutting down");
+                self.shutdown().await
+            }
+            error = self.background.first_death() => {
+                tracing::error!(%error, "shutting down");
+                // Writes in flight still get to finish or roll back. The death is the error to report.
+                let _ = self.shutdown().await;
+                Err(error)
+            }
+            ended = &mut self.grpc => {
+                let cause = ended.map_err(Error::new).and_then(|served| served.map_err(Error::new)).err();
+                Err(background::death("the gRPC listener", cause))
+            }
+        }
     }
 
     /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds.

@@ -41,6 +41,7 @@ mod apps;
 mod batch;
 mod chaos;
 mod chart;
+mod connecting;
 mod delete;
 mod diagnosis;
 mod ensure;

@@ -5,10 +5,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
-    delete_options,
+    clients::Clients,
     replies::{Answer, found},
-    request::{Request, Verb},
-    transport::Transport,
+    request::{Collection, Request},
 };
 use crate::{
     cluster::{Call, Fault, Fence, Propagation, Reply, no_export_api},
@@ -23,59 +22,52 @@ const RESOURCE: &str = "serviceexports";
 #[derive(Default)]
 pub struct Served(Mutex<Option<&'static str>>);
 
-fn collection(verb: Verb, version: &str, key: &ServiceKey) -> Request {
-    Request::new(verb, &format!("/apis/{version}"), Some(key.namespace()), RESOURCE)
+fn exports(version: &str, key: &ServiceKey) -> Collection {
+    Collection::new(version, Some(key.namespace()), RESOURCE)
 }
 
 impl Served {
-    pub async fn get(&self, transport: &Transport, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
-        let answer =
-            self.send(transport, call, |version| collection(Verb::Get, version, key).named(key.name())).await?;
+    pub async fn get(&self, clients: &Clients, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
+        let answer = self.send(clients, call, |version| exports(version, key).get(key.name())).await?;
         answer.map_or(Ok(None), |answer| found(answer.json()))
     }
 
-    pub async fn create(&self, transport: &Transport, call: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
+    pub async fn create(&self, clients: &Clients, call: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
         let request = |version: &str| {
             let mut body = json!(export);
             body["apiVersion"] = version.into();
             body["kind"] = "ServiceExport".into();
-            collection(Verb::Create, version, &export.metadata.key()).strict().body(&body)
+            exports(version, &export.metadata.key()).create(&body, false)
         };
-        self.send(transport, call, request).await?.ok_or_else(no_export_api)?.json()
+        self.send(clients, call, request).await?.ok_or_else(no_export_api)?.json()
     }
 
-    pub async fn delete(&self, transport: &Transport, call: &Call, fence: Fence<'_>) -> Reply<bool> {
-        let (key, options) = (fence.0.key(), delete_options(fence, Propagation::Background, false));
-        let request = |version: &str| collection(Verb::Delete, version, &key).named(key.name()).body(&options);
-        let last: serde_json::Value = self.send(transport, call, request).await?.ok_or(Fault::Gone)?.json()?;
+    pub async fn delete(&self, clients: &Clients, call: &Call, fence: Fence<'_>) -> Reply<bool> {
+        let request = |version: &str| exports(version, &fence.0.key()).delete(fence, Propagation::Background, false);
+        let last: serde_json::Value = self.send(clients, call, request).await?.ok_or(Fault::Gone)?.json()?;
         Ok(last["metadata"]["finalizers"].is_array())
     }
 
     /// `None` if no version is served.
-    async fn send(
-        &self,
-        transport: &Transport,
-        call: &Call,
-        request: impl Fn(&str) -> Request,
-    ) -> Reply<Option<Answer>> {
+    async fn send(&self, clients: &Clients, call: &Call, request: impl Fn(&str) -> Request) -> Reply<Option<Answer>> {
         let remembered = *self.0.lock();
         if let Some(version) = remembered {
-            let answer = transport.send(call, &request(version)).await?;
+            let answer = clients.send(call, request(version)).await?;
             if !answer.is_unserved() {
                 return Ok(Some(answer));
             }
         }
-        let served = discover(transport, call).await?;
+        let served = discover(clients, call).await?;
         *self.0.lock() = served;
         // With no API the request is still sent, so that the caller's credentials and rights are checked.
-        let answer = transport.send(call, &request(served.unwrap_or(VERSIONS[0]))).await?;
+        let answer = clients.send(call, request(served.unwrap_or(VERSIONS[0]))).await?;
         Ok(Some(answer).filter(|answer| !answer.is_unserved()))
     }
 }
 
-async fn discover(transport: &Transport, call: &Call) -> Reply<Option<&'static str>> {
+async fn discover(clients: &Clients, call: &Call) -> Reply<Option<&'static str>> {
     for version in VERSIONS {
-        let answer = transport.send(call, &Request::discovery(&format!("/apis/{version}"))).await?;
+        let answer = clients.send(call, Request::discovery(version)).await?;
         // A group can be served for other kinds alone, as net.gke.io often is.
         if !answer.is_unserved()
             && answer.json::<APIResourceList>()?.resources.iter().any(|resource| resource.name == RESOURCE)

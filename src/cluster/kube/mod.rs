@@ -1,32 +1,37 @@
 //! The backend for a real cluster.
 //!
-//! kube supplies configuration, credentials and TLS. Its `Api` is not used: it hides status codes and warnings, retries
-//! for minutes, and cannot tell a hung server from a slow one.
+//! A method builds a `request` with kube's builders and hands it to one of three `clients`. Each is a `kube::Client`
+//! made of our policy (`layers`), svcops' own `credentials`, and a pool of connections (`connect`). What comes back is
+//! an answer, which `replies` reads, or a `failure`.
+//!
+//! kube's `Api` is not used, because it hides the API server's warnings and cannot carry a caller's token.
 
+mod clients;
 mod connect;
+mod credentials;
 mod exports;
-mod lookups;
+mod failure;
+mod layers;
 mod replies;
 mod request;
 #[cfg(test)]
 mod tests;
-mod transport;
 mod watch;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use k8s_openapi::{
-    api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-    apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions},
+use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+    core::v1 as core,
 };
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 pub use self::connect::{ConnectError, load_config};
 use self::{
+    clients::Clients,
     replies::{List, found},
-    request::{Request, Verb},
-    transport::Transport,
+    request::{Collection, Request, page},
 };
 use super::{Call, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
 use crate::{
@@ -42,53 +47,41 @@ use crate::{
     },
 };
 
-const CORE: &str = "/api/v1";
-
 pub struct KubeCluster {
-    transport: Transport,
+    clients: Clients,
     exports: exports::Served,
     metrics: Arc<Metrics>,
 }
 
 impl KubeCluster {
     pub fn new(config: &kube::Config, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
-        Ok(Self { transport: Transport::new(config, metrics.clone())?, exports: exports::Served::default(), metrics })
+        Ok(Self { clients: Clients::new(config, &metrics)?, exports: exports::Served::default(), metrics })
     }
 
-    async fn write(&self, call: &Call, request: Request, dry_run: bool) -> Reply<Written> {
-        let answer = self.transport.send(call, &request.strict().dry_run(dry_run)).await?;
+    /// Reads svcops' own credentials now, so that bad ones are found at start-up. It does not ask the cluster.
+    pub async fn load_credentials(&self) -> Result<(), ConnectError> {
+        self.clients.load_credentials().await
+    }
+
+    async fn write(&self, call: &Call, request: Request) -> Reply<Written> {
+        let answer = self.clients.send(call, request).await?;
         Ok(Written { service: answer.json()?, warnings: answer.warnings })
     }
 }
 
-fn service(verb: Verb, key: &ServiceKey) -> Request {
-    Request::new(verb, CORE, Some(key.namespace()), "services").named(key.name())
-}
-
-fn delete_options(Fence(object): Fence<'_>, propagation: Propagation, dry_run: bool) -> Value {
-    json!(DeleteOptions {
-        preconditions: Some(Preconditions {
-            uid: Some(object.uid.clone()),
-            resource_version: Some(object.resource_version.clone()),
-        }),
-        propagation_policy: Some(format!("{propagation:?}")),
-        // With a body, the API server ignores `dryRun` in the query and deletes for real.
-        dry_run: dry_run.then(|| vec!["All".into()]),
-        ..DeleteOptions::default()
-    })
+fn services(namespace: &Namespace) -> Collection {
+    Collection::of::<core::Service>(Some(namespace))
 }
 
 #[async_trait]
 impl Cluster for KubeCluster {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>> {
-        found(self.transport.send(call, &service(Verb::Get, key)).await?.json())
+        found(self.clients.send(call, services(key.namespace()).get(key.name())).await?.json())
     }
 
     async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>> {
-        let request = Request::new(Verb::List, CORE, Some(namespace), "services")
-            .query("labelSelector", &phrases::selector(&app.labels()))
-            .page(paging);
-        let answer = self.transport.send(call, &request).await?;
+        let request = services(namespace).list(&page(paging).labels(&phrases::selector(&app.labels())));
+        let answer = self.clients.send(call, request).await?;
         if !paging.token.is_empty() && matches!(answer.status.as_u16(), 400 | 410) {
             return Err(Error::invalid("page_token", "is not valid or has expired; start from the first page").into());
         }
@@ -97,16 +90,16 @@ impl Cluster for KubeCluster {
     }
 
     async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
-        let request =
-            Request::new(Verb::Create, CORE, Some(service.key().namespace()), "services").body(&service.to_json());
-        logged::write("create", "Service", &service.metadata, dry_run, self.write(call, request, dry_run)).await
+        let request = services(service.key().namespace()).create(&service.to_json(), dry_run);
+        logged::write("create", "Service", &service.metadata, dry_run, self.write(call, request)).await
     }
 
     async fn patch(&self, call: &Call, Fence(object): Fence<'_>, mut patch: Value, dry_run: bool) -> Reply<Written> {
         patch["metadata"]["uid"] = object.uid.as_str().into();
         patch["metadata"]["resourceVersion"] = object.resource_version.as_str().into();
-        let request = service(Verb::Patch, &object.key()).body(&patch);
-        logged::write("patch", "Service", object, dry_run, self.write(call, request, dry_run)).await
+        let key = object.key();
+        let request = services(key.namespace()).merge_patch(key.name(), &patch, dry_run);
+        logged::write("patch", "Service", object, dry_run, self.write(call, request)).await
     }
 
     async fn delete(
@@ -116,15 +109,14 @@ impl Cluster for KubeCluster {
         propagation: Propagation,
         dry_run: bool,
     ) -> Reply<Option<Service>> {
-        let request =
-            service(Verb::Delete, &fence.0.key()).dry_run(dry_run).body(&delete_options(fence, propagation, dry_run));
-        let delete = async { self.transport.send(call, &request).await?.json::<Service>() };
+        let request = services(fence.0.key().namespace()).delete(fence, propagation, dry_run);
+        let delete = async { self.clients.send(call, request).await?.json::<Service>() };
         let last = logged::write("delete", "Service", fence.0, dry_run, delete).await?;
         Ok(Some(last).filter(|last| last.metadata.is_terminating() && !last.metadata.finalizers.is_empty()))
     }
 
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
-        watch::run(&self.transport, &self.metrics, what, namespace, sink).await;
+        watch::run(&self.clients, &self.metrics, what, namespace, sink).await;
     }
 
     async fn authorize_list(&self, call: &Call, namespace: &Namespace) -> Reply<()> {
@@ -135,9 +127,9 @@ impl Cluster for KubeCluster {
             ..ResourceAttributes::default()
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-        let request = Request::new(Verb::Create, "/apis/authorization.k8s.io/v1", None, "selfsubjectaccessreviews")
-            .body(&json!(SelfSubjectAccessReview { spec, ..Default::default() }));
-        let review: SelfSubjectAccessReview = self.transport.send(call, &request).await?.json()?;
+        let question = SelfSubjectAccessReview { spec, ..Default::default() };
+        let request = Collection::of::<SelfSubjectAccessReview>(None).create(&question, false);
+        let review: SelfSubjectAccessReview = self.clients.send(call, request).await?.json()?;
         if review.status.is_some_and(|status| status.allowed) {
             return Ok(());
         }
@@ -145,20 +137,30 @@ impl Cluster for KubeCluster {
     }
 
     async fn get_export(&self, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {
-        self.exports.get(&self.transport, call, key).await
+        self.exports.get(&self.clients, call, key).await
     }
 
     async fn create_export(&self, call: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
-        let create = self.exports.create(&self.transport, call, export);
+        let create = self.exports.create(&self.clients, call, export);
         logged::write("create", "ServiceExport", &export.metadata, false, create).await
     }
 
     async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool> {
-        logged::write("delete", "ServiceExport", fence.0, false, self.exports.delete(&self.transport, call, fence))
-            .await
+        logged::write("delete", "ServiceExport", fence.0, false, self.exports.delete(&self.clients, call, fence)).await
     }
 
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
-        lookups::look_up(&self.transport, call, query, paging).await
+        let fields: Vec<String> = query.fields.iter().map(|(path, value)| format!("{path}={value}")).collect();
+        let mut params = page(paging);
+        if !query.labels.is_empty() {
+            params = params.labels(&phrases::selector(&query.labels));
+        }
+        if !fields.is_empty() {
+            params = params.fields(&fields.join(","));
+        }
+        let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
+        let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
+        let list: List<Box<RawValue>> = self.clients.send(call, request).await?.json()?;
+        Ok(Page { items: list.items, next: list.metadata.next })
     }
 }

@@ -1,12 +1,12 @@
 //! Reads the API server's answers, and works out what its refusals mean.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use http::{StatusCode, header, response::Parts};
+use http::{Response, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
 
+use super::failure::Failure;
 use crate::{
     cluster::{Fault, Reply},
     model::{
@@ -18,7 +18,6 @@ use crate::{
 pub struct Answer {
     pub status: StatusCode,
     pub warnings: Vec<String>,
-    pub retry_after: Option<Duration>,
     body: Bytes,
     /// The request carried a caller's token, not svcops' own credentials.
     as_caller: bool,
@@ -62,20 +61,11 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
 }
 
 impl Answer {
-    pub fn new(head: &Parts, body: Bytes, as_caller: bool) -> Self {
-        let warnings = head
-            .headers
-            .get_all(header::WARNING)
-            .iter()
-            .map(|value| warning(&String::from_utf8_lossy(value.as_bytes())));
-        let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Self {
-            status: head.status,
-            warnings: warnings.collect(),
-            retry_after: retry_after.map(Duration::from_secs),
-            body,
-            as_caller,
-        }
+    pub async fn read(response: Response<Body>, as_caller: bool) -> Result<Self, Failure> {
+        let (head, body) = response.into_parts();
+        let warnings = head.headers.get_all(header::WARNING).iter();
+        let warnings = warnings.map(|value| warning(&String::from_utf8_lossy(value.as_bytes()))).collect();
+        Ok(Self { status: head.status, warnings, body: body.collect_bytes().await?, as_caller })
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Reply<T> {
@@ -133,15 +123,13 @@ impl Answer {
         };
         let error = Error::new(reason, clip(&message, 1000));
         match reason {
-            Reason::ClusterUnreachable | Reason::Unexpected => error.context(answered(code)),
+            Reason::ClusterUnreachable | Reason::Unexpected => {
+                error.context(format_args!("the API server answered {code}"))
+            }
             _ => error,
         }
         .into()
     }
-}
-
-pub fn answered(code: u16) -> String {
-    format!("the API server answered {code}")
 }
 
 /// For a patch the message quotes the whole object first, so only its end is read.

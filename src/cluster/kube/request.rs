@@ -1,20 +1,31 @@
-//! One request to the API server. Whatever is put into its URL is escaped here.
+//! Requests to the API server. kube's builders write and escape them, and this adds what the layers need to know.
 
-use std::fmt::Write;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{HeaderValue, Method, header};
-use http_body_util::Full;
+use http::{HeaderValue, header};
+use kube::{
+    api::{
+        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
+        ValidationDirective, WatchParams,
+    },
+    client::Body,
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde_json::Value;
+use tower::BoxError;
 
+use super::failure::Failure;
 use crate::{
-    cluster::{Call, Paging},
+    cluster::{Call, Fence, Paging, Propagation},
     model::names::Namespace,
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 const USER_AGENT: &str = concat!("svcops/", env!("CARGO_PKG_VERSION"));
+const FIELD_MANAGER: &str = "svcops";
+/// kube panics if a URL outgrows 64 KiB when the server's path is put before it.
+const LONGEST_URL: usize = 60 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -43,94 +54,156 @@ impl Verb {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Request {
+/// What the layers know about a request. It travels among the request's extensions.
+pub struct Purpose {
+    pub call: Call,
     pub verb: Verb,
     pub resource: &'static str,
-    url: String,
-    accept: &'static str,
-    body: Bytes,
+    /// It is a write, and not a dry run.
+    pub has_effect: bool,
+}
+
+/// The objects of one kind, in one namespace or in all.
+pub struct Collection {
+    builder: kube::core::Request,
+    resource: &'static str,
+}
+
+pub struct Request {
+    /// An error in building it comes out when it is sent.
+    built: Result<Box<http::Request<Vec<u8>>>, BoxError>,
+    verb: Verb,
+    resource: &'static str,
+    dry_run: bool,
+}
+
+impl Collection {
+    pub fn of<K: k8s_openapi::Resource>(namespace: Option<&Namespace>) -> Self {
+        Self::new(K::API_VERSION, namespace, K::URL_PATH_SEGMENT)
+    }
+
+    pub fn new(api_version: &str, namespace: Option<&Namespace>, resource: &'static str) -> Self {
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let path = match namespace.map(|namespace| utf8_percent_encode(namespace.as_str(), ESCAPED)) {
+            Some(namespace) => format!("/{root}/{api_version}/namespaces/{namespace}/{resource}"),
+            None => format!("/{root}/{api_version}/{resource}"),
+        };
+        Self { builder: kube::core::Request::new(path), resource }
+    }
+
+    pub fn get(&self, name: &str) -> Request {
+        self.request(Verb::Get, self.builder.get(name, &GetParams::default()))
+    }
+
+    pub fn list(&self, params: &ListParams) -> Request {
+        self.request(Verb::List, self.builder.list(params))
+    }
+
+    pub fn list_metadata(&self, params: &ListParams) -> Request {
+        self.request(Verb::List, self.builder.list_metadata(params))
+    }
+
+    pub fn watch(&self, version: &str, seconds: u32) -> Request {
+        self.request(Verb::Watch, self.builder.watch(&WatchParams::default().timeout(seconds), version))
+    }
+
+    pub fn create(&self, object: &impl Serialize, dry_run: bool) -> Request {
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) };
+        let body = serde_json::to_vec(object).map_err(kube::core::request::Error::SerializeBody);
+        let request = self.request(Verb::Create, body.and_then(|body| self.builder.create(&params, body)));
+        // `PostParams` has no field for this.
+        Request { dry_run, ..request.with_parameter("fieldValidation=Strict") }
+    }
+
+    pub fn merge_patch(&self, name: &str, patch: &Value, dry_run: bool) -> Request {
+        let params = PatchParams {
+            dry_run,
+            field_manager: Some(FIELD_MANAGER.into()),
+            field_validation: Some(ValidationDirective::Strict),
+            ..PatchParams::default()
+        };
+        Request { dry_run, ..self.request(Verb::Patch, self.builder.patch(name, &params, &Patch::Merge(patch))) }
+    }
+
+    pub fn delete(&self, Fence(object): Fence<'_>, propagation: Propagation, dry_run: bool) -> Request {
+        let params = DeleteParams {
+            dry_run,
+            preconditions: Some(Preconditions {
+                uid: Some(object.uid.clone()),
+                resource_version: Some(object.resource_version.clone()),
+            }),
+            propagation_policy: Some(match propagation {
+                Propagation::Background => PropagationPolicy::Background,
+                Propagation::Foreground => PropagationPolicy::Foreground,
+                Propagation::Orphan => PropagationPolicy::Orphan,
+            }),
+            ..DeleteParams::default()
+        };
+        let request =
+            Request { dry_run, ..self.request(Verb::Delete, self.builder.delete(object.key().name(), &params)) };
+        // The API server goes by the body. But its audit log has only the URL, and should not show a real deletion.
+        if dry_run { request.with_parameter("dryRun=All") } else { request }
+    }
+
+    fn request(&self, verb: Verb, built: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> Request {
+        Request { built: built.map(Box::new).map_err(BoxError::from), verb, resource: self.resource, dry_run: false }
+    }
+}
+
+/// The parameters for one page of a list.
+pub fn page(paging: Paging<'_>) -> ListParams {
+    ListParams {
+        limit: paging.limit.map(|limit| u32::try_from(limit).unwrap_or(u32::MAX)),
+        continue_token: Some(paging.token.into()),
+        ..ListParams::default()
+    }
 }
 
 impl Request {
-    /// A request for a collection. `api` is a path such as `/api/v1`.
-    pub fn new(verb: Verb, api: &str, namespace: Option<&Namespace>, resource: &'static str) -> Self {
-        let url = match namespace {
-            Some(namespace) => {
-                format!("{api}/namespaces/{}/{resource}", utf8_percent_encode(namespace.as_str(), ESCAPED))
-            }
-            None => format!("{api}/{resource}"),
-        };
-        Self { verb, resource, url, accept: "application/json", body: Bytes::new() }
+    /// Asks which resources a group's version serves.
+    pub fn discovery(api_version: &str) -> Self {
+        let group =
+            Collection { builder: kube::core::Request::new(format!("/apis/{api_version}")), resource: "discovery" };
+        Self { verb: Verb::Get, ..group.list(&ListParams::default()) }
     }
 
-    /// Asks which resources `api` serves.
-    pub fn discovery(api: &str) -> Self {
-        Self { url: api.into(), ..Self::new(Verb::Get, "", None, "discovery") }
+    /// For a URL that has a `?` already, as kube gives every write.
+    fn with_parameter(self, parameter: &'static str) -> Self {
+        let built = self.built.and_then(|mut request| {
+            *request.uri_mut() = format!("{}&{parameter}", request.uri()).try_into()?;
+            Ok(request)
+        });
+        Self { built, ..self }
     }
 
-    pub fn named(mut self, name: &str) -> Self {
-        let _ = write!(self.url, "/{}", utf8_percent_encode(name, ESCAPED));
-        self
+    pub fn on_behalf_of(self, call: &Call) -> Result<http::Request<Body>, Failure> {
+        let mut request = self.built.and_then(|request| finish(*request, call)).map_err(Failure::Build)?;
+        let has_effect = !self.verb.is_read() && !self.dry_run;
+        let purpose = Purpose { call: call.clone(), verb: self.verb, resource: self.resource, has_effect };
+        request.extensions_mut().insert(Arc::new(purpose));
+        Ok(request)
     }
+}
 
-    /// An empty value is left out.
-    pub fn query(mut self, key: &str, value: &str) -> Self {
-        if !value.is_empty() {
-            let separator = if self.url.contains('?') { '&' } else { '?' };
-            let _ = write!(self.url, "{separator}{key}={}", utf8_percent_encode(value, ESCAPED));
+fn finish(mut request: http::Request<Vec<u8>>, call: &Call) -> Result<http::Request<Body>, BoxError> {
+    if let Some(query) = request.uri().query() {
+        if query.len() > LONGEST_URL {
+            return Err("its URL is too long".into());
         }
-        self
+        // kube writes "?&limit=1", and a bare "?" for no parameters. Audit logs and proxies would show those.
+        let url = format!("{}?{}", request.uri().path(), query.trim_start_matches('&'));
+        *request.uri_mut() = url.trim_end_matches('?').parse()?;
     }
-
-    pub fn page(self, paging: Paging<'_>) -> Self {
-        self.query("limit", &paging.limit.map(|limit| limit.to_string()).unwrap_or_default())
-            .query("continue", paging.token)
+    let headers = request.headers_mut();
+    headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("application/json"));
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    if let Some(token) = &call.token {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
+        value.set_sensitive(true);
+        headers.insert(header::AUTHORIZATION, value);
     }
-
-    pub fn strict(self) -> Self {
-        self.query("fieldValidation", "Strict").query("fieldManager", "svcops")
+    if let Some(traceparent) = &call.traceparent {
+        headers.insert("traceparent", HeaderValue::from_str(traceparent)?);
     }
-
-    pub fn dry_run(self, dry_run: bool) -> Self {
-        self.query("dryRun", if dry_run { "All" } else { "" })
-    }
-
-    pub fn has_effect(&self) -> bool {
-        !self.verb.is_read() && !self.url.contains("dryRun=")
-    }
-
-    pub fn metadata_only(self) -> Self {
-        Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", ..self }
-    }
-
-    pub fn body(self, json: &Value) -> Self {
-        Self { body: serde_json::to_vec(json).unwrap_or_default().into(), ..self }
-    }
-
-    pub fn to_http(&self, call: &Call) -> Result<http::Request<Full<Bytes>>, http::Error> {
-        let (method, content_type) = match self.verb {
-            Verb::Get | Verb::List | Verb::Watch => (Method::GET, None),
-            Verb::Create => (Method::POST, Some("application/json")),
-            Verb::Patch => (Method::PATCH, Some("application/merge-patch+json")),
-            Verb::Delete => (Method::DELETE, Some("application/json")),
-        };
-        let mut request = http::Request::builder()
-            .method(method)
-            .uri(&self.url)
-            .header(header::ACCEPT, HeaderValue::from_static(self.accept))
-            .header(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        if let Some(content_type) = content_type {
-            request = request.header(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        }
-        if let Some(token) = &call.token {
-            let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
-            value.set_sensitive(true);
-            request = request.header(header::AUTHORIZATION, value);
-        }
-        if let Some(traceparent) = &call.traceparent {
-            request = request.header("traceparent", &**traceparent);
-        }
-        request.body(Full::new(self.body.clone()))
-    }
+    Ok(request.map(Body::from))
 }

@@ -6,6 +6,7 @@ use http::{HeaderMap, Response};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::{net::TcpListener, sync::mpsc};
 
 use super::*;
@@ -195,5 +196,5 @@ async fn a_watch_resumes_from_its_last_version_and_lists_again_when_that_has_exp
         () = server.cluster.watch(Watched::Services, None, &sink) => panic!("the watch ended"),
         () = check => {}
     }
-    assert!(server.requests.lock()[2].0.contains("resourceVersion=7&"));
+    assert!(server.requests.lock()[2].0.ends_with("&resourceVersion=7"));
 }

@@ -5,22 +5,26 @@
 
 use std::time::Duration;
 
+use http::{Response, StatusCode};
 use http_body_util::BodyExt;
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
+use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    CORE,
-    replies::{List, answered, parse},
-    request::{Request, Verb},
-    transport::{Transport, broken, unreachable},
+    clients::Clients,
+    failure::Failure,
+    layers::hang::SILENCE,
+    replies::{Answer, List, parse},
+    request::{Collection, Request, page},
 };
 use crate::{
     cluster::{Change, Paging, Sink, Watched},
     metrics::Metrics,
     model::{
-        error::{Error, Reason, Result},
+        error::{Error, Reason},
         names::Namespace,
         readiness::slice::Slice,
         service::Service,
@@ -30,13 +34,29 @@ use crate::{
 /// A page is in memory twice while it is read, so this bounds the peak.
 const PAGE: usize = 500;
 /// The server ends each watch after this long, and it is resumed.
-const WATCH_SECONDS: u64 = 300;
+const WATCH_SECONDS: u32 = 300;
 /// Where a proxy speaks no HTTP/2 there are no pings, and only this ends a dead watch.
-const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 30);
+const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 30);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+/// Why a watch has to start over.
+#[derive(Debug, thiserror::Error)]
+enum Interruption {
+    #[error(transparent)]
+    NoAnswer(#[from] Failure),
+    #[error("{source}")]
+    Refused { status: StatusCode, source: Error },
+    /// By an ERROR event, usually because the version to resume from has expired.
+    #[error("the watch ended with {}: {}", .0["code"], .0["message"])]
+    Ended(serde_json::Value),
+    #[error(transparent)]
+    Unreadable(#[from] Error),
+}
+
+type Result<T> = std::result::Result<T, Interruption>;
+
 struct Feed<'a> {
-    transport: &'a Transport,
+    clients: &'a Clients,
     what: Watched,
     namespace: Option<&'a Namespace>,
     sink: Sink<'a>,
@@ -52,14 +72,8 @@ struct WatchEvent<'a> {
     object: &'a RawValue,
 }
 
-pub async fn run(
-    transport: &Transport,
-    metrics: &Metrics,
-    what: Watched,
-    namespace: Option<&Namespace>,
-    sink: Sink<'_>,
-) {
-    let mut feed = Feed { transport, what, namespace, sink, synced: None };
+pub async fn run(clients: &Clients, metrics: &Metrics, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
+    let mut feed = Feed { clients, what, namespace, sink, synced: None };
     let restarts = metrics.watch_restarts(what.resource());
     let (mut refused_since, mut logged) = (None, None::<Instant>);
     loop {
@@ -74,13 +88,13 @@ pub async fn run(
         }
         if logged.is_none_or(|at| at.elapsed() > LOG_INTERVAL) {
             let namespace = namespace.map(Namespace::as_str);
-            tracing::warn!(resource = what.resource(), namespace, error = error.message, "cannot watch; retrying");
+            tracing::warn!(resource = what.resource(), namespace, error = error.to_string(), "cannot watch; retrying");
             logged = Some(Instant::now());
         }
 
         // Knocking on a closed port costs nobody anything. A server that refuses is asked less and less often.
-        let pause = if error.message.starts_with(&unreachable("").message) {
-            transport.reset();
+        let pause = if matches!(&error, Interruption::NoAnswer(failure) if failure.is_outage()) {
+            clients.reset_connections();
             refused_since = None;
             Duration::ZERO
         } else {
@@ -92,18 +106,38 @@ pub async fn run(
 }
 
 /// A 502 or 503 is a proxy's word for a dead server, whose return must be noticed within 2 s.
-fn longest_pause(error: &Error) -> Duration {
-    let is_proxys = [502, 503].into_iter().any(|code| error.message.starts_with(&answered(code)));
-    Duration::from_secs(if is_proxys { 1 } else { 10 })
+fn longest_pause(interruption: &Interruption) -> Duration {
+    match interruption {
+        Interruption::Refused { status: StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE, .. } => {
+            Duration::from_secs(1)
+        }
+        _ => Duration::from_secs(10),
+    }
+}
+
+async fn unless_silent<T>(longest: Duration, reading: impl Future<Output = T>) -> Result<T> {
+    timeout(longest, reading).await.map_err(|_| Failure::Hung(longest).into())
+}
+
+/// The body of a success, still to be read.
+async fn accepted(response: Response<Body>) -> Result<Body> {
+    if response.status().is_success() {
+        return Ok(response.into_body());
+    }
+    let answer = unless_silent(SILENCE, Answer::read(response, false)).await??;
+    Err(Interruption::Refused { status: answer.status, source: answer.fault().into() })
 }
 
 impl Feed<'_> {
-    fn request(&self, verb: Verb) -> Request {
-        let api = match self.what {
-            Watched::Services => CORE,
-            Watched::Slices => "/apis/discovery.k8s.io/v1",
-        };
-        Request::new(verb, api, self.namespace, self.what.resource())
+    fn collection(&self) -> Collection {
+        match self.what {
+            Watched::Services => Collection::of::<core::Service>(self.namespace),
+            Watched::Slices => Collection::of::<EndpointSlice>(self.namespace),
+        }
+    }
+
+    async fn open(&self, request: Request) -> Result<Body> {
+        accepted(self.clients.open(request, self.synced.is_some()).await?).await
     }
 
     async fn follow(&mut self) -> Result<std::convert::Infallible> {
@@ -122,10 +156,9 @@ impl Feed<'_> {
     async fn list<T: serde::de::DeserializeOwned>(&self, change: fn(T) -> Change) -> Result<String> {
         let mut token = String::new();
         loop {
-            let request = self.request(Verb::List).page(Paging { limit: Some(PAGE), token: &token });
-            let body = self.transport.open(&request, false).await?.into_body().collect();
-            let page: List<T> =
-                parse(&timeout(LONGEST_SILENCE, body).await.map_err(broken)?.map_err(broken)?.to_bytes())?;
+            let request = self.collection().list(&page(Paging { limit: Some(PAGE), token: &token }));
+            let body = self.open(request).await?.collect_bytes();
+            let page: List<T> = parse(&unless_silent(LONGEST_SILENCE, body).await?.map_err(Failure::from)?)?;
             page.items.into_iter().map(change).for_each(self.sink);
             if page.metadata.next.is_empty() {
                 return Ok(page.metadata.resource_version);
@@ -136,17 +169,14 @@ impl Feed<'_> {
 
     /// Returns when the server ends the watch in good order.
     async fn watch(&mut self, version: &mut String) -> Result<()> {
-        let request = (self.request(Verb::Watch).query("watch", "true").query("allowWatchBookmarks", "true"))
-            .query("resourceVersion", version)
-            .query("timeoutSeconds", &WATCH_SECONDS.to_string());
-        let mut body = self.transport.open(&request, self.synced.is_some()).await?.into_body();
+        let mut body = self.open(self.collection().watch(version, WATCH_SECONDS)).await?;
         if self.synced.is_none() {
             self.synced = Some(Instant::now());
             (self.sink)(Change::Synced { version: version.parse().unwrap_or(0) });
         }
         let mut pending = Vec::new();
-        while let Some(frame) = timeout(LONGEST_SILENCE, body.frame()).await.map_err(broken)? {
-            let Ok(data) = frame.map_err(broken)?.into_data() else { continue };
+        while let Some(frame) = unless_silent(LONGEST_SILENCE, body.frame()).await? {
+            let Ok(data) = frame.map_err(Failure::from)?.into_data() else { continue };
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 pending.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
@@ -164,11 +194,7 @@ impl Feed<'_> {
             .map_err(|error| Error::new(Reason::Unexpected, format!("cannot read a watch event: {error}")))?;
         let object = event.object.get().as_bytes();
         if event.kind == "ERROR" {
-            let status: serde_json::Value = parse(object)?;
-            return Err(Error::new(
-                Reason::ClusterUnreachable,
-                format!("the watch ended with {}: {}", status["code"], status["message"]),
-            ));
+            return Err(Interruption::Ended(parse(object)?));
         }
         // Any object's metadata reads as a Service's.
         let service: Service = parse(object)?;
@@ -188,14 +214,13 @@ impl Feed<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::replies::Answer, *};
+    use super::*;
 
-    #[test]
-    fn a_dead_server_behind_a_proxy_is_asked_more_often_than_one_that_refuses() {
-        let pause = |code: u16| {
-            let (head, ()) = http::Response::builder().status(code).body(()).unwrap().into_parts();
-            longest_pause(&Answer::new(&head, "no".into(), false).fault().into()).as_secs()
-        };
-        assert_eq!([502, 503, 403, 429, 500].map(pause), [1, 1, 10, 10, 10]);
+    #[tokio::test]
+    async fn a_dead_server_behind_a_proxy_is_asked_more_often_than_one_that_refuses() {
+        for (code, seconds) in [(502, 1), (503, 1), (403, 10), (429, 10), (500, 10)] {
+            let response = Response::builder().status(code).body(b"no".to_vec().into()).unwrap();
+            assert_eq!(longest_pause(&accepted(response).await.unwrap_err()).as_secs(), seconds, "{code}");
+        }
     }
 }

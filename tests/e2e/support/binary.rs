@@ -42,7 +42,14 @@ impl Process {
     }
 
     /// `command` must log in JSON and have an admin port. Returns once it is ready.
-    pub async fn start(mut command: Command) -> Self {
+    pub async fn start(command: Command) -> Self {
+        let process = Self::listening(command).await;
+        until("svcops is ready", async || http_get(process.admin, "/readyz").await.0 == 200).await;
+        process
+    }
+
+    /// As `start`, but it need not have reached its cluster.
+    pub async fn listening(mut command: Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         command.env("RUST_LOG", "svcops=trace").stdout(Stdio::null()).stderr(log.reopen().unwrap()).kill_on_drop(true);
         let mut child = command.spawn().unwrap();
@@ -55,7 +62,6 @@ impl Process {
         })
         .await;
         let [address, admin] = ["address", "admin_address"].map(|field| line[field].as_str().unwrap().parse().unwrap());
-        until("svcops is ready", async || http_get(admin, "/readyz").await.0 == 200).await;
         Self { address, admin, child, log }
     }
 

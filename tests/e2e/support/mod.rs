@@ -4,6 +4,8 @@ pub mod binary;
 pub mod build;
 pub mod certs;
 pub mod dns;
+pub mod gateways;
+pub mod kubeconfig;
 pub mod mcs;
 pub mod plane;
 pub mod pods;

@@ -1,0 +1,130 @@
+//! The three `kube::Client`s, and the layers that each is made of.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::TryFutureExt;
+use http::{Response, StatusCode};
+use hyper::body::Incoming;
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+};
+use tower::{ServiceBuilder, retry::RetryLayer};
+
+use super::{
+    connect::{ConnectError, Dialer, Pool, Protocol},
+    credentials::{Credentials, Source, auth_layer},
+    failure::Failure,
+    layers::{
+        Next, credentials, deadline, from_fn,
+        hang::{self, Liveness},
+        metrics, read_body,
+        retry::{Retries, THROTTLED},
+        slots::{self, Slots},
+    },
+    replies::Answer,
+    request::Request,
+};
+use crate::{cluster::Call, metrics::Metrics};
+
+pub struct Clients {
+    own: Client,
+    /// Shared by all callers. It holds no credentials, so a request has only the token that it brings.
+    callers: Client,
+    /// With svcops' own rights. These requests do not queue behind calls.
+    watches: Client,
+    credentials: Arc<Credentials>,
+    liveness: Arc<Liveness>,
+}
+
+impl Clients {
+    pub fn new(config: &Config, metrics: &Arc<Metrics>) -> Result<Self, ConnectError> {
+        let dialer = Dialer::new(config)?;
+        let own_pool = dialer.pool(Protocol::Http1);
+        let callers_pool = dialer.pool(Protocol::Http1);
+        let watches_pool = dialer.pool(Protocol::Http2);
+        let (source, own_config) = Source::split(config);
+        let credentials = Credentials::new(source, vec![own_pool.clone(), watches_pool.clone()]);
+        let liveness = Arc::new(Liveness::new(vec![own_pool.clone(), callers_pool.clone(), watches_pool.clone()]));
+
+        // A request passes these from top to bottom. Its slot is held while it backs off, which slows everyone down as
+        // the server asks.
+        let for_calls = ServiceBuilder::new()
+            .layer(from_fn(liveness.clone(), hang::watch_queue))
+            .layer(from_fn(Arc::<Slots>::default(), slots::hold))
+            .layer_fn(Next::from_service)
+            .layer(RetryLayer::new(Retries::FOR_CALLS))
+            .layer(from_fn(liveness.clone(), hang::watch_exchange))
+            .layer(from_fn((), read_body))
+            .layer(from_fn(metrics.clone(), metrics::count));
+        let own = ServiceBuilder::new()
+            .layer(from_fn((), deadline::enforce))
+            .layer(from_fn(credentials.clone(), credentials::attach))
+            .service(for_calls.service(wire(&own_config, own_pool)?));
+        let callers = ServiceBuilder::new()
+            .layer(from_fn((), deadline::enforce))
+            .service(for_calls.service(wire(&without_credentials(config), callers_pool)?));
+        let watches = ServiceBuilder::new()
+            .layer(from_fn(credentials.clone(), credentials::attach))
+            .layer_fn(Next::from_service)
+            .layer(RetryLayer::new(Retries::FOR_WATCHES))
+            .layer(from_fn((), hang::watch_start))
+            .layer(from_fn(metrics.clone(), metrics::count))
+            .service(wire(&own_config, watches_pool)?);
+
+        let namespace = &config.default_namespace;
+        Ok(Self {
+            own: Client::new(own, namespace),
+            callers: Client::new(callers, namespace),
+            watches: Client::new(watches, namespace),
+            credentials,
+            liveness,
+        })
+    }
+
+    pub async fn load_credentials(&self) -> Result<(), ConnectError> {
+        self.credentials.get().await?;
+        Ok(())
+    }
+
+    /// Any status but 429 is an `Answer`.
+    pub async fn send(&self, call: &Call, request: Request) -> Result<Answer, Failure> {
+        let as_caller = call.token.is_some();
+        let client = if as_caller { &self.callers } else { &self.own };
+        // Boxed, as every operation's future would otherwise hold room for a whole request.
+        let response = Box::pin(client.send(request.on_behalf_of(call)?)).await?;
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            return Err(Failure::Throttled);
+        }
+        Answer::read(response, as_caller).await
+    }
+
+    /// Starts a watch, or its list, and leaves the body to be read. A watch that is `resuming` waits out a little
+    /// throttling, as failing would cost the server a whole list.
+    pub async fn open(&self, request: Request, resuming: bool) -> Result<Response<Body>, Failure> {
+        let time_for_retries = if resuming { THROTTLED } else { Duration::ZERO };
+        Ok(self.watches.send(request.on_behalf_of(&Call::own(time_for_retries))?).await?)
+    }
+
+    pub fn reset_connections(&self) {
+        self.liveness.reset_connections();
+    }
+}
+
+/// The bottom of a stack: kube's layers for the address, fixed credentials and impersonation, and then the pool.
+fn wire(config: &Config, pool: Arc<Pool>) -> Result<Next<Incoming>, ConnectError> {
+    let impersonation = config.extra_headers_layer();
+    Ok(ServiceBuilder::new()
+        .layer_fn(Next::from_service)
+        .layer(config.base_uri_layer())
+        .option_layer(auth_layer(config)?)
+        .layer(impersonation.map_err(|error| ConnectError::setting("the kubeconfig's impersonation", error))?)
+        .service_fn(move |request| pool.send(request).map_err(tower::BoxError::from)))
+}
+
+fn without_credentials(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.auth_info = Default::default();
+    config.headers.clear();
+    config
+}

@@ -1,0 +1,162 @@
+//! Finds and reads the kubeconfig, by kubectl's rules.
+//!
+//! `kube::Config::infer` will not do. It fails on a missing file in `KUBECONFIG`, and after any error it falls back to
+//! the Pod's account, which may be on another cluster.
+
+use std::path::{Path, PathBuf};
+
+use kube::{
+    Config,
+    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use secrecy::ExposeSecret;
+use tower::BoxError;
+
+use super::{ConnectError, parse_url, proxy};
+
+/// The settings of `context`, or else of the current one. Their `default_namespace` is the context's, or the Pod's.
+pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<Config, ConnectError> {
+    let paths = find_files(path)?;
+    if paths.is_empty() {
+        return match context {
+            Some(context) => Err(ConnectError::ContextWithoutFile(context.into())),
+            None => Config::incluster().map_err(ConnectError::NoCluster),
+        };
+    }
+    let mut merged = Kubeconfig::default();
+    for path in paths {
+        merged = read(&path)
+            .and_then(|next| Ok(merged.merge(next)?))
+            .map_err(|source| ConnectError::File { path, source })?;
+    }
+    settings_of(merged, context).await
+}
+
+/// Empty only if nobody named a file, and there is none in the home folder.
+fn find_files(named: Option<&Path>) -> Result<Vec<PathBuf>, ConnectError> {
+    // A file that cannot even be looked at counts as there, so that reading it gives the error.
+    let exists = |path: &PathBuf| path.try_exists().unwrap_or(true);
+    if let Some(path) = named {
+        return Ok(vec![path.into()]);
+    }
+    if let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        let paths: Vec<PathBuf> = std::env::split_paths(&list).filter(exists).collect();
+        return if paths.is_empty() { Err(ConnectError::NoFile(list)) } else { Ok(paths) };
+    }
+    // A Pod's user often may not enter its home folder. That is no kubeconfig, rather than a broken one.
+    let default = std::env::home_dir().map(|home| home.join(".kube").join("config"));
+    Ok(default.into_iter().filter(|path| path.exists()).collect())
+}
+
+fn read(path: &Path) -> Result<Kubeconfig, BoxError> {
+    // kube panics on half a UTF-16 character. A pipe can be read only once, so only a plain file is looked at first.
+    if path.is_file() {
+        let bytes = std::fs::read(path)?;
+        if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) && bytes.len() % 2 == 1 {
+            return Err("it is not valid UTF-16".into());
+        }
+    }
+    let mut file = Kubeconfig::read_from(path).map_err(|error| -> BoxError {
+        match error {
+            // The snippet would put the neighbouring lines, and so perhaps a token, into the log.
+            KubeconfigError::Parse(error) => error.without_snippet().to_string().into(),
+            KubeconfigError::ReadConfig(error, _) => error.into(),
+            other => other.into(),
+        }
+    })?;
+    // kubectl writes `current-context: ""`, which must not hide the next file's.
+    unset_if_empty([&mut file.current_context, &mut file.kind, &mut file.api_version]);
+    Ok(file)
+}
+
+async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Config, ConnectError> {
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    let cluster = cluster_of(&mut file, context)?;
+    unset_if_empty([
+        &mut cluster.server,
+        &mut cluster.proxy_url,
+        &mut cluster.tls_server_name,
+        &mut cluster.certificate_authority_data,
+    ]);
+    let written = cluster.server.take().ok_or(KubeconfigError::MissingClusterUrl)?;
+    let server = parse_url(&written, &["https", "http"])
+        .map_err(|problem| ConnectError::setting("the kubeconfig's server", problem))?;
+    cluster.server = Some(server.to_string());
+
+    // With no `proxy-url`, kube reads HTTPS_PROXY by its own rules and may fail on it. So it gets a stand-in.
+    let proxy_url = cluster.proxy_url.replace("http://unused.invalid".into());
+    let mut config = Config::from_custom_kubeconfig(file, &options).await?;
+    config.proxy_url = proxy::choose(&server, proxy_url.as_deref())?;
+    if let Some(told_to_plugin) = config.auth_info.exec.as_mut().and_then(|exec| exec.cluster.as_mut()) {
+        told_to_plugin.proxy_url = proxy_url;
+        told_to_plugin.server = Some(written.clone());
+    }
+
+    if config.default_namespace.is_empty() {
+        config.default_namespace = "default".into();
+    }
+    tidy(&mut config.auth_info);
+    if !written.contains("://") {
+        // Leaving out "https://" by mistake must not send a token in clear.
+        config.auth_info = only_impersonation(config.auth_info);
+    }
+    Ok(config)
+}
+
+fn cluster_of<'a>(file: &'a mut Kubeconfig, context: Option<&str>) -> Result<&'a mut Cluster, ConnectError> {
+    let names: Vec<&str> = file.contexts.iter().map(|context| context.name.as_str()).collect();
+    let known = if names.is_empty() { "(none)".into() } else { names.join(", ") };
+    let Some(name) = context.or(file.current_context.as_deref()) else {
+        return Err(ConnectError::NoCurrentContext(known));
+    };
+    let context = file.contexts.iter().find(|context| context.name == name).and_then(|named| named.context.as_ref());
+    let context = context.ok_or_else(|| ConnectError::NoContext(name.into(), known))?;
+    let cluster = file.clusters.iter_mut().find(|cluster| cluster.name == context.cluster);
+    let cluster = cluster.and_then(|named| named.cluster.as_mut());
+    Ok(cluster.ok_or_else(|| KubeconfigError::LoadClusterOfContext(context.cluster.clone()))?)
+}
+
+fn tidy(user: &mut AuthInfo) {
+    unset_if_empty([&mut user.username, &mut user.client_certificate_data, &mut user.impersonate]);
+    user.token = user.token.take().map(|token| token.expose_secret().trim().into());
+    for secret in [&mut user.token, &mut user.client_key_data] {
+        secret.take_if(|secret| secret.expose_secret().is_empty());
+    }
+}
+
+/// To kubectl an empty setting is no setting. To kube it is a value.
+fn unset_if_empty<const N: usize>(settings: [&mut Option<String>; N]) {
+    for setting in settings {
+        setting.take_if(|text| text.is_empty());
+    }
+}
+
+fn only_impersonation(user: AuthInfo) -> AuthInfo {
+    AuthInfo {
+        impersonate: user.impersonate,
+        impersonate_uid: user.impersonate_uid,
+        impersonate_groups: user.impersonate_groups,
+        impersonate_user_extra: user.impersonate_user_extra,
+        ..AuthInfo::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_default_namespace_is_the_contexts() {
+        let file = "
+            current-context: a
+            clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]
+            contexts:
+            - {name: a, context: {cluster: c, namespace: shop}}
+            - {name: b, context: {cluster: c}}
+            - {name: c, context: {cluster: c, namespace: ''}}";
+        for (context, namespace) in [(None, "shop"), (Some("b"), "default"), (Some("c"), "default")] {
+            let config = settings_of(Kubeconfig::from_yaml(file).unwrap(), context).await.unwrap();
+            assert_eq!(config.default_namespace, namespace);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Pools of connections to the API server. kube's own has no HTTP/2 pings, and cannot be emptied.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use http::{Uri, header::PROXY_AUTHORIZATION};
+use hyper_rustls::MaybeHttpsStream;
+use hyper_util::{
+    client::legacy::{Client, ResponseFuture},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::client::Body;
+use parking_lot::RwLock;
+use rustls::sign::CertifiedKey;
+use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
+
+use super::{
+    ConnectError,
+    proxy::{Route, Stream},
+    tls::Tls,
+};
+
+/// Covers the TLS handshake too: the kernel accepts connections for a server that has hung.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Shorter than the time after which NATs and load balancers forget a connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<Stream>, BoxError>;
+
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    /// For calls. It costs the API server less than HTTP/2, and one caller's bad token, which makes the API server
+    /// close the connection, cannot disturb another caller's request.
+    Http1,
+    /// For watches, on which only pings can tell silence from a dead connection.
+    Http2,
+}
+
+/// How to open a connection to the API server.
+#[derive(Clone)]
+pub struct Dialer {
+    route: Route,
+    tls: Tls,
+}
+
+pub struct Pool {
+    dialer: Dialer,
+    protocol: Protocol,
+    current: RwLock<Connections>,
+}
+
+struct Connections {
+    connector: Connector,
+    client: Client<Connector, Body>,
+}
+
+impl Dialer {
+    pub fn new(config: &kube::Config) -> Result<Self, ConnectError> {
+        Ok(Self { route: Route::new(config)?, tls: Tls::new(config)? })
+    }
+
+    /// A pool that presents no client certificate until it is given one.
+    pub fn pool(&self, protocol: Protocol) -> Arc<Pool> {
+        let current = RwLock::new(Connections::new(self.connector(protocol, None)));
+        Arc::new(Pool { dialer: self.clone(), protocol, current })
+    }
+
+    fn connector(&self, protocol: Protocol, certificate: Option<Arc<CertifiedKey>>) -> Connector {
+        let tls = certificate.map_or_else(|| self.tls.clone(), |certificate| self.tls.presenting(certificate));
+        let connector = tls.wrap(self.route.connector(&tls), protocol);
+        Connector::new(tower::service_fn(move |server: Uri| -> BoxFuture<'static, _> {
+            let connecting: BoxFuture<'static, Result<_, BoxError>> = Box::pin(connector.clone().oneshot(server));
+            let connecting = tokio::time::timeout(CONNECT_TIMEOUT, connecting);
+            Box::pin(async { connecting.await.map_err(|_| BoxError::from("connecting timed out"))? })
+        }))
+    }
+}
+
+impl Connections {
+    fn new(connector: Connector) -> Self {
+        let client = Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .http2_keep_alive_timeout(PING_TIMEOUT)
+            .build(connector.clone());
+        Self { connector, client }
+    }
+}
+
+impl Pool {
+    pub fn send(&self, mut request: http::Request<Body>) -> ResponseFuture {
+        if let Some(authorization) = self.dialer.route.request_authorization() {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
+        }
+        self.current.read().client.request(request)
+    }
+
+    /// Forgets the idle connections. Those in use finish their requests.
+    pub fn reset(&self) {
+        let mut current = self.current.write();
+        *current = Connections::new(current.connector.clone());
+    }
+
+    /// Later requests go on new connections, as a connection keeps the certificate that it was opened with.
+    pub fn present(&self, certificate: Option<Arc<CertifiedKey>>) {
+        *self.current.write() = Connections::new(self.dialer.connector(self.protocol, certificate));
+    }
+}

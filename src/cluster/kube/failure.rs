@@ -1,0 +1,103 @@
+//! Why a request got no answer. What an answer means, a refusal included, is for `replies`.
+
+use std::{error::Error as StdError, io, sync::Arc, time::Duration};
+
+use tower::BoxError;
+
+use super::{
+    connect::{ProxyFailure, advice},
+    credentials::CredentialsError,
+};
+use crate::{
+    cluster::Fault,
+    model::error::{Error, Reason},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("cannot build a request: {0}")]
+    Build(#[source] BoxError),
+    /// No connection could be opened, so nothing was sent.
+    #[error("cannot reach the API server: {}", root_cause(&**.0))]
+    Connect(#[source] BoxError),
+    /// The connection broke. The request may have arrived.
+    #[error("cannot reach the API server: {}", root_cause(&**.0))]
+    Broken(#[source] BoxError),
+    #[error("cannot reach the API server: it has not answered for {} s", .0.as_secs())]
+    Hung(Duration),
+    #[error("the API server did not answer within the call's deadline")]
+    Deadline { may_take_effect: bool },
+    #[error("the API server is throttling requests (429); try again later")]
+    Throttled,
+    /// Callers see this message, so it leaves out the cause.
+    #[error("cannot reach the API server: svcops cannot renew its own credentials, and its log says why")]
+    Credentials(#[source] Arc<CredentialsError>),
+    #[error("cannot reach the API server: svcops is still waiting for its own credentials")]
+    CredentialsPending,
+}
+
+impl Failure {
+    /// Whether the server, or the way to it, seems to be dead.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Connect(_) | Self::Broken(_) | Self::Hung(_))
+    }
+
+    /// Recovers the type of an error that has been through kube's client or one of its layers.
+    pub fn from_boxed(error: BoxError) -> Self {
+        let error = match error.downcast::<Self>() {
+            Ok(failure) => return *failure,
+            Err(other) => other,
+        };
+        match error.downcast_ref::<hyper_util::client::legacy::Error>() {
+            Some(hypers) if hypers.is_connect() => Self::Connect(error),
+            _ => Self::Broken(error),
+        }
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Service(error) => Self::from_boxed(error),
+            other => Self::Broken(other.into()),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let reason = match failure {
+            Failure::Build(_) => Reason::Unexpected,
+            Failure::Deadline { .. } => Reason::ClusterSlow,
+            _ => Reason::ClusterUnreachable,
+        };
+        let error = Error::new(reason, failure.to_string());
+        match failure {
+            Failure::Deadline { may_take_effect: true } => error.note("the write may still take effect"),
+            _ => error,
+        }
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.into())
+    }
+}
+
+/// The innermost error, as the outer ones say no more than "client error".
+fn root_cause(error: &(dyn StdError + 'static)) -> String {
+    let chain = || {
+        std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+            // Its `source` skips the error that it wraps.
+            Some(error) => error.get_ref().map(|wrapped| wrapped as &dyn StdError),
+            None => error.source(),
+        })
+    };
+    let root = chain().last().unwrap_or(error);
+    let cause = root.downcast_ref().and_then(advice).unwrap_or_else(|| root.to_string());
+    match chain().find_map(|error| error.downcast_ref::<ProxyFailure>()) {
+        Some(proxy) => format!("{proxy}: {cause}"),
+        None => cause,
+    }
+}
