@@ -116,7 +116,7 @@ async fn a_plain_server_is_reached_through_http_proxy(w: World) {
     let server = format!("http://LOCALHOST:{}", plain.port);
     let mut machine = Machine::new(json!({"server": server}), json!({})).await;
     machine.variables.insert("HTTP_PROXY", format!("me:pass@127.0.0.1:{}", proxy.port));
-    both_go_through(&machine, &proxy, &[&format!("GET {server}/api"), &STANDARD.encode("me:pass")]).await;
+    both_go_through(&machine, &proxy, &[&format!("GET {server}/"), &STANDARD.encode("me:pass")]).await;
 }
 
 #[tokio::test]
@@ -153,7 +153,7 @@ async fn a_server_with_no_scheme_is_plain_http_and_gets_no_credentials(w: World)
     let plain = Served::kubectl_proxy(&w.plane().kubeconfig("admin")).await;
     let recorder = ForwardProxy::to(plain.port).await;
     let machine = Machine::new(json!({"server": format!("127.0.0.1:{}", recorder.port)}), admin()).await;
-    let requests = both_go_through(&machine, &recorder, &["GET /api"]).await;
+    let requests = both_go_through(&machine, &recorder, &["GET /"]).await;
     assert!(!requests.concat().contains("admin-token"), "{requests:?}");
 }
 
@@ -393,7 +393,7 @@ async fn with_plugin(w: &World, status: Value) -> Machine {
         "apiVersion": "client.authentication.k8s.io/v1",
         "interactiveMode": "IfAvailable",
         "command": "sh",
-        "args": ["-c", r#"echo "$KUBERNETES_EXEC_INFO" >>runs; . "./$SCRIPT""#],
+        "args": ["-c", r#"echo $KUBERNETES_EXEC_INFO >>runs; . "./$SCRIPT""#],
         "env": [{"name": "SCRIPT", "value": "plugin"}],
         "provideClusterInfo": true,
     });
@@ -418,9 +418,15 @@ fn runs(machine: &Machine) -> usize {
 
 async fn a_plugin_runs_again_when_its_token_is_revoked(w: World) {
     let machine = with_plugin(&w, json!({"token": revocable_token(&w).await})).await;
-    let svcops = machine.both_connect().await;
-    let told: Vec<Value> = machine.read("runs").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let [by_kubectl, by_svcops] = &told[..] else { panic!("each should have run it once: {told:?}") };
+    let take_runs = || {
+        let runs: Vec<Value> = machine.read("runs").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        machine.write("runs", "");
+        runs
+    };
+    machine.kubectl_connects().await;
+    let by_kubectl = take_runs().pop().unwrap();
+    let svcops = machine.svcops_connects().await;
+    let [by_svcops] = &take_runs()[..] else { panic!("one run should serve all the connections") };
     for part in ["/apiVersion", "/spec/interactive", "/spec/cluster/server", "/spec/cluster/proxy-url"] {
         assert_eq!(by_svcops.pointer(part), by_kubectl.pointer(part), "{part}");
     }
@@ -429,10 +435,10 @@ async fn a_plugin_runs_again_when_its_token_is_revoked(w: World) {
     revoke(&w).await;
     until("the plugin has run again", async || {
         futures::future::try_join_all((0..8).map(|_| call(&svcops))).await.unwrap();
-        runs(&machine) > 2
+        runs(&machine) > 0
     })
     .await;
-    assert_eq!(runs(&machine), 3);
+    assert_eq!(runs(&machine), 1);
 }
 
 async fn a_plugin_runs_again_when_its_certificate_expires(w: World) {

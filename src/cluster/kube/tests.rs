@@ -1,6 +1,6 @@
 //! The API server's odd replies, from a script.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use http::{HeaderMap, Response};
 use hyper::{server::conn::http1, service::service_fn};
@@ -20,6 +20,9 @@ struct Scripted {
     requests: Arc<Mutex<Vec<(String, HeaderMap)>>>,
 }
 
+/// In place of a reply: the server closes the connection.
+const HANG_UP: (u16, String) = (0, String::new());
+
 /// A server that gives `replies` in turn, and then stays silent.
 async fn scripted(replies: Vec<(u16, String)>) -> Scripted {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -33,7 +36,7 @@ async fn scripted(replies: Vec<(u16, String)>) -> Scripted {
         let reply = replies.lock().next();
         async move {
             let Some((code, body)) = reply else { return std::future::pending().await };
-            Ok::<_, Infallible>(Response::builder().status(code).body(body).unwrap())
+            Response::builder().status(code).body(body)
         }
     });
     tokio::spawn(async move {
@@ -94,6 +97,20 @@ async fn throttling_is_waited_out_briefly_and_then_reported() {
 
     let error = scripted(vec![status(429, ""); 100]).await.get(30.0).await.unwrap_err();
     assert!(error.reason == Reason::ClusterUnreachable && error.message.contains("throttling"), "{error}");
+}
+
+#[tokio::test]
+async fn a_read_whose_connection_breaks_is_repeated_once_and_a_write_never() {
+    let success = (200, web(1).to_string());
+    assert!(scripted(vec![HANG_UP, success.clone()]).await.get(30.0).await.unwrap().is_some());
+
+    let error = scripted(vec![HANG_UP, HANG_UP, success.clone()]).await.get(30.0).await.unwrap_err();
+    assert_eq!(error.reason, Reason::ClusterUnreachable);
+
+    let server = scripted(vec![HANG_UP, success]).await;
+    let service = serde_json::from_value(web(1)).unwrap();
+    server.cluster.create(&Call::own(Duration::from_secs(30)), &service, false).await.unwrap_err();
+    assert_eq!(server.requests.lock().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
