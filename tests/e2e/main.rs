@@ -43,6 +43,7 @@ mod batch;
 mod chaos;
 mod chart;
 mod co_owners;
+mod connecting;
 mod delete;
 mod diagnosis;
 mod ensure;
