@@ -129,7 +129,7 @@ impl Ops {
                 if failed.load(Ordering::Relaxed) {
                     return None;
                 }
-                let checked = self.check(call, definition, intent, listed).await;
+                let checked = Box::pin(self.check(call, definition, intent, listed)).await;
                 failed.fetch_or(checked.is_err(), Ordering::Relaxed);
                 Some(checked.map_err(|error| failed_check(&definition.key, error)))
             });
@@ -171,7 +171,8 @@ impl Ops {
                     return ServiceResult::new(key, Outcome::Skipped);
                 }
                 let result =
-                    self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live, Pass::Final).await;
+                    Box::pin(self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live, Pass::Final))
+                        .await;
                 failed.fetch_or(result.is_err(), Ordering::Relaxed);
                 result.unwrap_or_else(|error| ServiceResult::failed(key, error))
             });

@@ -85,7 +85,7 @@ impl Ops {
             let key = service.key();
             let uid = service.metadata.uid.clone();
             let same_and_wanted = |live: &Service| Ok(live.metadata.uid == uid && wanted(live));
-            self.delete_if(call, service, how, &same_and_wanted)
+            Box::pin(self.delete_if(call, service, how, &same_and_wanted))
                 .await
                 .unwrap_or_else(|error| ServiceResult::failed(key, error))
         };

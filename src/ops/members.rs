@@ -67,7 +67,7 @@ impl Ops {
                     Ok(definition) => definition,
                     Err(why) => return (ServiceResult::new(member.key.clone(), Outcome::Skipped).warn(why), None),
                 };
-                let (mut result, fatal) = self.sync_one(call, definition, intent, live).await;
+                let (mut result, fatal) = Box::pin(self.sync_one(call, definition, intent, live)).await;
                 if member.known && result.outcome == Outcome::Created {
                     result.outcome = Outcome::Recreated;
                 }

@@ -55,6 +55,8 @@ use crate::{
 const CONCURRENCY: usize = 32;
 
 /// Runs a bounded number of `jobs` at a time, and returns their results in order. A slow one holds up no other.
+///
+/// There may be thousands, all in memory from the start. So a job boxes its work, and stays small until its turn.
 async fn concurrently<F: Future>(jobs: Vec<F>) -> Vec<F::Output> {
     async fn numbered<F: Future>(i: usize, job: F) -> (usize, F::Output) {
         (i, job.await)

@@ -40,8 +40,9 @@ impl Ops {
         if !dry_run && surplus.iter().any(|service| !service.metadata.is_terminating()) {
             // What this call created or updated has changed already.
             let unchanged = kept.iter_mut().filter(|result| result.outcome == Outcome::Unchanged);
-            let marks =
-                unchanged.filter_map(|result| result.service.as_mut()).map(|service| self.mark_kept(call, service));
+            let marks = unchanged
+                .filter_map(|result| result.service.as_mut())
+                .map(|service| async move { Box::pin(self.mark_kept(call, service)).await });
             let marked: Result<()> = concurrently(marks.collect()).await.into_iter().collect();
             marked.map_err(|error| error.note("nothing was pruned"))?;
         }
@@ -92,7 +93,13 @@ impl Ops {
             let message = "it was not pruned, as someone has changed it since this call listed it; try again";
             Err(Error::new(Reason::Contended, message))
         };
-        match self.delete_if(call, listed.clone(), Deletion { dry_run, ..Deletion::default() }, &is_still_surplus).await
+        match Box::pin(self.delete_if(
+            call,
+            listed.clone(),
+            Deletion { dry_run, ..Deletion::default() },
+            &is_still_surplus,
+        ))
+        .await
         {
             Ok(result) if matches!(result.outcome, Outcome::Deleted | Outcome::Terminating) => {
                 result.risking(risks::of_prune(&listed))

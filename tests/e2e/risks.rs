@@ -110,7 +110,13 @@ async fn a_selector_that_leaves_every_ready_pod_is_a_risk(w: World) {
 
     // Nobody asked, so no Pod is listed.
     w.count().await;
-    assert_eq!((w.ensure(on_track("crashing")).await.risks, w.count().await), (vec![], (2, 1)));
+    assert_eq!(
+        (
+            w.ensure(on_track("crashing").annotated("simulator.svcops/state=pods-not-ready")).await.risks,
+            w.count().await
+        ),
+        (vec![], (2, 1))
+    );
     // What serves nothing cannot get worse.
     assert_eq!(w.try_ensure(on_track("gren"), |r| r.protect = true).await.unwrap().risks, []);
 }

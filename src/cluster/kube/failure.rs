@@ -74,6 +74,7 @@ impl From<Failure> for Error {
         let error = Error::new(reason, failure.to_string());
         match failure {
             Failure::Deadline { may_take_effect: true } => error.note("the write may still take effect"),
+            Failure::Connect(_) | Failure::Broken(_) => error.lost_reply(),
             _ => error,
         }
     }

@@ -121,7 +121,9 @@ impl Answer {
             429 | 500.. => Reason::ClusterUnreachable,
             _ => Reason::Unexpected,
         };
-        let error = Error::new(reason, clip(&message, 1000));
+        // A gateway says one of these when it has lost the request or the reply.
+        let is_lost_reply = reason == Reason::ClusterUnreachable && matches!(code, 502..=504);
+        let error = Error { is_lost_reply, ..Error::new(reason, clip(&message, 1000)) };
         match reason {
             Reason::ClusterUnreachable | Reason::Unexpected => {
                 error.context(format_args!("the API server answered {code}"))

@@ -101,7 +101,7 @@ impl ServiceResult {
         }
         if !overridden.is_empty() {
             warnings.push(format!(
-                "the cluster did not store {} as sent; an admission webhook or policy may have changed it",
+                "the cluster did not store {} as sent; an admission webhook or policy may have changed it, or its feature gate may be off",
                 some_of(&overridden, 20)
             ));
         } else if changes.is_empty() {
