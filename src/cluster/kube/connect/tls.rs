@@ -198,7 +198,7 @@ mod tests {
             verifier.verify_server_cert(presented, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
         };
         for is_ca in [IsCa::NoCa, IsCa::Ca(BasicConstraints::Unconstrained)] {
-            let [own, other, expired] = [3000, 3000, 2001].map(|until| issue(is_ca.clone(), until));
+            let [own, other, expired] = [3000, 3000, 2001].map(|until| issue(is_ca, until));
             assert!(accepts(&own, &own, "api"));
             assert!(!accepts(&own, &own, "another-name"));
             assert!(!accepts(&own, &other, "api"));
