@@ -55,6 +55,7 @@ mod layout;
 mod limits;
 mod load_balancer;
 mod lost_replies;
+mod manifest_scalars;
 mod manifests;
 mod members;
 mod namespaces;

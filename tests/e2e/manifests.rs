@@ -10,6 +10,9 @@ on_both!(
     a_misspelt_field_is_refused_on_creation_and_on_update,
     a_saved_live_object_can_be_ensured_again,
     ensure_service_takes_exactly_one,
+    a_commit_that_looks_like_a_number_and_a_port_with_a_fraction_are_stored_as_by_kubectl,
+    a_template_with_resource_version_zero_keeps_its_cluster_ip,
+    a_no_break_space_and_an_openshift_template_are_named,
 );
 
 pub const WEB: &str = "\
@@ -84,4 +87,32 @@ async fn ensure_service_takes_exactly_one(w: World) {
     let two = format!("{WEB}---\n{}", WEB.replace("web", "db"));
     refused(ensure(&w, &two).await, Code::InvalidArgument, "INVALID_MANIFEST", "holds 2 Services (web, db)");
     refused(ensure(&w, "").await, Code::InvalidArgument, "INVALID_MANIFEST", "holds no Service");
+}
+
+async fn a_commit_that_looks_like_a_number_and_a_port_with_a_fraction_are_stored_as_by_kubectl(w: World) {
+    let metadata = "  name: web\n  labels: {commit: 12e45678}\n  annotations: {commit: 12e45678}";
+    ensure(&w, &WEB.replace("  name: web", metadata).replace("port: 80", "port: 80.0")).await.unwrap();
+    let stored = w.read("web").await.unwrap();
+    assert_eq!(stored["metadata"]["labels"]["commit"], "12e45678");
+    assert_eq!(stored["metadata"]["annotations"]["commit"], "12e45678");
+    assert_eq!(stored["spec"]["ports"][0]["port"], 80);
+}
+
+async fn a_template_with_resource_version_zero_keeps_its_cluster_ip(w: World) {
+    let ip = free_ip();
+    let template = WEB.replace("  name: web", "  name: web\n  resourceVersion: \"0\"") + &format!("  clusterIP: {ip}");
+    assert_eq!(ensure(&w, &template).await.unwrap().warnings, [""; 0]);
+    assert_eq!(w.read("web").await.unwrap()["spec"]["clusterIP"], ip);
+    assert_eq!(ensure(&w, &template).await.unwrap().outcome(), Unchanged);
+}
+
+async fn a_no_break_space_and_an_openshift_template_are_named(w: World) {
+    for (text, expected) in [
+        (WEB.replace("port: 80", "port:\u{a0}80"), "line 10 has a no-break space"),
+        (WEB.replace("selector:", "selector\u{a0}:"), "the key has a no-break space"),
+        ("apiVersion: template.openshift.io/v1\nkind: Template\nobjects: []".into(), "oc process"),
+    ] {
+        refused(ensure(&w, &text).await, Code::InvalidArgument, "INVALID_MANIFEST", expected);
+    }
+    assert_eq!(w.count().await, (0, 0));
 }

@@ -1,7 +1,11 @@
 //! Finds the Services in a manifest, as people really save it.
 
+mod invisible;
+mod node;
+mod scalar;
 mod schema;
 mod text;
+mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -190,13 +194,15 @@ impl Reader {
             Value::Object(object) if object.is_empty() => return Ok(()),
             Value::Object(object) => object,
             scalar => {
-                return Err(refuse(
-                    &place,
-                    "manifest",
-                    format!("expected a Kubernetes object, but found the text {}", clip(&scalar.to_string(), 80)),
-                ));
+                let text = scalar.to_string();
+                let cause = invisible::find(&text).map(|found| format!(", which has {found}")).unwrap_or_default();
+                let problem = format!("expected a Kubernetes object, but found the text {}{cause}", clip(&text, 80));
+                return Err(refuse(&place, "manifest", problem));
             }
         };
+        if let Some((field, problem)) = invisible::in_header(&object) {
+            return Err(refuse(&place, field, problem));
+        }
         if in_service_list {
             object.entry("apiVersion").or_insert("v1".into());
             object.entry("kind").or_insert("Service".into());
@@ -246,7 +252,13 @@ impl Reader {
             }
             _ => {}
         }
-        let name = if kind == "Service" { format!("{} Service", clip(version, 80)) } else { clip(kind, 80) };
+        let name = match kind {
+            "Service" => format!("{} Service", clip(version, 80)),
+            "Template" if matches!(group, "" | "template.openshift.io") => {
+                "Template (OpenShift's: `oc process` renders its Services)".into()
+            }
+            _ => clip(kind, 80),
+        };
         *self.skipped.entry(name).or_default() += 1;
         Ok(())
     }
@@ -278,9 +290,10 @@ impl Reader {
             if !text_of(metadata, "name").is_empty() {
                 place = format!("{place} (Service {})", quoted(text_of(metadata, "name")));
             }
+            // No live object has the version 0. Templates, such as those of kops' add-ons, use it for "none".
             is_copy = ["uid", "resourceVersion"]
                 .iter()
-                .any(|field| metadata.get(*field).is_some_and(|value| !is_empty(value)));
+                .any(|field| metadata.get(*field).is_some_and(|value| !is_empty(value) && value != "0" && value != 0));
             let version = text_of(metadata, "resourceVersion").parse().ok();
             copy_of = version.map(|version| Original { uid: text_of(metadata, "uid").into(), version });
             metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));

@@ -162,6 +162,177 @@ fn mistakes_are_named_with_their_place() {
     }
 }
 
+fn refusal(text: &str) -> String {
+    let error = try_read(text).err().unwrap_or_else(|| panic!("accepted:\n{text}"));
+    assert_eq!(error.reason, Reason::InvalidManifest, "{error}");
+    error.message
+}
+
+#[track_caller]
+fn assert_refused(text: &str, expected: &str) {
+    let message = refusal(text);
+    assert!(message.contains(expected), "{expected:?} is not in {message:?}, for\n{text}");
+}
+
+/// WEB with `entry` as its only annotation.
+fn annotated(entry: &str) -> String {
+    WEB.replace("note: größe ✓ 😀", entry)
+}
+
+fn annotations(text: &str) -> Value {
+    services(text)[0]["metadata"]["annotations"].take()
+}
+
+#[test]
+fn what_kubectl_reads_as_text_is_stored_as_it_was_written() {
+    let texts = "12e45678 -1e999 1:20 190:20:30.15 2001-12-14 2001-12-14T21:59:43Z 0xFFFFFFFFFFFFFFFFFF +0xFFFFFFFFFFFFFFFF \
+                 1.2.3 _80 ._5 0x 0x+5 0b2 1e yEs oN tRue nULL .iNf +.nan inf -inf nan Infinity << =";
+    for text in texts.split(' ') {
+        assert_eq!(annotations(&annotated(&format!("a: {text}")))["a"], text);
+    }
+    for (written, text) in [
+        ("!!str 010", "010"),
+        ("!!str", ""),
+        ("! yes", "yes"),
+        ("!custom 80", "80"),
+        ("!!binary aGk=", "hi"),
+        ("|-\n      1.0", "1.0"),
+        ("~", ""),
+        ("a\u{a0}b\u{200b}", "a\u{a0}b\u{200b}"),
+        ("'a\u{2028}b'", "a\u{2028}b"),
+        (r#""a \N \L b""#, "a \u{85} \u{2028} b"),
+        // kubectl lacks these two escapes of JSON.
+        (r#""\/ \ud83d\ude00""#, "/ 😀"),
+    ] {
+        assert_eq!(annotations(&annotated(&format!("a: {written}")))["a"], text, "{written}");
+    }
+    assert_eq!(services(&WEB.replace("app: web", "app: 12e45678"))[0]["spec"]["selector"]["app"], "12e45678");
+}
+
+#[test]
+fn what_kubectl_reads_as_a_number_or_a_boolean_is_no_text() {
+    let values = "010 089 0o17 0X1f 0b1 0b-1 1_000 1__0_ .5_0 1e3 1e-999 18446744073709551615 99999999999999999999 \
+                  y N on Off TRUE .inf -.Inf .NAN";
+    for value in values.split(' ') {
+        let message = refusal(&annotated(&format!("a: {value}")));
+        assert!(message.contains("annotations[a]: ") && message.ends_with("put the value in quotes"), "{message}");
+    }
+}
+
+#[test]
+fn a_port_may_be_written_in_any_of_kubectls_ways() {
+    for port in
+        ["80.0", "80.", "8e1", "0120", "080", "0o120", "0x50", "0b1010000", "+80", "8_0", "!!int '80'", "!!float 80"]
+    {
+        assert_eq!(services(&WEB.replace("80", &format!("{port}\n      targetPort: {port}"))), services(WEB), "{port}");
+    }
+    for port in ["80.0", "8e1"] {
+        assert_eq!(services(&WEB_JSON.replace(":80", &format!(":{port}"))), services(WEB), "{port}");
+    }
+    for port in ["80.5", "1:20", "4294967376", "1e30"] {
+        assert_refused(&WEB.replace("80", port), "spec.ports[0].port: must be a whole number");
+    }
+    let newer = &services(&format!("{WEB}      nodePort: 0.0\n  newer: [{{weight: 2.0}}, 2.5]"))[0]["spec"];
+    assert_eq!((&newer["newer"], &newer["ports"][0]["nodePort"]), (&json!([{"weight": 2}, 2.5]), &Value::Null));
+}
+
+#[test]
+fn keys_are_spelt_as_kubectl_spells_them() {
+    for (written, key) in [
+        ("on", "true"),
+        ("'on'", "on"),
+        ("010", "8"),
+        ("1.0", "1"),
+        ("1.10", "1.1"),
+        ("123456.0", "123456"),
+        ("0.00001", "1e-05"),
+        ("3.14159265358979", "3.1415927"),
+        ("12e45678", "12e45678"),
+    ] {
+        assert_eq!(annotations(&annotated(&format!("{written}: x"))), json!({key: "x"}), "{written}");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_fails_a_service_but_not_a_kind_that_is_skipped() {
+    for (entry, expected) in [
+        ("a: .inf", "annotations[a]: is read as the number .inf"),
+        ("a: !!null x", "annotations[a]: \"x\" is not what its tag !!null says"),
+        ("a: !!binary /w==", "annotations[a]: is tagged !!binary"),
+        ("a: \"x\u{85}y\"", "annotations[a]: would be split by kubectl at a Unicode line break (U+0085)"),
+        ("a: 'x \u{2028}y'", "(U+2028)"),
+        ("a: x\u{2029}", "(U+2029)"),
+        ("~: x", "annotations[~]: the key is read as null"),
+        ("9223372036854775808: x", "the key is read as a number that is too large"),
+    ] {
+        assert_refused(&annotated(entry), expected);
+        assert_eq!(services(&format!("{WEB}---\nkind: ConfigMap\ndata:\n  {entry}")), services(WEB));
+    }
+    assert_refused(&format!("{WEB}  newer: [{{a: .nan}}]"), "spec.newer: is read as the number .nan");
+    assert_refused(&WEB_JSON.replace(r#""note""#, r#""a":12e45678,"note""#), "[a]: is a number that is too large");
+}
+
+#[test]
+fn a_maps_own_keys_win_over_merged_ones_and_the_first_merged_over_later_ones() {
+    let merged = annotated("a: own\n    <<: [{a: first, b: first}, {b: second, c: second}]");
+    assert_eq!(annotations(&merged), json!({"a": "own", "b": "first", "c": "second"}));
+    assert_refused(&annotated("<<: text"), "line 6: the merge key << takes a map");
+    assert_eq!(try_read("a: &a [*a]").err().unwrap().reason, Reason::LimitExceeded);
+}
+
+#[test]
+fn an_invisible_character_is_named_wherever_it_breaks_a_manifest() {
+    let plain = WEB.replace("  annotations:\n    note: größe ✓ 😀\n", "  labels:\n    a: b\n");
+    for (letter, name) in [
+        ('\u{a0}', "a no-break space (U+00A0)"),
+        ('\u{3000}', "a Unicode space (U+3000)"),
+        ('\u{200b}', "a zero-width space (U+200B)"),
+        ('\u{200e}', "an invisible character (U+200E)"),
+    ] {
+        // The Service before it shows that the broken one is not skipped as another kind.
+        for (at, _) in plain.match_indices([' ', ':', '\n']) {
+            let (before, after) = plain.split_at(at);
+            // An odd space takes the place of a plain one. What has no width comes beside it.
+            let after = if letter.is_whitespace() { after.strip_prefix(' ').unwrap_or(after) } else { after };
+            let text = format!("{}---\n{before}{letter}{after}", WEB.replace("web", "first"));
+            assert_refused(&text, name);
+        }
+    }
+    assert_refused(&WEB.replace("kind: ", "kind:\u{a0}"), "line 2 has a no-break space");
+    assert_refused(&WEB.replace(' ', "\u{a0}"), "a no-break space");
+    assert_refused(&WEB_JSON.replace(":80", ":\u{a0}80"), "a no-break space");
+}
+
+#[test]
+fn an_invisible_character_is_not_blamed_for_another_mistake() {
+    let message = refusal(&annotated("note: a\u{a0}b").replace("    app: web", "\tapp: web"));
+    assert!(message.contains("line 9") && !message.contains("no-break"), "{message}");
+}
+
+#[test]
+fn a_resource_version_of_zero_does_not_make_a_copy() {
+    let cluster_ip = |metadata: &str| {
+        let text = WEB.replace("  name: web", &format!("  name: web\n  {metadata}"));
+        services(&format!("{text}  clusterIP: 10.0.0.10"))[0]["spec"]["clusterIP"].take()
+    };
+    for template in ["resourceVersion: \"0\"", "resourceVersion: 0", "resourceVersion: ''\n  uid: ''"] {
+        assert_eq!(cluster_ip(template), "10.0.0.10", "{template}");
+    }
+    for copy in ["resourceVersion: \"10\"", "resourceVersion: \"0\"\n  uid: u"] {
+        assert_eq!(cluster_ip(copy), Value::Null, "{copy}");
+    }
+}
+
+#[test]
+fn an_openshift_template_points_to_oc_process() {
+    for version in ["template.openshift.io/v1", "v1"] {
+        let template = format!("apiVersion: {version}\nkind: Template\nobjects: [{WEB_JSON}]");
+        assert_refused(&template, "`oc process`");
+        assert!(try_read(&format!("{WEB}---\n{template}")).unwrap().warnings[0].contains("`oc process`"));
+    }
+    assert!(refusal("apiVersion: example.com/v1\nkind: Template").ends_with("only Template"));
+}
+
 #[test]
 fn the_namespace_may_come_from_the_manifest_if_it_names_only_one() {
     let named = |namespace: &str| WEB.replace("  name: web", &format!("  name: web\n  namespace: {namespace}"));

@@ -1,26 +1,17 @@
 //! Reads YAML or JSON text into JSON documents, within limits.
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
-use serde_saphyr::{
-    DuplicateKeyPolicy, NonFiniteFloatPolicy,
-    budget::{BudgetBreach, EnforcingPolicy, check_yaml_budget},
-};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use super::{
+    invisible,
+    node::{ListBuilder, MapBuilder, Node},
+    yaml::{self, Dialect, Failure},
+};
 use crate::model::{
-    error::{Error, Reason, Result},
+    error::{Error, Result},
     limits::{self, MANIFEST_DEPTH, MANIFEST_NODES, REQUEST_BYTES},
     phrases::clip,
-    service::Object,
 };
-
-const MOST_REPEATS: usize = 10;
-
-/// A value, and the paths of the keys that were repeated inside it.
-pub struct Node {
-    pub value: Value,
-    pub repeated: Vec<String>,
-}
 
 /// The documents that are not empty.
 pub fn documents(text: &str) -> Result<Vec<Node>> {
@@ -28,20 +19,37 @@ pub fn documents(text: &str) -> Result<Vec<Node>> {
     if text.contains('\0') {
         return Err(syntax("it holds NUL bytes; if the file is in UTF-16, save it as UTF-8"));
     }
-    let as_json = json(text);
-    if let Some(Ok(documents)) = as_json {
-        return if documents.len() > MANIFEST_NODES { Err(too_large()) } else { Ok(documents) };
-    }
+    let json_error = match json(text) {
+        Some(Ok(documents)) if documents.len() > MANIFEST_NODES => return Err(too_large()),
+        Some(Ok(documents)) => return Ok(documents),
+        Some(Err(error)) => Some(error),
+        None => None,
+    };
     // Text that starts like JSON may be YAML's flow style.
-    yaml(text).map_err(|error| match as_json {
-        Some(Err(json))
-            if error.reason == Reason::InvalidManifest
-                && text.trim_start().lines().next().is_some_and(is_json_opening) =>
-        {
-            syntax(json)
-        }
-        _ => error,
+    let dialect = if serde_json::from_str::<IgnoredAny>(text).is_ok() { Dialect::Json } else { Dialect::Yaml };
+    // Files that were joined with `cat` have a BOM each.
+    let text = text.replace("\n\u{feff}", "\n");
+    yaml::documents(&text, dialect).map_err(|failure| match failure {
+        Failure::TooLarge => too_large(),
+        Failure::TooDeep => limits::exceeded(format_args!("a manifest may nest at most {MANIFEST_DEPTH} levels deep")),
+        Failure::Syntax { line, problem } => match (invisible_cause(&text, line), json_error) {
+            (Some(cause), _) => syntax(cause),
+            (None, Some(error)) if text.trim_start().lines().next().is_some_and(is_json_opening) => syntax(error),
+            (None, _) => syntax(problem),
+        },
     })
+}
+
+/// The invisible character that caused a syntax error at `line`, if one did: without them, the parser gets further.
+fn invisible_cause(text: &str, line: usize) -> Option<String> {
+    // The parser may notice some lines late, so the suspect is the last one up to there that is outside a comment.
+    let lines = text.lines().take(line).zip(1..);
+    let suspects = lines.filter_map(|(text, number)| Some((number, invisible::find(text.split('#').next()?)?)));
+    let (number, found) = suspects.last()?;
+    match yaml::documents(&invisible::as_seen(text), Dialect::Yaml) {
+        Err(Failure::Syntax { line: without, .. }) if without <= line => None,
+        _ => Some(format!("line {number} has {found}")),
+    }
 }
 
 fn is_json_opening(line: &str) -> bool {
@@ -62,54 +70,9 @@ fn json(text: &str) -> Option<serde_json::Result<Vec<Node>>> {
     Some(serde_json::Deserializer::from_str(text).into_iter::<Node>().take(MANIFEST_NODES + 1).collect())
 }
 
-fn yaml(text: &str) -> Result<Vec<Node>> {
-    let mut budget = serde_saphyr::Budget::default();
-    // These three count what aliases expand to, and so bound time and memory. The others only refuse honest files.
-    (budget.max_depth, budget.max_nodes, budget.max_total_scalar_bytes) =
-        (MANIFEST_DEPTH, MANIFEST_NODES, REQUEST_BYTES);
-    (budget.max_events, budget.max_documents) = (4 * MANIFEST_NODES, MANIFEST_NODES);
-    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (MANIFEST_NODES, MANIFEST_NODES, MANIFEST_NODES);
-    budget.enforce_alias_anchor_ratio = false;
-
-    // Counting is much faster than building, so text that is long enough to be over the limit is counted first.
-    let text = text.replace("\n\u{feff}", "\n");
-    if text.len() > MANIFEST_NODES
-        && let Ok(counted) = check_yaml_budget(&text, budget.clone(), EnforcingPolicy::AllContent)
-        && matches!(counted.breached, Some(BudgetBreach::Nodes { .. } | BudgetBreach::Documents { .. }))
-    {
-        return Err(too_large());
-    }
-
-    let mut options = serde_saphyr::Options::default();
-    options.budget = Some(budget);
-    options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-    // As kubectl reads it.
-    options.legacy_octal_numbers = true;
-    // Files that were joined with `cat` have a BOM each.
-    options.bom_inside_document_as_content = true;
-    (options.with_snippet, options.emit_comments) = (false, false);
-    serde_saphyr::from_str_multiple_with_options(&text, options).map_err(|error| refusal(&error))
-}
-
 fn too_large() -> Error {
     let most = format!("{MANIFEST_NODES} values and {} MiB of text", REQUEST_BYTES >> 20);
     limits::exceeded(format_args!("with its aliases expanded, a manifest may hold at most {most}"))
-}
-
-fn refusal(error: &serde_saphyr::Error) -> Error {
-    let too_deep = || limits::exceeded(format_args!("a manifest may nest at most {MANIFEST_DEPTH} levels deep"));
-    match error {
-        serde_saphyr::Error::AliasError { error, .. } if refusal(error).reason == Reason::LimitExceeded => {
-            refusal(error)
-        }
-        serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        serde_saphyr::Error::Budget { .. } | serde_saphyr::Error::AliasReplayLimitExceeded { .. } => too_large(),
-        _ => match error.render_with_formatter(&serde_saphyr::UserMessageFormatter) {
-            message if message.contains("recursion limit") => too_deep(),
-            message => syntax(message),
-        },
-    }
 }
 
 impl<'de> Deserialize<'de> for Node {
@@ -121,14 +84,6 @@ impl<'de> Deserialize<'de> for Node {
 /// `serde_json::Value`'s own visitor would keep the last of a repeated key without a word.
 struct NodeVisitor;
 
-fn leaf<E>(value: impl Into<Value>) -> Result<Node, E> {
-    Ok(Node { value: value.into(), repeated: Vec::new() })
-}
-
-fn note(all: &mut Vec<String>, paths: impl Iterator<Item = String>) {
-    all.extend(paths.take(MOST_REPEATS.saturating_sub(all.len())));
-}
-
 impl<'de> Visitor<'de> for NodeVisitor {
     type Value = Node;
 
@@ -137,67 +92,42 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_unit<E>(self) -> Result<Node, E> {
-        leaf(())
-    }
-
-    fn visit_none<E>(self) -> Result<Node, E> {
-        leaf(())
+        Ok(Node::leaf(()))
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
-        leaf(value)
+        Ok(Node::leaf(value))
     }
 
     fn visit_i64<E>(self, value: i64) -> Result<Node, E> {
-        leaf(value)
+        Ok(Node::leaf(value))
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<Node, E> {
-        leaf(value)
+        Ok(Node::leaf(value))
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
-        leaf(value)
+        Ok(Node::leaf(value))
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Node, E> {
-        leaf(value)
+        Ok(Node::leaf(value))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        let (mut items, mut repeated) = (Vec::new(), Vec::new());
-        while let Some(item) = access.next_element::<Node>()? {
-            note(&mut repeated, item.repeated.iter().map(|path| format!("[{}]{path}", items.len())));
-            items.push(item.value);
+        let mut list = ListBuilder::default();
+        while let Some(item) = access.next_element()? {
+            list.push(item);
         }
-        Ok(Node { value: items.into(), repeated })
+        Ok(list.finish())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        let (mut fields, mut repeated) = (Object::new(), Vec::new());
-        while let Some(key) = access.next_key::<Node>()? {
-            let key = match key.value {
-                Value::String(key) => key,
-                Value::Array(_) | Value::Object(_) => {
-                    return Err(serde::de::Error::custom(
-                        "a map is used as a key; is this a template that has not been rendered?",
-                    ));
-                }
-                scalar => scalar.to_string(),
-            };
-            let field = access.next_value::<Node>()?;
-            let paths =
-                fields.contains_key(&key).then_some("").into_iter().chain(field.repeated.iter().map(String::as_str));
-            note(&mut repeated, paths.map(|path| format!(".{}{path}", clip(&key, 80))));
-            // These give away documents that were run together, so they are noted however many came before.
-            if ["kind", "items", "metadata"].contains(&key.as_str())
-                && fields.contains_key(&key)
-                && !repeated.contains(&format!(".{key}"))
-            {
-                repeated.push(format!(".{key}"));
-            }
-            fields.insert(key, field.value);
+        let mut map = MapBuilder::default();
+        while let Some((key, field)) = access.next_entry()? {
+            map.insert(key, field);
         }
-        Ok(Node { value: fields.into(), repeated })
+        Ok(map.finish())
     }
 }
