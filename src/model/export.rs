@@ -1,4 +1,7 @@
 //! A ServiceExport of the Multi-Cluster Services API, and what its conditions amount to.
+//!
+//! The standard's conditions are `Valid`, `Ready` and `Conflict`. GKE keeps those of an early draft: `Initialized` in
+//! place of `Valid`, and `Exported` in place of `Ready`, with a conflict as its reason. AWS Cloud Map writes none.
 
 use std::net::IpAddr;
 
@@ -108,30 +111,52 @@ impl ServiceExport {
 
     /// The condition by which the controller has refused the export for good.
     pub fn refusal(&self) -> Option<&Condition> {
-        self.condition("Valid")
-            .filter(|valid| valid.status == "False" && FINAL_REASONS.contains(&valid.reason.as_str()))
+        let is_final = |valid: &&Condition| valid.status == "False" && FINAL_REASONS.contains(&valid.reason.as_str());
+        self.condition("Valid").or_else(|| self.condition("Initialized")).filter(is_final)
     }
 
+    /// The condition that says that another cluster exports the Service differently.
     pub fn conflict(&self) -> Option<&Condition> {
-        self.condition("Conflict").filter(|conflict| conflict.status == "True")
+        let standard = self.condition("Conflict").filter(|conflict| conflict.status == "True");
+        standard.or_else(|| {
+            self.outcome().filter(|outcome| outcome.status == "False" && outcome.reason.contains("Conflict"))
+        })
+    }
+
+    /// Whether this cluster's controller says that the Service is exported, and the export is going to stay.
+    pub fn is_confirmed(&self) -> bool {
+        self.state() == ExportState::Exported && !self.metadata.is_terminating()
+    }
+
+    /// The condition that says whether the Service is exported. `Initialized` never does: GKE's `Exported` follows it.
+    fn outcome(&self) -> Option<&Condition> {
+        ["Ready", "Exported", "Valid"].into_iter().find_map(|kind| self.condition(kind))
     }
 
     pub fn state(&self) -> ExportState {
-        match self.condition("Ready").or_else(|| self.condition("Valid")) {
+        match self.outcome() {
             _ if self.refusal().is_some() => ExportState::Invalid,
             Some(condition) if condition.status == "True" => ExportState::Exported,
             _ => ExportState::Pending,
         }
     }
 
-    pub fn describe_conditions(&self) -> String {
+    /// What its controller has done with it, for a message.
+    pub fn describe(&self) -> String {
+        if self.metadata.is_terminating() {
+            return "the ServiceExport is being deleted".into();
+        }
         let conditions = &self.status.conditions;
         let latest = conditions.iter().filter(|c| self.condition(&c.kind).is_some_and(|last| std::ptr::eq(last, *c)));
-        match latest.map(Condition::to_string).collect::<Vec<_>>() {
-            none if none.is_empty() => {
-                "no controller has answered the ServiceExport, so check that the cluster runs one".into()
+        let latest: Vec<String> = latest.map(Condition::to_string).collect();
+        if !latest.is_empty() {
+            return format!("the ServiceExport's conditions are {}", latest.join(", "));
+        }
+        match self.metadata.finalizers.first() {
+            Some(finalizer) => {
+                format!("a controller has put the finalizer {finalizer} on the ServiceExport, but no conditions")
             }
-            some => format!("the ServiceExport's conditions are {}", some.join(", ")),
+            None => "no controller has answered the ServiceExport, so check that the cluster runs one".into(),
         }
     }
 }
@@ -139,6 +164,21 @@ impl ServiceExport {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Each condition is written "type/status/reason".
+    fn with_conditions(conditions: &str) -> ServiceExport {
+        let parse = |text: &str| {
+            let parts: Vec<&str> = text.split('/').collect();
+            Condition {
+                kind: parts[0].into(),
+                status: parts[1].into(),
+                reason: parts[2].into(),
+                message: String::new(),
+            }
+        };
+        let status = Status { conditions: conditions.split_whitespace().map(parse).collect() };
+        ServiceExport { status, ..ServiceExport::default() }
+    }
 
     #[test]
     fn conditions_decide_the_state() {
@@ -153,18 +193,34 @@ mod tests {
             ("Ready/True/ Valid/False/UnsupportedIPFamily", ExportState::Invalid),
             ("Valid/False/ServiceType Valid/True/", ExportState::Exported),
             ("Valid/True/ Valid/False/InvalidServiceType", ExportState::Invalid),
+            ("Initialized/True/", ExportState::Pending),
+            ("Initialized/True/ Exported/True/", ExportState::Exported),
+            ("Initialized/True/ Exported/False/Conflict", ExportState::Pending),
+            ("Initialized/False/UnsupportedServiceType", ExportState::Invalid),
+            ("Valid/True/ Exported/False/", ExportState::Pending),
         ] {
-            let parse = |text: &str| {
-                let parts: Vec<&str> = text.split('/').collect();
-                Condition {
-                    kind: parts[0].into(),
-                    status: parts[1].into(),
-                    reason: parts[2].into(),
-                    message: String::new(),
-                }
-            };
-            let status = Status { conditions: conditions.split_whitespace().map(parse).collect() };
-            assert_eq!(ServiceExport { status, ..ServiceExport::default() }.state(), expected, "{conditions}");
+            assert_eq!(with_conditions(conditions).state(), expected, "{conditions}");
         }
+    }
+
+    #[test]
+    fn a_conflict_is_a_condition_or_the_reason_why_it_is_not_exported() {
+        for (conditions, expected) in [
+            ("Ready/True/ Conflict/True/PortConflict", true),
+            ("Ready/True/ Conflict/False/NoConflicts", false),
+            ("Initialized/True/ Exported/False/Conflict", true),
+            ("Exported/False/Conflict Exported/True/", false),
+            ("Exported/False/Pending", false),
+        ] {
+            assert_eq!(with_conditions(conditions).conflict().is_some(), expected, "{conditions}");
+        }
+    }
+
+    #[test]
+    fn an_export_that_is_being_deleted_is_not_confirmed() {
+        let mut export = with_conditions("Ready/True/");
+        assert!(export.is_confirmed());
+        export.metadata.deletion_timestamp = Some("2025-01-01T00:00:00Z".into());
+        assert!(!export.is_confirmed());
     }
 }

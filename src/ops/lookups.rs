@@ -1,16 +1,11 @@
 //! Looks up Pods and Events to explain a verdict, at a cost that stays bounded however many waits want it at once.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt,
-    future::{BoxFuture, WeakShared},
-};
 use k8s_openapi::api::core::v1 as core;
-use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout_at};
 
-use super::Ops;
+use super::{Ops, flights::Flights};
 use crate::{
     cluster::{Call, Cluster, Paging, Query, Reply, call::CallerId},
     model::{
@@ -36,61 +31,38 @@ const LABELS_PAGE: usize = 1_000;
 const LABELS_PAGES: usize = 5;
 const EVENTS: usize = 100;
 
-type Found<T> = Result<Arc<T>, String>;
+type Found<T> = Result<Arc<T>, Error>;
 
 pub struct Lookups {
     slots: Arc<Semaphore>,
-    pod_labels: Flights<(CallerId, Namespace), PodLabels>,
+    pod_labels: Flights<(CallerId, Namespace), Found<PodLabels>>,
     /// By selector: whether any Pod may match it, and what to say if none does.
-    misses: Flights<(CallerId, Namespace, Labels), (bool, String)>,
+    misses: Flights<(CallerId, Namespace, Labels), Found<(bool, String)>>,
     /// By the Service's UID and selector.
-    pods: Flights<(CallerId, String, Labels), Pods>,
-    events: Flights<(CallerId, String), Vec<Event>>,
+    pods: Flights<(CallerId, String, Labels), Found<Pods>>,
+    events: Flights<(CallerId, String), Found<Vec<Event>>>,
 }
-
-/// The look-ups in progress. Whoever wants the same thing with the same rights joins in; nothing is kept afterwards.
-struct Flights<K, T>(Mutex<HashMap<K, WeakShared<BoxFuture<'static, Found<T>>>>>);
 
 impl Default for Lookups {
     fn default() -> Self {
-        let slots = Arc::new(Semaphore::new(IN_FLIGHT));
         Self {
-            slots,
-            pod_labels: Flights(Mutex::default()),
-            misses: Flights(Mutex::default()),
-            pods: Flights(Mutex::default()),
-            events: Flights(Mutex::default()),
+            slots: Arc::new(Semaphore::new(IN_FLIGHT)),
+            pod_labels: Flights::default(),
+            misses: Flights::default(),
+            pods: Flights::default(),
+            events: Flights::default(),
         }
     }
 }
 
-impl<K: Eq + Hash, T: Send + Sync + 'static> Flights<K, T> {
-    async fn join(
-        &self,
-        key: K,
-        slots: &Arc<Semaphore>,
-        lookup: impl Future<Output = Reply<T>> + Send + 'static,
-    ) -> Found<T> {
-        let flight = {
-            let mut flights = self.0.lock();
-            flights.get(&key).and_then(WeakShared::upgrade).filter(|flight| flight.peek().is_none()).unwrap_or_else(
-                || {
-                    // Sweeping only when the map would grow keeps the cost per look-up constant.
-                    if flights.len() == flights.capacity() {
-                        flights.retain(|_, flight| flight.upgrade().is_some());
-                    }
-                    let slots = slots.clone();
-                    let run = async move {
-                        let _slot = slots.acquire().await;
-                        lookup.await.map(Arc::new).map_err(|fault| fault.to_string())
-                    };
-                    let flight = run.boxed().shared();
-                    flights.extend(flight.downgrade().map(|weak| (key, weak)));
-                    flight
-                },
-            )
-        };
-        flight.await
+impl Lookups {
+    /// Runs `lookup` once it has a slot, and makes its result cheap to share.
+    fn in_turn<T, F: Future<Output = Reply<T>>>(&self, lookup: F) -> impl Future<Output = Found<T>> + use<T, F> {
+        let slots = self.slots.clone();
+        async move {
+            let _slot = slots.acquire().await;
+            Ok(Arc::new(lookup.await?))
+        }
     }
 }
 
@@ -103,7 +75,8 @@ impl Ops {
         let about_pods = async {
             if explain::needs_pods(readiness) {
                 evidence.pods_error = Some("that took too long".into());
-                evidence.pods_error = self.find_pods(call, service, readiness, &mut evidence).await.err();
+                let found = self.find_pods(call, service, readiness, &mut evidence).await;
+                evidence.pods_error = found.err().map(|error| error.message);
             }
             if !explain::needs_events(readiness)
                 && evidence.pods.as_ref().is_some_and(|pods| pods.outnumber(readiness.ready))
@@ -125,7 +98,7 @@ impl Ops {
         let key = (call.caller(), service.metadata.uid.clone());
         self.lookups
             .events
-            .join(key, &self.lookups.slots, async move { read_warnings(&*cluster, &own, &subject).await })
+            .join(key, self.lookups.in_turn(async move { read_warnings(&*cluster, &own, &subject).await }))
             .await
             .ok()
     }
@@ -136,7 +109,7 @@ impl Ops {
         service: &Arc<Service>,
         readiness: &Readiness,
         evidence: &mut Evidence,
-    ) -> Result<(), String> {
+    ) -> Result<(), Error> {
         let (lookups, selector) = (&self.lookups, service.spec.selector.clone());
         // With no endpoints at all the selector is suspect. One list of labels then serves every Service of the namespace.
         if readiness.total == 0 && readiness.has(BlockerReason::NoEndpoints) {
@@ -145,7 +118,7 @@ impl Ops {
             let key = (call.caller(), namespace.clone());
             let pod_labels = lookups
                 .pod_labels
-                .join(key, &lookups.slots, async move { read_pod_labels(&*cluster, &own, &namespace).await })
+                .join(key, lookups.in_turn(async move { read_pod_labels(&*cluster, &own, &namespace).await }))
                 .await?;
             // Comparing a selector with thousands of Pods takes milliseconds, too long for a thread that serves calls.
             let (key, wanted) =
@@ -158,7 +131,7 @@ impl Ops {
                 });
                 compared.await.map_err(|error| Error::new(Reason::Unexpected, error.to_string()).into())
             };
-            let (may_match, hint) = &*lookups.misses.join(key, &lookups.slots, compare).await?;
+            let (may_match, hint) = &*lookups.misses.join(key, lookups.in_turn(compare)).await?;
             evidence.near_miss = Some(hint.clone());
             if !may_match {
                 evidence.pods = Some(Arc::default());
@@ -168,7 +141,7 @@ impl Ops {
         let (cluster, own, subject) = (self.cluster.clone(), call.renewed(LONGEST), service.clone());
         let key = (call.caller(), service.metadata.uid.clone(), selector);
         evidence.pods = Some(
-            lookups.pods.join(key, &lookups.slots, async move { read_pods(&*cluster, &own, &subject).await }).await?,
+            lookups.pods.join(key, lookups.in_turn(async move { read_pods(&*cluster, &own, &subject).await })).await?,
         );
         Ok(())
     }

@@ -8,6 +8,7 @@ mod batch;
 mod delete;
 mod ensure;
 mod export;
+mod flights;
 mod follow;
 mod lifecycle;
 mod load_balancer;
@@ -77,6 +78,7 @@ pub struct Ops {
     resolver: Arc<dyn Resolver>,
     settings: Settings,
     pub lifecycle: Lifecycle,
+    exports: export::Exports,
     grants: access::Grants,
     lookups: lookups::Lookups,
     nodes: nodes::NodeCache,
@@ -91,8 +93,8 @@ impl Ops {
         settings: Settings,
         lifecycle: Lifecycle,
     ) -> Self {
-        let (grants, lookups, nodes, readers) = Default::default();
-        Self { cluster, index, resolver, settings, lifecycle, grants, lookups, nodes, readers }
+        let (exports, grants, lookups, nodes, readers) = Default::default();
+        Self { cluster, index, resolver, settings, lifecycle, exports, grants, lookups, nodes, readers }
     }
 
     /// Every operation starts here.

@@ -39,16 +39,13 @@ impl Ops {
             let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };
             return Ok(ServiceResult::judge(Some(&live), &target, written, true));
         }
-        let key = live.key();
-        let (export, warning) = match persistently(call, || self.cluster.get_export(call, &key)).await {
-            Ok(export) => {
-                (export.filter(|export| !export.metadata.is_terminating() && !export.is_left_over(&live)), None)
-            }
-            Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => (
+        let (export, warning) = match self.export_to_restore(call, &live).await {
+            Ok(export) => (export, None),
+            Err(error) if error.reason == Reason::Forbidden => (
                 None,
                 Some("ServiceExports may not be read, so if the Service was exported, export it again".to_owned()),
             ),
-            Err(fault) => return Err(fault),
+            Err(error) => return Err(error.into()),
         };
         // A shutdown might not leave the time to finish.
         self.lifecycle.check()?;
@@ -75,7 +72,7 @@ impl Ops {
     }
 
     async fn replace(
-        &self,
+        self: &Arc<Self>,
         call: &Call,
         live: Service,
         target: Service,
@@ -100,8 +97,7 @@ impl Ops {
         }
         let mut warning = None;
         if let (Some(successor), Some(export)) = (successor, export) {
-            let exported = self.ensure_export(&call.renewed(STEP_TIME), &successor, Some(&export)).await;
-            warning = exported.err().map(|error| format!("its export could not be made again: {error}"));
+            warning = self.restore_export(call, successor, export).await;
         }
         match (created, warning) {
             (Ok(mut written), warning) => {

@@ -49,6 +49,7 @@ mod diagnosis;
 mod ensure;
 mod export;
 mod export_apis;
+mod export_controllers;
 mod grpcurl;
 mod intercept;
 mod layout;

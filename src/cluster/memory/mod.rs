@@ -122,8 +122,7 @@ impl Cluster for MemoryCluster {
         let delete = self.request(Verb::DeleteExport.of(&fence.0.name), |store| {
             let key = fence.0.key();
             store::check(fence, &store.exports.get(&key).ok_or(Fault::Gone)?.metadata)?;
-            store.exports.remove(&key);
-            Ok(false)
+            Ok(store.delete_export(&key))
         });
         logged::write("delete", "ServiceExport", fence.0, false, delete).await
     }

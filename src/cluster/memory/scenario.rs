@@ -27,9 +27,11 @@ pub enum State {
     ExportPending,
     ExportNoDns,
     ExportConflict,
+    ExportUnconfirmed,
+    ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 17] = [
+const NAMES: [(&str, State); 19] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -47,6 +49,8 @@ const NAMES: [(&str, State); 17] = [
     ("export-pending", State::ExportPending),
     ("export-no-dns", State::ExportNoDns),
     ("export-conflict", State::ExportConflict),
+    ("export-unconfirmed", State::ExportUnconfirmed),
+    ("export-slow-finalizer", State::ExportSlowFinalizer),
 ];
 
 #[derive(Default, PartialEq)]

@@ -36,6 +36,7 @@ const PODS: usize = 3;
 const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
 const FINALIZER: &str = "simulator.svcops/hold";
 const FINALIZER_HOLDS: Duration = Duration::from_secs(30);
+const EXPORT_FINALIZER_HOLDS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Simulator {
@@ -43,6 +44,7 @@ struct Simulator {
     due: BTreeSet<ServiceKey>,
     cutting_watches: HashSet<ServiceKey>,
     terminating_since: HashMap<ServiceKey, Instant>,
+    export_terminating_since: HashMap<ServiceKey, Instant>,
     ticks: usize,
 }
 
@@ -70,6 +72,7 @@ pub fn attach(cluster: &MemoryCluster) -> impl Future<Output = ()> + use<> {
 impl Simulator {
     fn reconcile(&mut self, store: &mut Store, key: ServiceKey) {
         self.cutting_watches.remove(&key);
+        self.release_export(store, &key);
         let Some(mut service) = store.services.get(&key).cloned() else {
             self.terminating_since.remove(&key);
             return;
@@ -83,8 +86,12 @@ impl Simulator {
             self.due.insert(key.clone());
         }
         store.set_workload(&key, Some(workload(&service, &scenario, round)));
-        if let Some(export) = store.exports.get_mut(&key) {
+        if let Some(export) = store.exports.get_mut(&key).filter(|export| !export.metadata.is_terminating()) {
             export.status.conditions = export_conditions(&scenario);
+            export.metadata.finalizers.retain(|finalizer| finalizer != FINALIZER);
+            if scenario.has(State::ExportSlowFinalizer) {
+                export.metadata.finalizers.push(FINALIZER.into());
+            }
         }
 
         if service.spec.is_load_balancer() {
@@ -97,6 +104,22 @@ impl Simulator {
             service.metadata.finalizers.push(FINALIZER.into());
         }
         store.put(service);
+    }
+
+    /// Takes the simulator's finalizer off a deleted export, once it has held it for long enough.
+    fn release_export(&mut self, store: &mut Store, key: &ServiceKey) {
+        let Some(metadata) = store.exports.get_mut(key).map(|export| &mut export.metadata) else { return };
+        if !metadata.is_terminating() || !metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
+            return;
+        }
+        let since = self.export_terminating_since.entry(key.clone()).or_insert_with(Instant::now);
+        if since.elapsed() < EXPORT_FINALIZER_HOLDS {
+            self.due.insert(key.clone());
+            return;
+        }
+        self.export_terminating_since.remove(key);
+        metadata.finalizers.retain(|finalizer| finalizer != FINALIZER);
+        store.delete_export(key);
     }
 }
 
@@ -225,7 +248,7 @@ fn export_conditions(scenario: &Scenario) -> Vec<Condition> {
         reason: reason.into(),
         message: message.into(),
     };
-    if scenario.has(State::ExportPending) {
+    if scenario.has(State::ExportPending) || scenario.has(State::ExportUnconfirmed) {
         return Vec::new();
     }
     if scenario.has(State::ExportInvalid) {
@@ -255,11 +278,11 @@ impl Resolver for SimulatedDns {
         let find = || {
             let mut labels = name.strip_suffix(&format!(".svc.{}", self.domain))?.rsplit('.');
             let key = ServiceKey::stored(labels.next()?, labels.next()?);
-            store.exports.get(&key).filter(|export| export.state() == ExportState::Exported)?;
-            store
-                .services
-                .get(&key)
-                .filter(|service| !Scenario::of(service).unwrap_or_default().has(State::ExportNoDns))
+            let service = store.services.get(&key)?;
+            let scenario = Scenario::of(service).unwrap_or_default();
+            let is_exported = store.exports.get(&key)?.state() == ExportState::Exported;
+            let resolves = is_exported || scenario.has(State::ExportUnconfirmed);
+            (resolves && !scenario.has(State::ExportNoDns)).then_some(service)
         };
         let service = find().ok_or("no such name (NXDOMAIN)")?;
         let ips: Vec<IpAddr> = service.spec.ips().filter_map(|ip| ip.parse().ok()).collect();

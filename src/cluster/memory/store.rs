@@ -151,6 +151,17 @@ impl Store {
         Ok(export)
     }
 
+    /// Returns whether finalizers still hold the export.
+    pub fn delete_export(&mut self, key: &ServiceKey) -> bool {
+        let Some(export) = self.exports.get_mut(key).filter(|export| !export.metadata.finalizers.is_empty()) else {
+            self.exports.remove(key);
+            return false;
+        };
+        export.metadata.deletion_timestamp = Some(TIMESTAMP.into());
+        self.wake_simulator(key.clone());
+        true
+    }
+
     fn admit(&mut self, service: &mut Service, old: Option<&Service>) -> Reply<()> {
         if self.simulator.is_some() {
             Scenario::of(service)?;
@@ -189,7 +200,7 @@ impl Store {
                 export.metadata.owner_references.iter().any(|owner| owner.uid == service.metadata.uid)
             };
             if self.exports.get(&key).is_some_and(owned) {
-                self.exports.remove(&key);
+                self.delete_export(&key);
             }
         } else {
             self.allocations.hold(&service);

@@ -13,5 +13,11 @@ pub fn export(request: pb::ExportServiceRequest) -> Result<ExportRequest> {
     if let Some(id) = &cluster_id {
         names::field("cluster_id", names::dns_label(id))?;
     }
-    Ok(ExportRequest { key, cluster_id, timeout: duration("timeout", request.timeout)?, skip_dns: request.skip_dns })
+    Ok(ExportRequest {
+        key,
+        cluster_id,
+        timeout: duration("timeout", request.timeout)?,
+        skip_dns: request.skip_dns,
+        require_confirmed: request.require_confirmed,
+    })
 }
