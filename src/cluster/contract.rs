@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{kube, memory::MemoryCluster, *};
-use crate::model::app::Scheme;
+use crate::model::app::{App, Scheme};
 
 macro_rules! contract {
     ($($name:ident),* $(,)?) => {$(
@@ -236,8 +236,11 @@ async fn a_list_has_one_apps_services_in_order(b: Backend) {
     b.patch(&b.create("b").await, json!({"metadata": {"labels": {"svcops/app": "db"}}})).await.unwrap();
     let expected = [b.create("c").await, b.create("a").await];
     let app = App::new("web".into(), Scheme::Svcops).unwrap();
-    let first = b.cluster.list(&b.call, &b.namespace, &app, Paging { limit: Some(1), token: "" }).await.unwrap();
-    let rest = b.cluster.list(&b.call, &b.namespace, &app, Paging { limit: None, token: &first.next }).await.unwrap();
+    let first =
+        b.cluster.list(&b.call, &b.namespace, &app.labels(), Paging { limit: Some(1), token: "" }).await.unwrap();
+    assert!(first.version >= expected[1].metadata.version());
+    let rest =
+        b.cluster.list(&b.call, &b.namespace, &app.labels(), Paging { limit: None, token: &first.next }).await.unwrap();
     assert_eq!(([rest.items, first.items].concat(), rest.next), (expected.into(), String::new()));
 }
 

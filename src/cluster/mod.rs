@@ -14,7 +14,6 @@ use serde_json::{Value, value::RawValue};
 
 pub use self::{call::Call, query::Query};
 use crate::model::{
-    app::App,
     ensure::outcome::Written,
     error::{Error, Reason},
     export::ServiceExport,
@@ -72,6 +71,8 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// Empty on the last page.
     pub next: String,
+    /// The resourceVersion at which the list was taken.
+    pub version: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +113,14 @@ pub type Sink<'a> = &'a (dyn Fn(Change) + Send + Sync);
 #[async_trait]
 pub trait Cluster: Send + Sync {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>>;
-    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>>;
+    /// The Services that have these labels.
+    async fn list(
+        &self,
+        call: &Call,
+        namespace: &Namespace,
+        labels: &Labels,
+        paging: Paging<'_>,
+    ) -> Reply<Page<Service>>;
     /// A field that the cluster does not know is an error, which comes before `AlreadyExists`.
     async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written>;
     /// `patch` is a JSON merge patch.

@@ -2,6 +2,7 @@
 
 use k8s_openapi::Resource;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::{Call, Cluster, Page, Paging, Reply};
 use crate::model::{
@@ -58,10 +59,14 @@ impl Query {
         call: &Call,
         paging: Paging<'_>,
     ) -> Reply<Page<T>> {
-        let Page { items, next } = cluster.look_up(call, self, paging).await?;
-        let items = items.iter().map(|json| serde_json::from_str(json.get())).collect::<Result<_, _>>();
-        let unreadable =
-            |error| Error::new(Reason::Unexpected, format!("cannot read the cluster's {}: {error}", self.resource));
-        Ok(Page { items: items.map_err(unreadable)?, next })
+        let Page { items, next, version } = cluster.look_up(call, self, paging).await?;
+        Ok(Page { items: items.iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?, next, version })
+    }
+
+    /// Reads one of the objects.
+    pub fn parse<T: DeserializeOwned>(&self, json: &RawValue) -> Result<T, Error> {
+        serde_json::from_str(json.get()).map_err(|error| {
+            Error::new(Reason::Unexpected, format!("cannot read the cluster's {}: {error}", self.resource))
+        })
     }
 }

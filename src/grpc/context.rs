@@ -12,8 +12,7 @@ use super::{Auth, call, outcomes::Writes, progress, status};
 use crate::{
     cluster::Call,
     metrics::Metrics,
-    model::readiness::Readiness,
-    ops::{Addressed, Answer, Ops, Progress, Wait},
+    ops::{Answer, Ops, Progress, Wait},
 };
 
 pub struct Handlers {
@@ -95,7 +94,7 @@ impl Handlers {
         rpc: &'static str,
         request: Request<R>,
         start: impl FnOnce(Context, R) -> F,
-    ) -> Result<BoxStream<'static, Result<Addressed<Readiness>, Status>>, Status> {
+    ) -> Result<BoxStream<'static, progress::Message>, Status> {
         let (mut record, begun) = self.begin(rpc, request);
         let start = async {
             let (context, request) = begun?;
@@ -107,14 +106,14 @@ impl Handlers {
             let follow = async move {
                 let last = loop {
                     match wait.next().await {
-                        Ok(Progress { readiness, is_last: false }) => mailbox.post(Ok(readiness), false),
-                        Ok(Progress { readiness, is_last: true }) => break Ok(readiness),
+                        Ok(Progress { verdicts, is_last: false }) => mailbox.post(verdicts),
+                        Ok(Progress { verdicts, is_last: true }) => break Ok(verdicts),
                         Err(error) => break Err(Status::from(error)),
                     }
                 };
                 record.finish(last.as_ref().err());
                 drop((record, wait));
-                mailbox.post(last, true);
+                mailbox.close(last);
             };
             follow.instrument(span)
         });

@@ -3,7 +3,12 @@
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
-use super::{Handlers, decode, encode, generated::service_ops_server::ServiceOps};
+use super::{
+    Handlers,
+    decode::{self, readiness},
+    encode,
+    generated::service_ops_server::ServiceOps,
+};
 use crate::pb;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -79,9 +84,10 @@ impl ServiceOps for Handlers {
 
     async fn await_ready(&self, request: Request<pb::AwaitReadyRequest>) -> Reply<pb::AwaitReadyResponse> {
         self.unary("AwaitReady", request, async |cx, r| {
-            let request = decode::readiness::wait(r.namespace, r.name, r.timeout, r.policy)?;
-            let readiness = cx.ops.await_ready(&cx.call, request).await?;
-            Ok(pb::AwaitReadyResponse { readiness: Some(encode::readiness(readiness)) })
+            let request = readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?;
+            Ok(pb::AwaitReadyResponse {
+                readiness: encode::verdicts(cx.ops.await_ready(&cx.call, request).await?).pop(),
+            })
         })
         .await
     }
@@ -90,17 +96,57 @@ impl ServiceOps for Handlers {
 
     async fn watch_readiness(&self, request: Request<pb::WatchReadinessRequest>) -> Reply<Self::WatchReadinessStream> {
         let verdicts = self.streaming("WatchReadiness", request, async |cx, r| {
-            cx.ops.watch_readiness(&cx.call, decode::readiness::wait(r.namespace, r.name, r.timeout, r.policy)?).await
+            cx.ops
+                .watch_readiness(&cx.call, readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?)
+                .await
         });
-        let encode = |readiness| pb::WatchReadinessResponse { readiness: Some(encode::readiness(readiness)) };
+        let encode = |verdicts| pb::WatchReadinessResponse { readiness: encode::verdicts(verdicts).pop() };
         Ok(Response::new(verdicts.await?.map_ok(encode).boxed()))
     }
 
     async fn check_readiness(&self, request: Request<pb::CheckReadinessRequest>) -> Reply<pb::CheckReadinessResponse> {
         self.unary("CheckReadiness", request, async |cx, r| {
-            let key = decode::key(r.namespace, r.name)?;
-            let readiness = cx.ops.check_readiness(&cx.call, key, decode::readiness::policy(r.policy)?).await?;
-            Ok(pb::CheckReadinessResponse { readiness: Some(encode::readiness(readiness)) })
+            let subject = readiness::one(r.namespace, r.name)?;
+            let verdicts = cx.ops.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
+            Ok(pb::CheckReadinessResponse { readiness: encode::verdicts(verdicts).pop() })
+        })
+        .await
+    }
+
+    async fn await_all_ready(&self, request: Request<pb::AwaitAllReadyRequest>) -> Reply<pb::AwaitAllReadyResponse> {
+        self.unary("AwaitAllReady", request, async |cx, r| {
+            let request = readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?;
+            Ok(pb::AwaitAllReadyResponse { services: encode::verdicts(cx.ops.await_ready(&cx.call, request).await?) })
+        })
+        .await
+    }
+
+    type WatchAllReadinessStream = BoxStream<'static, Result<pb::WatchAllReadinessResponse, Status>>;
+
+    async fn watch_all_readiness(
+        &self,
+        request: Request<pb::WatchAllReadinessRequest>,
+    ) -> Reply<Self::WatchAllReadinessStream> {
+        let verdicts = self.streaming("WatchAllReadiness", request, async |cx, r| {
+            cx.ops
+                .watch_readiness(
+                    &cx.call,
+                    readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?,
+                )
+                .await
+        });
+        let encode = |verdicts| pb::WatchAllReadinessResponse { services: encode::verdicts(verdicts) };
+        Ok(Response::new(verdicts.await?.map_ok(encode).boxed()))
+    }
+
+    async fn check_all_readiness(
+        &self,
+        request: Request<pb::CheckAllReadinessRequest>,
+    ) -> Reply<pb::CheckAllReadinessResponse> {
+        self.unary("CheckAllReadiness", request, async |cx, r| {
+            let subject = readiness::set(r.namespace, r.services)?;
+            let verdicts = cx.ops.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
+            Ok(pb::CheckAllReadinessResponse { services: encode::verdicts(verdicts) })
         })
         .await
     }

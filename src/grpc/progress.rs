@@ -1,33 +1,50 @@
 //! Hands a wait's verdicts to its stream. The wait is a task of its own, so that it keeps its timeout and frees what it
 //! holds however slowly the caller reads.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use futures::{Stream, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
 
-/// A reader that is further behind than this misses the verdicts in between.
+use crate::{model::readiness::Readiness, ops::Addressed};
+
+/// A reader that is further behind than this misses the verdicts in between, and gets each Service's latest.
 const BACKLOG: usize = 2;
 
-pub struct Mailbox<T> {
+pub type Message = Result<Vec<Addressed<Readiness>>, Status>;
+
+pub struct Mailbox {
     /// Each message, and whether it is the last.
-    queue: Mutex<VecDeque<(T, bool)>>,
+    queue: Mutex<VecDeque<(Message, bool)>>,
     filled: Notify,
 }
 
-impl<T> Mailbox<T> {
-    pub fn post(&self, message: T, is_last: bool) {
+impl Mailbox {
+    pub fn post(&self, mut verdicts: Vec<Addressed<Readiness>>) {
         let mut queue = self.queue.lock();
-        if !is_last {
-            queue.truncate(BACKLOG - 1);
+        if queue.len() >= BACKLOG
+            && let Some((Ok(earlier), _)) = queue.pop_back()
+        {
+            let by_name: BTreeMap<_, _> =
+                earlier.into_iter().chain(verdicts).map(|verdict| (verdict.value.name.clone(), verdict)).collect();
+            verdicts = by_name.into_values().collect();
         }
-        queue.push_back((message, is_last));
+        queue.push_back((Ok(verdicts), false));
         self.filled.notify_one();
     }
 
-    async fn take(&self) -> (T, bool) {
+    pub fn close(&self, last: Message) {
+        self.queue.lock().push_back((last, true));
+        self.filled.notify_one();
+    }
+
+    async fn take(&self) -> (Message, bool) {
         loop {
             if let Some(entry) = self.queue.lock().pop_front() {
                 return entry;
@@ -38,7 +55,7 @@ impl<T> Mailbox<T> {
 }
 
 /// What `producer` posts, up to its last message. Dropping the stream ends the producer.
-pub fn stream<T, F>(producer: impl FnOnce(Arc<Mailbox<T>>) -> F) -> impl Stream<Item = T>
+pub fn stream<F>(producer: impl FnOnce(Arc<Mailbox>) -> F) -> impl Stream<Item = Message>
 where
     F: Future<Output = ()> + Send + 'static,
 {

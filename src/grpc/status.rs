@@ -32,9 +32,8 @@ pub fn code(reason: Reason) -> Code {
         InvalidField | InvalidManifest | ReservedName => Code::InvalidArgument,
         ServiceNotFound | NamespaceNotFound => Code::NotFound,
         NotOwned | ImmutableField | ServiceTerminating | NamespaceTerminating | AlreadyAllocated | UidMismatch
-        | VersionMismatch | DisruptiveChange | AmbiguousApp | AdmissionDenied | McsNotInstalled | ExportInvalid => {
-            Code::FailedPrecondition
-        }
+        | VersionMismatch | DisruptiveChange | Stuck | AmbiguousApp | AdmissionDenied | McsNotInstalled
+        | ExportInvalid => Code::FailedPrecondition,
         NotReady | ExportPending | ClusterSlow => Code::DeadlineExceeded,
         BadCredentials => Code::Unauthenticated,
         Forbidden | NamespaceNotServed => Code::PermissionDenied,
@@ -100,6 +99,7 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
     }
     match detail {
         Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(verdict, room(&status)))),
+        Some(Detail::Unready(laggards)) => status.details.push(own(&unready(laggards, room(&status)))),
         Some(Detail::Partial(results)) => status.details.push(own(&partial(results, room(&status)))),
         None => {}
     }
@@ -135,19 +135,47 @@ fn fitting<'a, M: Message + 'a>(messages: impl IntoIterator<Item = &'a M>, room:
 }
 
 fn readiness(verdict: Addressed<Readiness>, room: usize) -> pb::Readiness {
-    let mut readiness = encode::readiness(verdict);
-    if readiness.encoded_len() > room {
-        readiness.service.iter_mut().for_each(|service| service.annotations.clear());
+    shrink(encode::readiness(verdict), room)
+}
+
+/// Leaves things out until the verdict fits, the least useful first. The reasons of its blockers and first cause stay.
+fn shrink(mut readiness: pb::Readiness, room: usize) -> pb::Readiness {
+    let cuts: [fn(&mut pb::Readiness); 4] = [
+        |readiness| readiness.service.iter_mut().for_each(|service| service.annotations.clear()),
+        |readiness| readiness.service = None,
+        |readiness| readiness.warnings.iter_mut().for_each(|warning| warning.message = clip(&warning.message, 100)),
+        |readiness| {
+            readiness.blockers.truncate(10);
+            readiness.blockers.iter_mut().for_each(|blocker| blocker.causes.truncate(1));
+            readiness.warnings.clear();
+        },
+    ];
+    for cut in cuts {
+        if readiness.encoded_len() > room {
+            cut(&mut readiness);
+        }
     }
-    if readiness.encoded_len() > room {
-        readiness.service = None;
-    }
-    if readiness.encoded_len() > room {
-        readiness.blockers.truncate(10);
-        let each = (room / readiness.blockers.len().max(1)).saturating_sub(40);
-        readiness.blockers.iter_mut().for_each(|blocker| blocker.message = clip(&blocker.message, each));
+    for bytes in [600, 300, 150, 75, 0] {
+        if readiness.encoded_len() > room {
+            let shorten = |text: &mut String| *text = if bytes == 0 { String::new() } else { clip(text, bytes) };
+            for blocker in &mut readiness.blockers {
+                shorten(&mut blocker.message);
+                blocker.causes.iter_mut().for_each(|cause| shorten(&mut cause.message));
+            }
+        }
     }
     readiness
+}
+
+fn unready(laggards: Vec<Addressed<Readiness>>, room: usize) -> pb::UnreadyServices {
+    // Enough for a reason and a short message. More laggards than fit at that size are counted, not named.
+    const LEAST: usize = 260;
+    let total = laggards.len();
+    let each = (room / total.max(1)).saturating_sub(4).max(LEAST);
+    let mut services: Vec<_> = laggards.into_iter().take(room / 40).map(|laggard| readiness(laggard, each)).collect();
+    services.truncate(fitting(&services, room));
+    services.sort_by(|a, b| a.name.cmp(&b.name));
+    pb::UnreadyServices { omitted: encode::int(total - services.len()), services }
 }
 
 fn risks(mut risks: Vec<Finding<Risk>>, room: usize) -> pb::Risks {

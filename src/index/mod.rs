@@ -3,15 +3,16 @@
 //! There are two watches, of Services and of EndpointSlices, for the whole cluster or for each served namespace. A change
 //! wakes only the waiters of the Service that it concerns.
 
+mod sets;
 mod state;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-pub use self::state::Snapshot;
 use self::state::State;
+pub use self::{sets::SetSubscription, state::Snapshot};
 use crate::{
     cluster::{Change, Cluster, Watched},
     model::{
@@ -110,6 +111,23 @@ impl Index {
                 format!("this svcops does not serve the namespace {namespace}; see its --namespace flags"),
             )
         })
+    }
+
+    /// The namespaces that this server serves. `None`: all.
+    pub fn namespaces(&self) -> Option<Vec<Namespace>> {
+        self.shards.iter().map(|shard| shard.namespace.clone()).collect()
+    }
+
+    /// Some of the Nodes on which the Service has a ready endpoint, by name.
+    pub fn nodes_with_endpoints(&self, service: &Service) -> BTreeSet<String> {
+        let key = service.key();
+        let slices = self.shard(key.namespace()).map(|shard| shard.state.read().slices_of(&key)).unwrap_or_default();
+        let current = slices.iter().filter(|slice| slice.is_current_for(service) && slice.is_of_family_for(service));
+        current.flat_map(|slice| &slice.nodes).map(ToString::to_string).collect()
+    }
+
+    pub fn subscribe_to_all(&self, namespace: &Namespace) -> Result<SetSubscription> {
+        Ok(SetSubscription::new(self.shard(namespace)?.clone(), namespace.clone()))
     }
 
     pub fn subscribe(&self, key: &ServiceKey) -> Result<Subscription> {

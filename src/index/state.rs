@@ -1,18 +1,19 @@
 //! The index's data, and how each change alters it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
 use tokio::sync::watch;
 
+use super::sets::Inbox;
 use crate::{
     cluster::{Change, Watched},
     model::{
         app::App,
         names::{Namespace, ServiceKey},
-        readiness::slice::Slice,
+        readiness::{Tally, slice::Slice},
         service::Service,
     },
 };
@@ -21,6 +22,8 @@ use crate::{
 pub struct Snapshot {
     pub service: Option<Arc<Service>>,
     pub slices: Vec<Arc<Slice>>,
+    /// What `slices` come to for `service`.
+    pub tally: Arc<Tally>,
     /// The index has seen every change to Services up to this resourceVersion.
     pub version: u64,
     pub listings: u64,
@@ -28,7 +31,7 @@ pub struct Snapshot {
 
 #[derive(Default)]
 pub struct State {
-    services: HashMap<ServiceKey, Stored>,
+    services: BTreeMap<ServiceKey, Stored>,
     /// The names of each app's candidates for its main Service.
     apps: HashMap<Namespace, HashMap<App, BTreeSet<Box<str>>>>,
     /// By Service.
@@ -36,6 +39,7 @@ pub struct State {
     /// By the slice's own name: its Service's name, which can change, and the listing in which it was last seen.
     slice_homes: HashMap<ServiceKey, (Box<str>, u64)>,
     waiters: HashMap<ServiceKey, Waiters>,
+    set_waiters: HashMap<Namespace, Vec<Arc<Inbox>>>,
     service_feed: Feed,
     slice_feed: Feed,
     /// Whether either watch has ever failed.
@@ -62,6 +66,8 @@ struct Waiters {
     wake: watch::Sender<()>,
     /// Parsed once for all of them.
     service: OnceLock<Option<Arc<Service>>>,
+    /// Counted once for each change, however many wait on it.
+    tally: OnceLock<Arc<Tally>>,
 }
 
 impl Stored {
@@ -106,6 +112,7 @@ impl State {
         }
         if self.is_synced() != was_synced {
             self.waiters.values().for_each(|waiters| waiters.wake.send_replace(()));
+            self.set_waiters.values().flatten().for_each(|inbox| inbox.post_everything());
         }
     }
 
@@ -184,9 +191,31 @@ impl State {
     }
 
     /// A waiter cannot look before the write lock is released, so it never sees half of a change.
-    fn wake(&self, key: &ServiceKey) {
-        if let Some(waiters) = self.waiters.get(key).filter(|_| self.is_synced()) {
-            waiters.wake.send_replace(());
+    fn wake(&mut self, key: &ServiceKey) {
+        let is_synced = self.is_synced();
+        if let Some(waiters) = self.waiters.get_mut(key) {
+            waiters.tally.take();
+            if is_synced {
+                waiters.wake.send_replace(());
+            }
+        }
+        if is_synced {
+            self.set_waiters.get(key.namespace()).into_iter().flatten().for_each(|inbox| inbox.post(key.name()));
+        }
+    }
+
+    pub fn subscribe_to_all(&mut self, namespace: &Namespace) -> Arc<Inbox> {
+        let inbox = Arc::default();
+        self.set_waiters.entry(namespace.clone()).or_default().push(Arc::clone(&inbox));
+        inbox
+    }
+
+    pub fn unsubscribe_from_all(&mut self, namespace: &Namespace, inbox: &Arc<Inbox>) {
+        if let Some(inboxes) = self.set_waiters.get_mut(namespace) {
+            inboxes.retain(|other| !Arc::ptr_eq(other, inbox));
+            if inboxes.is_empty() {
+                self.set_waiters.remove(namespace);
+            }
         }
     }
 
@@ -205,15 +234,27 @@ impl State {
         }
     }
 
-    /// For a key that has a subscriber.
+    /// `None` while the watches are not in sync.
     pub fn snapshot(&self, key: &ServiceKey) -> Option<Snapshot> {
-        let waiters = self.waiters.get(key).filter(|_| self.is_synced())?;
-        Some(Snapshot {
-            service: waiters.service.get_or_init(|| self.services.get(key)?.parse().map(Arc::new)).clone(),
-            slices: self.slices.get(key).cloned().unwrap_or_default(),
-            version: self.version,
-            listings: self.listings(),
-        })
+        if !self.is_synced() {
+            return None;
+        }
+        let waiters = self.waiters.get(key);
+        let slices = self.slices_of(key);
+        let parse = || self.services.get(key)?.parse().map(Arc::new);
+        let service = waiters.map_or_else(parse, |waiters| waiters.service.get_or_init(parse).clone());
+        let count = || Arc::new(service.as_ref().map(|service| Tally::of(service, &slices)).unwrap_or_default());
+        let tally = waiters.map_or_else(count, |waiters| waiters.tally.get_or_init(count).clone());
+        Some(Snapshot { service, slices, tally, version: self.version, listings: self.listings() })
+    }
+
+    pub fn slices_of(&self, key: &ServiceKey) -> Vec<Arc<Slice>> {
+        self.slices.get(key).cloned().unwrap_or_default()
+    }
+
+    pub fn names_in(&self, namespace: &Namespace) -> impl Iterator<Item = String> {
+        let keys = self.services.range(ServiceKey::stored(namespace.as_str(), "")..).map(|(key, _)| key);
+        keys.take_while(move |key| key.namespace() == namespace).map(|key| key.name().into())
     }
 
     pub fn main_services(&self, namespace: &Namespace, app: &App) -> Option<Vec<Service>> {
@@ -281,6 +322,18 @@ mod tests {
         state.apply(Watched::Services, service("web"));
         state.apply(Watched::Slices, slice("web"));
         assert_eq!((web.has_changed().unwrap(), db.has_changed().unwrap()), (true, false));
+    }
+
+    #[test]
+    fn endpoints_are_counted_once_for_each_change_however_many_wait() {
+        let mut state = State::default();
+        list(&mut state, vec![service("web")], vec![slice("web")]);
+        let _waiters = (state.subscribe(&key("web")), state.subscribe(&key("web")));
+        let tally = |state: &State| state.snapshot(&key("web")).unwrap().tally;
+        let first = tally(&state);
+        assert!(Arc::ptr_eq(&first, &tally(&state)));
+        state.apply(Watched::Slices, slice("web"));
+        assert!(!Arc::ptr_eq(&first, &tally(&state)));
     }
 
     #[test]

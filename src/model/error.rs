@@ -20,6 +20,7 @@ named! {
         UidMismatch = "UID_MISMATCH",
         VersionMismatch = "VERSION_MISMATCH",
         DisruptiveChange = "DISRUPTIVE_CHANGE",
+        Stuck = "STUCK",
         AmbiguousApp = "AMBIGUOUS_APP",
         AdmissionDenied = "ADMISSION_DENIED",
         McsNotInstalled = "MCS_NOT_INSTALLED",

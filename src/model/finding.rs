@@ -38,6 +38,12 @@ macro_rules! named {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $enum { $($variant,)* }
 
+        impl std::fmt::Display for $enum {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str($crate::model::finding::Named::name(*self))
+            }
+        }
+
         impl $crate::model::finding::Named for $enum {
             const ALL: &'static [Self] = &[$(Self::$variant,)*];
 
@@ -59,5 +65,62 @@ named! {
         NoReadyPods = "NO_READY_PODS",
         StaleCopy = "STALE_COPY",
         StillManaged = "STILL_MANAGED",
+    }
+}
+
+named! {
+    /// The root of a blocker. docs/diagnosis.md explains each.
+    Cause {
+        ScaledToZero = "SCALED_TO_ZERO",
+        PodsNotCreated = "PODS_NOT_CREATED",
+        SelectorNearMiss = "SELECTOR_NEAR_MISS",
+        PodsInOtherNamespace = "PODS_IN_OTHER_NAMESPACE",
+        Unschedulable = "UNSCHEDULABLE",
+        VolumePending = "VOLUME_PENDING",
+        MountFailed = "MOUNT_FAILED",
+        ImagePull = "IMAGE_PULL",
+        ConfigError = "CONFIG_ERROR",
+        Crashing = "CRASHING",
+        Initializing = "INITIALIZING",
+        ProbeFailing = "PROBE_FAILING",
+        ReadinessGate = "READINESS_GATE",
+        LoadBalancerRefused = "LOAD_BALANCER_REFUSED",
+    }
+}
+
+named! {
+    /// What READY would hide. docs/diagnosis.md explains each.
+    Warning {
+        SomePodsNotReady = "SOME_PODS_NOT_READY",
+        NoEndpoints = "NO_ENDPOINTS",
+        LoadBalancerIpMismatch = "LOAD_BALANCER_IP_MISMATCH",
+        RolloutIncomplete = "ROLLOUT_INCOMPLETE",
+        TargetPortUndeclared = "TARGET_PORT_UNDECLARED",
+        SeveralWorkloads = "SEVERAL_WORKLOADS",
+        NetworkPolicyDenies = "NETWORK_POLICY_DENIES",
+        LocalTrafficPolicy = "LOCAL_TRAFFIC_POLICY",
+        InspectionIncomplete = "INSPECTION_INCOMPLETE",
+    }
+}
+
+impl Cause {
+    /// Whether waiting is unlikely to cure it.
+    pub fn needs_a_person(self) -> bool {
+        matches!(
+            self,
+            Self::PodsNotCreated
+                | Self::SelectorNearMiss
+                | Self::PodsInOtherNamespace
+                | Self::ImagePull
+                | Self::ConfigError
+                | Self::Crashing
+        )
+    }
+}
+
+impl Warning {
+    /// Whether it takes more than the Service and its slices to tell.
+    pub fn needs_look_up(self) -> bool {
+        !matches!(self, Self::SomePodsNotReady | Self::NoEndpoints | Self::LoadBalancerIpMismatch)
     }
 }

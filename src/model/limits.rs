@@ -20,6 +20,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(3600);
 pub const OPEN_WAITS: usize = 20_000;
 pub const OWNERS: usize = 100;
 pub const KEPT_PATHS: usize = 100;
+pub const SELECTOR_LABELS: usize = 100;
 pub const PORT_NAMES: usize = 1_000;
 /// Bad fields in one error: enough to act on. More would only cost time and memory.
 pub const VIOLATIONS: usize = 20;

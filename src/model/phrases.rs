@@ -30,6 +30,14 @@ pub fn clip(text: &str, bytes: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(bytes.saturating_sub(3))])
 }
 
+/// Text from the cluster, as one line of at most `bytes` bytes. It may end up on a terminal, so no control character stays.
+pub fn words(text: &str, bytes: usize) -> String {
+    let text = clip(text, bytes.saturating_mul(4));
+    let words: Vec<&str> =
+        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()).collect();
+    clip(&words.join(" "), bytes)
+}
+
 /// A caller's text, quoted, escaped and short enough to repeat in a message.
 pub fn quoted(text: &str) -> String {
     format!("{:?}", clip(text, 80))

@@ -32,6 +32,8 @@ pub struct CallError {
 #[derive(Debug)]
 pub enum Detail {
     Readiness(Addressed<Readiness>),
+    /// Those of a set that are not ready.
+    Unready(Vec<Addressed<Readiness>>),
     /// What happened to each Service before the call failed.
     Partial(Vec<ServiceResult>),
 }
@@ -68,7 +70,8 @@ impl Ops {
     /// Nodes are read only for a Service that has node ports.
     async fn addresses(&self, call: &Call, service: Option<&Service>) -> Vec<Address> {
         let Some(service) = service else { return Vec::new() };
-        let nodes = if service.spec.has_node_ports() { self.node_addresses(call).await } else { Default::default() };
+        let nodes =
+            if service.spec.has_node_ports() { self.node_addresses(call, service).await } else { Default::default() };
         addresses::addresses(service, &self.settings.cluster_domain, &nodes)
     }
 
@@ -76,8 +79,13 @@ impl Ops {
         Addressed { addresses: self.addresses(call, Some(&service)).await, value: service }
     }
 
-    pub(super) async fn address_readiness(&self, call: &Call, readiness: Readiness) -> Addressed<Readiness> {
-        Addressed { addresses: self.addresses(call, readiness.service.as_deref()).await, value: readiness }
+    pub(super) async fn address_verdicts(&self, call: &Call, verdicts: Vec<Readiness>) -> Vec<Addressed<Readiness>> {
+        let mut addressed = Vec::with_capacity(verdicts.len());
+        for verdict in verdicts {
+            addressed
+                .push(Addressed { addresses: self.addresses(call, verdict.service.as_deref()).await, value: verdict });
+        }
+        addressed
     }
 
     pub(super) async fn address_result(&self, call: &Call, mut result: ServiceResult) -> Addressed<ServiceResult> {

@@ -1,17 +1,34 @@
 //! Lets calls that want the same thing at the same time share the work.
 
-use std::{collections::HashMap, hash::Hash};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{
     FutureExt,
-    future::{BoxFuture, WeakShared},
+    future::{BoxFuture, Shared, WeakShared},
 };
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
-/// The work in progress, by key. Nothing is kept once it is done, and it is dropped as soon as nobody waits for it.
+/// How long `join_since` keeps a result for calls that come just after it.
+const LINGER: Duration = Duration::from_millis(500);
+
+/// The work in progress, by key. It is dropped as soon as nobody waits for it.
 ///
 /// A key must hold all that the result depends on. For a request to the cluster, that includes the `CallerId`.
-pub struct Flights<K, T>(Mutex<HashMap<K, WeakShared<BoxFuture<'static, T>>>>);
+pub struct Flights<K, T>(Mutex<HashMap<K, Entry<T>>>);
+
+type Flight<T> = Shared<BoxFuture<'static, T>>;
+
+struct Entry<T> {
+    flight: WeakShared<BoxFuture<'static, T>>,
+    /// Not set while the work waits for its turn.
+    began: Arc<OnceLock<Instant>>,
+}
 
 impl<K, T> Default for Flights<K, T> {
     fn default() -> Self {
@@ -19,27 +36,64 @@ impl<K, T> Default for Flights<K, T> {
     }
 }
 
-impl<K: Eq + Hash, T: Clone> Flights<K, T> {
-    /// The result of the flight that has this key. `work` runs only if there is none.
+impl<K: Eq + Hash, T: Clone + Send + Sync + 'static> Flights<K, T> {
+    /// The result of the flight in progress that has this key. `work` runs only if there is none.
     pub async fn join(&self, key: K, work: impl Future<Output = T> + Send + 'static) -> T {
-        let flight = {
-            let mut flights = self.0.lock();
-            match flights.get(&key).and_then(WeakShared::upgrade).filter(|flight| flight.peek().is_none()) {
-                Some(flight) => flight,
-                None => {
-                    // Sweeping only when the map is full, and leaving it half empty, keeps the cost per flight constant.
-                    if flights.len() == flights.capacity() {
-                        flights.retain(|_, flight| flight.upgrade().is_some());
-                        let in_progress = flights.len();
-                        flights.reserve(in_progress);
-                    }
-                    let flight = work.boxed().shared();
-                    flights.extend(flight.downgrade().map(|weak| (key, weak)));
-                    flight
-                }
+        self.board(key, |flight, _| flight.peek().is_none(), |_| work.boxed()).0.await
+    }
+
+    /// As `join`, where the result must be no older than `since`. It may be that of a flight that has just ended. `work`
+    /// begins once `turn` has given it a permit, so all who come while it waits for one share it.
+    pub async fn join_since<P: Send>(
+        &self,
+        key: K,
+        since: Instant,
+        turn: impl Future<Output = P> + Send + 'static,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> T {
+        let start = |began: Arc<OnceLock<Instant>>| {
+            async move {
+                let _permit = turn.await;
+                began.get_or_init(Instant::now);
+                work.await
             }
+            .boxed()
         };
-        flight.await
+        let (flight, is_new) = self.board(key, |_, began| began.is_none_or(|began| began >= since), start);
+        let result = flight.clone().await;
+        if is_new {
+            tokio::spawn(async move {
+                let _kept = flight;
+                sleep(LINGER).await;
+            });
+        }
+        result
+    }
+
+    /// The flight with this key if it `will_do`, else a new one, and whether it is new.
+    fn board(
+        &self,
+        key: K,
+        will_do: impl FnOnce(&Flight<T>, Option<Instant>) -> bool,
+        start: impl FnOnce(Arc<OnceLock<Instant>>) -> BoxFuture<'static, T>,
+    ) -> (Flight<T>, bool) {
+        let mut flights = self.0.lock();
+        if let Some(entry) = flights.get(&key)
+            && let Some(flight) = entry.flight.upgrade()
+            && will_do(&flight, entry.began.get().copied())
+        {
+            return (flight, false);
+        }
+        // Sweeping only when the map is full, and leaving it half empty, keeps the cost per flight constant.
+        if flights.len() == flights.capacity() {
+            flights.retain(|_, entry| entry.flight.upgrade().is_some());
+            let in_progress = flights.len();
+            flights.reserve(in_progress);
+        }
+        let began = Arc::default();
+        let flight = start(Arc::clone(&began)).shared();
+        flights.extend(flight.downgrade().map(|flight| (key, Entry { flight, began })));
+        (flight, true)
     }
 }
 
@@ -59,6 +113,18 @@ mod tests {
             tokio::join!(flights.join("a", slowly(1)), flights.join("a", slowly(2)), flights.join("b", slowly(3)));
         assert_eq!(results, (1, 1, 3));
         assert_eq!(flights.join("a", slowly(4)).await, 4);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_recent_result_is_shared_only_with_those_for_whom_it_is_new_enough() {
+        let flights = Flights::default();
+        let start = Instant::now();
+        assert_eq!(flights.join_since("a", start, async {}, slowly(1)).await, 1);
+        sleep(LINGER / 2).await;
+        assert_eq!(flights.join_since("a", start, async {}, slowly(2)).await, 1);
+        assert_eq!(flights.join_since("a", Instant::now(), async {}, slowly(3)).await, 3);
+        sleep(LINGER * 2).await;
+        assert_eq!(flights.join_since("a", start, async {}, slowly(4)).await, 4);
     }
 
     #[tokio::test]

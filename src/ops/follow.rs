@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    index::Subscription,
-    model::{readiness::slice::Slice, service::Service},
+    index::{Snapshot, Subscription},
+    model::{readiness::Tally, service::Service},
 };
 
 pub struct Follower {
@@ -14,10 +14,22 @@ pub struct Follower {
     listings: u64,
 }
 
-/// A Service, if it exists, and its slices.
+/// A Service, if it exists, and what its slices come to.
 pub struct Seen {
     pub service: Option<Arc<Service>>,
-    pub slices: Vec<Arc<Slice>>,
+    pub tally: Arc<Tally>,
+}
+
+impl Seen {
+    pub fn indexed(snapshot: Snapshot) -> Self {
+        Self { service: snapshot.service, tally: snapshot.tally }
+    }
+
+    /// For a Service that is newer than the index's copy.
+    pub fn ahead_of(snapshot: &Snapshot, service: Option<Arc<Service>>) -> Self {
+        let tally = service.as_ref().map(|service| Tally::of(service, &snapshot.slices)).unwrap_or_default();
+        Self { service, tally: Arc::new(tally) }
+    }
 }
 
 enum Read {
@@ -58,17 +70,16 @@ impl Follower {
     /// `None` while the cluster cannot be seen.
     pub fn look(&mut self) -> Option<Seen> {
         let snapshot = self.subscription.snapshot()?;
-        let service = match &self.read {
+        Some(match &self.read {
             Read::Found(live) if snapshot.version < live.metadata.version() && snapshot.listings == self.listings => {
-                Some(live.clone())
+                Seen::ahead_of(&snapshot, Some(live.clone()))
             }
-            Read::Missing { .. } => None,
+            Read::Missing { .. } => Seen::ahead_of(&snapshot, None),
             Read::Found(_) | Read::Passed => {
                 self.read = Read::Passed;
-                snapshot.service
+                Seen::indexed(snapshot)
             }
-        };
-        Some(Seen { service, slices: snapshot.slices })
+        })
     }
 
     /// Returns once there is something new since the last look.

@@ -6,13 +6,14 @@ mod answer;
 mod apps;
 mod batch;
 mod delete;
+mod diagnose;
 mod ensure;
 mod export;
+mod facts;
 mod flights;
 mod follow;
 mod lifecycle;
 mod load_balancer;
-mod lookups;
 mod manifests;
 mod members;
 mod nodes;
@@ -38,7 +39,7 @@ pub use self::{
     load_balancer::LoadBalancerRequest,
     manifests::{ManifestText, Source},
     members::MembersRequest,
-    wait::{Progress, Wait, WaitRequest},
+    wait::{Progress, ServiceSet, Subject, Wait, WaitRequest},
 };
 use crate::{
     cluster::{Call, Cluster},
@@ -82,7 +83,7 @@ pub struct Ops {
     pub lifecycle: Lifecycle,
     exports: export::Exports,
     grants: access::Grants,
-    lookups: lookups::Lookups,
+    look_ups: diagnose::LookUps,
     nodes: nodes::NodeCache,
     readers: manifests::Readers,
 }
@@ -95,8 +96,8 @@ impl Ops {
         settings: Settings,
         lifecycle: Lifecycle,
     ) -> Self {
-        let (exports, grants, lookups, nodes, readers) = Default::default();
-        Self { cluster, index, resolver, settings, lifecycle, exports, grants, lookups, nodes, readers }
+        let (exports, grants, look_ups, nodes, readers) = Default::default();
+        Self { cluster, index, resolver, settings, lifecycle, exports, grants, look_ups, nodes, readers }
     }
 
     /// Every operation starts here.

@@ -1,8 +1,8 @@
 //! The node addresses that go with node ports.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1 as core;
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout_at},
@@ -11,7 +11,13 @@ use tokio::{
 use super::Ops;
 use crate::{
     cluster::{Call, Fault, Paging, Query, Reply},
-    model::{error::Reason, service::addresses::NodeAddresses},
+    model::{
+        error::Reason,
+        service::{
+            Service, TrafficPolicy,
+            nodes::{Node, NodeAddresses},
+        },
+    },
 };
 
 const LOOKUP_TIME: Duration = Duration::from_secs(2);
@@ -20,48 +26,69 @@ const LIFETIME: Duration = Duration::from_secs(30);
 const SHORT_LIFETIME: Duration = Duration::from_secs(2);
 const PAGE: usize = 50;
 const PAGES: usize = 10;
+/// How many of a Service's own Nodes are read in search of one that is neither cordoned nor excluded.
+const CANDIDATES: usize = 8;
 
-/// The last answer, and until when it holds.
+/// What each read gave, and until when that holds. The key is a Node's name, or `None` for "any Node".
 #[derive(Default)]
-pub struct NodeCache(Mutex<Option<(NodeAddresses, Instant)>>);
+pub struct NodeCache(Mutex<HashMap<Option<String>, (Vec<Node>, Instant)>>);
 
 impl Ops {
-    pub(super) async fn node_addresses(&self, call: &Call) -> NodeAddresses {
+    pub(super) async fn node_addresses(&self, call: &Call, service: &Service) -> NodeAddresses {
         match &self.settings.node_address {
             Some(address) => NodeAddresses::given(address),
-            None => timeout_at(call.deadline, Box::pin(self.cached_node_addresses())).await.unwrap_or_default(),
+            None => timeout_at(call.deadline, Box::pin(self.answering_nodes(service))).await.unwrap_or_default(),
         }
     }
 
-    async fn cached_node_addresses(&self) -> NodeAddresses {
+    /// Under `externalTrafficPolicy: Local`, only a Node with a ready endpoint answers. While there is none, no Node does,
+    /// and any is as good as another.
+    async fn answering_nodes(&self, service: &Service) -> NodeAddresses {
+        let mut own = Vec::new();
+        if service.spec.external_traffic_policy == Some(TrafficPolicy::Local) {
+            for name in self.index.nodes_with_endpoints(service).into_iter().take(CANDIDATES) {
+                own.extend(self.cached_nodes(Some(name)).await);
+                if own.iter().any(Node::is_preferred) {
+                    break;
+                }
+            }
+        }
+        if own.is_empty() { NodeAddresses::pick(&self.cached_nodes(None).await) } else { NodeAddresses::pick(&own) }
+    }
+
+    async fn cached_nodes(&self, name: Option<String>) -> Vec<Node> {
         // Holding the lock makes concurrent calls share one list.
-        let mut cached = self.nodes.0.lock().await;
-        if let Some((addresses, _)) = cached.as_ref().filter(|(_, until)| *until > Instant::now()) {
-            return addresses.clone();
+        let mut cache = self.nodes.0.lock().await;
+        if let Some((nodes, _)) = cache.get(&name).filter(|(_, until)| *until > Instant::now()) {
+            return nodes.clone();
         }
-        let (addresses, lifetime) = match self.read_node_addresses().await {
-            Ok(none) if none.is_empty() => (none, SHORT_LIFETIME),
-            Ok(addresses) => (addresses, LIFETIME),
-            Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => (NodeAddresses::default(), LIFETIME),
-            Err(_) => (cached.take().map(|(addresses, _)| addresses).unwrap_or_default(), SHORT_LIFETIME),
+        let (nodes, lifetime) = match self.read_nodes(name.as_deref()).await {
+            Ok(nodes) if nodes.iter().any(Node::is_preferred) => (nodes, LIFETIME),
+            Ok(nodes) => (nodes, SHORT_LIFETIME),
+            Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => (Vec::new(), LIFETIME),
+            Err(_) => (cache.remove(&name).map(|(nodes, _)| nodes).unwrap_or_default(), SHORT_LIFETIME),
         };
-        *cached = Some((addresses.clone(), Instant::now() + lifetime));
-        addresses
+        cache.retain(|name, (_, until)| name.is_none() || *until > Instant::now());
+        cache.insert(name, (nodes.clone(), Instant::now() + lifetime));
+        nodes
     }
 
-    /// Nodes are large, so this stops at the first page that has a ready one.
-    async fn read_node_addresses(&self) -> Reply<NodeAddresses> {
+    /// Nodes are large, so this stops at the first page that has a good one.
+    async fn read_nodes(&self, name: Option<&str>) -> Reply<Vec<Node>> {
         let call = Call::own(LOOKUP_TIME);
+        let all = Query::all::<core::Node>(None);
+        let query = name.map_or(all.clone(), |name| all.with_field("metadata.name", name));
+        let mut nodes = Vec::new();
         let mut token = String::new();
         for _ in 0..PAGES {
-            let paging = Paging { limit: Some(PAGE), token: &token };
-            let page = Query::all::<Node>(None).page(&*self.cluster, &call, paging).await?;
-            let addresses = NodeAddresses::pick(&page.items);
-            if !addresses.is_empty() || page.next.is_empty() {
-                return Ok(addresses);
+            let page =
+                query.page::<core::Node>(&*self.cluster, &call, Paging { limit: Some(PAGE), token: &token }).await?;
+            nodes.extend(page.items.into_iter().map(Node::from));
+            if page.next.is_empty() || nodes.iter().any(Node::is_preferred) {
+                break;
             }
             token = page.next;
         }
-        Ok(NodeAddresses::default())
+        Ok(nodes)
     }
 }

@@ -6,7 +6,7 @@ use super::{Ops, retry::persistently};
 use crate::{
     cluster::{Call, Paging, Query},
     model::{
-        diagnosis::pods::is_ready,
+        diagnosis::facts::is_ready,
         ensure::risks::{self, Protection},
         error::{Error, Reason, Result},
         finding::{Finding, Risk},

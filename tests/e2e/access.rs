@@ -65,8 +65,11 @@ pub async fn every_rpc(mut client: Client, ns: &str, token: &str) -> Vec<(&'stat
     call!(find_app_service, FindAppServiceRequest { app: "web" });
     call!(list_app_services, ListAppServicesRequest { app: "web" });
     call!(await_ready, AwaitReadyRequest { name: "web", policy: idle.clone() });
-    call!(watch_readiness, WatchReadinessRequest { name: "web", policy: idle });
+    call!(watch_readiness, WatchReadinessRequest { name: "web", policy: idle.clone() });
     call!(check_readiness, CheckReadinessRequest { name: "web" });
+    call!(await_all_ready, AwaitAllReadyRequest { policy: idle.clone() });
+    call!(watch_all_readiness, WatchAllReadinessRequest { policy: idle });
+    call!(check_all_readiness, CheckAllReadinessRequest {});
     call!(export_service, ExportServiceRequest { name: "web", skip_dns: true });
     call!(get_export, GetExportRequest { name: "web" });
     call!(unexport_service, UnexportServiceRequest { name: "web" });

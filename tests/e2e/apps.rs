@@ -21,6 +21,7 @@ impl World {
             app: app.into(),
             label_scheme: scheme.into(),
             allow_stale,
+            ..Default::default()
         };
         Ok(self.client().find_app_service(request).await?.into_inner().service.unwrap().name)
     }

@@ -17,7 +17,11 @@ async fn each_blocker_can_be_asked_for() {
         ("endpoints-pending", &["ENDPOINTS_PENDING"][..], "do not reflect"),
         ("NO_ENDPOINTS", &["NO_ENDPOINTS"], "0 ready endpoints of 1 wanted"),
         ("no-matching-pods", &["NO_MATCHING_PODS"], "app=web matches no Pods; 3 Pods have app=wbe"),
-        ("pods-not-ready", &["PODS_NOT_READY"], "web-0, web-1, web-2: CrashLoopBackOff"),
+        (
+            "pods-not-ready",
+            &["PODS_NOT_READY"],
+            "CrashLoopBackOff: exited with code 1, Error; 3 restarts) in Pod web-0 and 2 more",
+        ),
         ("target-port-unresolved", &["TARGET_PORT_UNRESOLVED"], "\"other\""),
         ("unschedulable", &["PODS_NOT_READY"], "Unschedulable"),
         ("load-balancer-pending", &["LOAD_BALANCER_PENDING"], "SyncLoadBalancerFailed"),
@@ -41,6 +45,81 @@ async fn each_blocker_can_be_asked_for() {
     assert_eq!(reasons(&first.readiness.unwrap()), ["SETTLING"]);
     assert_eq!(w.delete_app("web", |_| ()).await.unwrap()[0].outcome(), Outcome::Terminating);
     w.blocked("web", Default::default(), &["SERVICE_TERMINATING"]).await;
+}
+
+/// Each Service has the same selector, and a state of its own.
+async fn diagnosed(w: &World, states: &[&str], edit: impl Fn(&str, &mut pb::ServiceSpec)) -> Vec<pb::Readiness> {
+    let mut verdicts = Vec::new();
+    for state in states {
+        let name = state.to_lowercase().replace('_', "-");
+        let definition = pb::ServiceDefinition { name: name.clone(), ..simulating(state) };
+        w.ensure(definition.with(|spec| edit(state, spec))).await;
+        let is_simulated = |verdict: &pb::Readiness| !reasons(verdict).contains(&"ENDPOINTS_PENDING");
+        verdicts
+            .push(eventually(state, async || w.check(&name, Default::default()).await.ok().filter(is_simulated)).await);
+    }
+    verdicts
+}
+
+#[tokio::test]
+async fn each_cause_can_be_asked_for() {
+    for causes in [
+        &["SELECTOR_NEAR_MISS"][..],
+        &["PODS_IN_OTHER_NAMESPACE"],
+        &[
+            "SCALED_TO_ZERO",
+            "PODS_NOT_CREATED",
+            "UNSCHEDULABLE",
+            "VOLUME_PENDING",
+            "MOUNT_FAILED",
+            "IMAGE_PULL",
+            "CONFIG_ERROR",
+            "CRASHING",
+            "INITIALIZING",
+            "PROBE_FAILING",
+            "READINESS_GATE",
+            "LOAD_BALANCER_REFUSED",
+        ],
+    ] {
+        for (cause, verdict) in causes.iter().zip(diagnosed(&World::memory().await, causes, |_, _| ()).await) {
+            let [blocker] = &verdict.blockers[..] else { panic!("{cause}: {verdict:?}") };
+            assert_eq!(found(&blocker.causes), [*cause], "{blocker:?}");
+            assert!(blocker.message.starts_with(&blocker.causes[0].message), "{blocker:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_warning_can_be_asked_for_and_a_healthy_service_has_none() {
+    let w = World::memory().await;
+    let states = [
+        "ready",
+        "SOME_PODS_NOT_READY",
+        "NO_ENDPOINTS",
+        "LOAD_BALANCER_IP_MISMATCH",
+        "ROLLOUT_INCOMPLETE",
+        "TARGET_PORT_UNDECLARED",
+        "SEVERAL_WORKLOADS",
+        "NETWORK_POLICY_DENIES",
+        "LOCAL_TRAFFIC_POLICY",
+    ];
+    let verdicts = diagnosed(&w, &states, |state, spec| {
+        spec.ports = vec![port("http", 80)];
+        spec.load_balancer_ip = "198.51.100.1".into();
+        spec.internal_traffic_policy = "Local".into();
+        if state == "NO_ENDPOINTS" {
+            spec.selector.clear();
+        }
+    });
+    for (state, verdict) in states.into_iter().zip(verdicts.await) {
+        let expected = match state {
+            "ready" => vec![],
+            "ROLLOUT_INCOMPLETE" => vec!["SOME_PODS_NOT_READY", state],
+            _ => vec![state],
+        };
+        let verdict = if verdict.blockers.is_empty() { verdict } else { w.ready(&verdict.name).await };
+        assert_eq!(found(&verdict.warnings), expected, "{verdict:?}");
+    }
 }
 
 #[tokio::test]

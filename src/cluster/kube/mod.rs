@@ -25,6 +25,7 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1 as core,
 };
+use kube::core::params::ListParams;
 use serde_json::{Value, value::RawValue};
 
 pub use self::connect::{ConnectError, load_config};
@@ -37,11 +38,10 @@ use super::{Call, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply
 use crate::{
     metrics::Metrics,
     model::{
-        app::App,
         ensure::outcome::Written,
         error::{Error, Reason},
         export::ServiceExport,
-        names::{Namespace, ServiceKey},
+        names::{Labels, Namespace, ServiceKey},
         phrases,
         service::Service,
     },
@@ -73,20 +73,36 @@ fn services(namespace: &Namespace) -> Collection {
     Collection::of::<core::Service>(Some(namespace))
 }
 
+fn labelled(labels: &Labels, paging: Paging<'_>) -> ListParams {
+    ListParams { label_selector: (!labels.is_empty()).then(|| phrases::selector(labels)), ..page(paging) }
+}
+
+impl<T> From<List<T>> for Page<T> {
+    fn from(List { metadata, items }: List<T>) -> Self {
+        Self { items, next: metadata.next, version: metadata.resource_version.parse().unwrap_or(0) }
+    }
+}
+
 #[async_trait]
 impl Cluster for KubeCluster {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>> {
         found(self.clients.send(call, services(key.namespace()).get(key.name())).await?.json())
     }
 
-    async fn list(&self, call: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>> {
-        let request = services(namespace).list(&page(paging).labels(&phrases::selector(&app.labels())));
+    async fn list(
+        &self,
+        call: &Call,
+        namespace: &Namespace,
+        labels: &Labels,
+        paging: Paging<'_>,
+    ) -> Reply<Page<Service>> {
+        let request = services(namespace).list(&labelled(labels, paging));
         let answer = self.clients.send(call, request).await?;
         if !paging.token.is_empty() && matches!(answer.status.as_u16(), 400 | 410) {
             return Err(Error::invalid("page_token", "is not valid or has expired; start from the first page").into());
         }
         let list: List<Service> = answer.json()?;
-        Ok(Page { items: list.items, next: list.metadata.next })
+        Ok(list.into())
     }
 
     async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
@@ -151,16 +167,13 @@ impl Cluster for KubeCluster {
 
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         let fields: Vec<String> = query.fields.iter().map(|(path, value)| format!("{path}={value}")).collect();
-        let mut params = page(paging);
-        if !query.labels.is_empty() {
-            params = params.labels(&phrases::selector(&query.labels));
-        }
+        let mut params = labelled(&query.labels, paging);
         if !fields.is_empty() {
             params = params.fields(&fields.join(","));
         }
         let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
         let list: List<Box<RawValue>> = self.clients.send(call, request).await?.json()?;
-        Ok(Page { items: list.items, next: list.metadata.next })
+        Ok(list.into())
     }
 }

@@ -12,7 +12,7 @@ use tokio::{net::TcpListener, sync::mpsc};
 use super::*;
 use crate::{
     cluster::{Change, call::Token},
-    model::app::Scheme,
+    model::app::{App, Scheme},
 };
 
 struct Scripted {
@@ -155,7 +155,11 @@ async fn a_callers_request_has_its_own_token_and_text_and_nothing_of_svcops() {
     let own = Call::own(Duration::from_secs(30));
     let caller = Call { token: Token::new("theirs"), traceparent: Some("00-a-b-01".into()), ..own.clone() };
     for call in [own, caller] {
-        server.cluster.list(&call, &namespace, &app, Paging { limit: None, token: "x&watch=1#/" }).await.unwrap();
+        server
+            .cluster
+            .list(&call, &namespace, &app.labels(), Paging { limit: None, token: "x&watch=1#/" })
+            .await
+            .unwrap();
     }
     let requests = server.requests.lock();
     let header = |i: usize, name: &str| {

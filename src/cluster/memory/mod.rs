@@ -23,11 +23,10 @@ use self::{
 };
 use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
 use crate::model::{
-    app::App,
     ensure::outcome::Written,
     error::Error,
     export::ServiceExport,
-    names::{Labels, Namespace, ServiceKey},
+    names::{Labels, Namespace, ServiceKey, selects},
     service::{Service, managers::SVCOPS},
 };
 
@@ -55,16 +54,17 @@ impl Cluster for MemoryCluster {
         self.request(Verb::Get.of(key.name()), |store| Ok(store.services.get(key).cloned())).await
     }
 
-    async fn list(&self, _: &Call, namespace: &Namespace, app: &App, paging: Paging<'_>) -> Reply<Page<Service>> {
+    async fn list(&self, _: &Call, namespace: &Namespace, labels: &Labels, paging: Paging<'_>) -> Reply<Page<Service>> {
         let after = paging.token.strip_prefix(TOKEN_PREFIX).or(paging.token.is_empty().then_some(""));
         let after = after
             .ok_or_else(|| Error::invalid("page_token", "is not valid or has expired; start from the first page"))?;
         self.request(Verb::List.unnamed(), |store| {
-            let mut all =
-                store.in_namespace(namespace).filter(|s| s.metadata.name.as_str() > after && app.owns(&s.metadata));
+            let mut all = store
+                .in_namespace(namespace)
+                .filter(|s| s.metadata.name.as_str() > after && selects(labels, &s.metadata.labels));
             let services: Vec<Service> = all.by_ref().take(paging.limit.unwrap_or(usize::MAX)).cloned().collect();
             let next = all.next().and(services.last()).map(|last| format!("{TOKEN_PREFIX}{}", last.metadata.name));
-            Ok(Page { items: services, next: next.unwrap_or_default() })
+            Ok(Page { items: services, next: next.unwrap_or_default(), version: store.version })
         })
         .await
     }
@@ -130,7 +130,7 @@ impl Cluster for MemoryCluster {
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         self.request(Verb::LookUp.of(query.resource), |store| {
             let simulated = store.workloads.values().flat_map(|workload| &workload.objects);
-            related::page(store.related.iter().chain(simulated), query, paging)
+            related::page(store.related.iter().chain(simulated), query, paging, store.version)
         })
         .await
     }

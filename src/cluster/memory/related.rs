@@ -33,6 +33,7 @@ pub fn page<'a>(
     objects: impl Iterator<Item = &'a Related>,
     query: &Query,
     paging: Paging<'_>,
+    version: u64,
 ) -> Reply<Page<Box<RawValue>>> {
     let mut found: Vec<&Related> = objects.filter(|object| object.matches(query)).collect();
     found.sort_by_cached_key(|object| (object.text("metadata.namespace"), object.text("metadata.name")));
@@ -46,5 +47,6 @@ pub fn page<'a>(
     Ok(Page {
         items: items.map_err(|error| Error::new(Reason::Unexpected, error.to_string()))?,
         next: if end < found.len() { end.to_string() } else { String::new() },
+        version,
     })
 }

@@ -19,6 +19,24 @@ pub enum State {
     ImagePullBackOff,
     TargetPortUnresolved,
     LoadBalancerPending,
+    ScaledToZero,
+    PodsNotCreated,
+    PodsInOtherNamespace,
+    VolumePending,
+    MountFailed,
+    ConfigError,
+    Crashing,
+    Initializing,
+    ProbeFailing,
+    ReadinessGate,
+    LoadBalancerRefused,
+    SomePodsNotReady,
+    LoadBalancerIpMismatch,
+    RolloutIncomplete,
+    TargetPortUndeclared,
+    SeveralWorkloads,
+    NetworkPolicyDenies,
+    LocalTrafficPolicy,
     Settling,
     ServiceTerminating,
     ClusterUnreachable,
@@ -31,7 +49,7 @@ pub enum State {
     ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 19] = [
+const NAMES: [(&str, State); 39] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -41,6 +59,26 @@ const NAMES: [(&str, State); 19] = [
     ("image-pull-backoff", State::ImagePullBackOff),
     ("target-port-unresolved", State::TargetPortUnresolved),
     ("load-balancer-pending", State::LoadBalancerPending),
+    ("scaled-to-zero", State::ScaledToZero),
+    ("pods-not-created", State::PodsNotCreated),
+    ("pods-in-other-namespace", State::PodsInOtherNamespace),
+    ("volume-pending", State::VolumePending),
+    ("mount-failed", State::MountFailed),
+    ("config-error", State::ConfigError),
+    ("crashing", State::Crashing),
+    ("initializing", State::Initializing),
+    ("probe-failing", State::ProbeFailing),
+    ("readiness-gate", State::ReadinessGate),
+    ("load-balancer-refused", State::LoadBalancerRefused),
+    ("some-pods-not-ready", State::SomePodsNotReady),
+    ("load-balancer-ip-mismatch", State::LoadBalancerIpMismatch),
+    ("rollout-incomplete", State::RolloutIncomplete),
+    ("target-port-undeclared", State::TargetPortUndeclared),
+    ("several-workloads", State::SeveralWorkloads),
+    ("network-policy-denies", State::NetworkPolicyDenies),
+    ("local-traffic-policy", State::LocalTrafficPolicy),
+    ("selector-near-miss", State::NoMatchingPods),
+    ("image-pull", State::ImagePullBackOff),
     ("settling", State::Settling),
     ("service-terminating", State::ServiceTerminating),
     ("cluster-unreachable", State::ClusterUnreachable),
@@ -57,7 +95,7 @@ const NAMES: [(&str, State); 19] = [
 pub struct Scenario(Vec<State>);
 
 impl Scenario {
-    /// Reads a comma-separated list of states. A blocker's own spelling, `NO_ENDPOINTS`, is accepted too.
+    /// Reads a comma-separated list of states. A blocker's, cause's or warning's own spelling, `NO_ENDPOINTS`, is accepted too.
     pub fn of(service: &Service) -> Result<Self> {
         let text = service
             .metadata

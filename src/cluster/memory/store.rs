@@ -53,7 +53,7 @@ pub struct Store {
     /// Hears of each Service that needs its attention.
     pub simulator: Option<UnboundedSender<ServiceKey>>,
     allocations: Allocations,
-    version: u64,
+    pub version: u64,
     watchers: Vec<Watcher>,
     watches_cut: bool,
 }

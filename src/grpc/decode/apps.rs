@@ -1,6 +1,6 @@
 //! Requests about an app's Services.
 
-use super::{app, deletion, manifest, service::definition};
+use super::{app, deletion, group, manifest, service::definition};
 use crate::{
     model::{
         ensure::{batch::BatchOptions, keep::Keep, plan::Intent, risks::Protection},
@@ -46,20 +46,25 @@ pub fn ensure(request: pb::EnsureAppServicesRequest) -> Result<EnsureAppRequest>
 pub fn find(request: pb::FindAppServiceRequest) -> Result<FindRequest> {
     Ok(FindRequest {
         namespace: Namespace::new(request.namespace)?,
-        app: app(request.app, request.label_scheme)?,
+        group: group("", request.app, request.label_scheme, request.selector)?,
         allow_stale: request.allow_stale,
     })
 }
 
 pub fn list(request: pb::ListAppServicesRequest) -> Result<ListRequest> {
     let namespace = Namespace::new(request.namespace)?;
-    let app = app(request.app, request.label_scheme)?;
+    let group = group("", request.app, request.label_scheme, request.selector)?;
     let page_size =
         usize::try_from(request.page_size).map_err(|_| Error::invalid("page_size", "must not be negative"))?;
     if request.page_token.len() > PAGE_TOKEN_BYTES {
         return Err(Error::invalid("page_token", "is not one that svcops gave out"));
     }
-    Ok(ListRequest { namespace, app, page_size: (page_size > 0).then_some(page_size), page_token: request.page_token })
+    Ok(ListRequest {
+        namespace,
+        group,
+        page_size: (page_size > 0).then_some(page_size),
+        page_token: request.page_token,
+    })
 }
 
 pub fn delete(request: pb::DeleteAppServicesRequest) -> Result<DeleteAppRequest> {

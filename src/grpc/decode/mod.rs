@@ -12,11 +12,12 @@ use std::time::Duration;
 use crate::{
     cluster::Propagation,
     model::{
-        app::{App, Scheme},
+        app::{App, Group, Scheme},
         error::{Error, Result},
         limits,
         manifest::Scope,
-        names::{self, Namespace, ServiceKey},
+        names::{self, Labels, Namespace, ServiceKey},
+        service::validate,
     },
     ops::{Deletion, ManifestText},
     pb,
@@ -45,6 +46,22 @@ fn app(name: String, scheme: i32) -> Result<App> {
         Err(_) => return Err(Error::invalid("label_scheme", format!("{scheme} is not a known label scheme"))),
     };
     App::new(name, scheme)
+}
+
+/// An app, or in its place a selector on the Services' own labels.
+fn group(prefix: &str, name: String, scheme: i32, selector: Labels) -> Result<Group> {
+    if selector.is_empty() {
+        return app(name, scheme).map(Group::App);
+    }
+    let field = format!("{prefix}selector");
+    if !name.is_empty() || scheme != 0 {
+        return Err(Error::invalid(field, "cannot be given together with app or label_scheme"));
+    }
+    if selector.len() > limits::SELECTOR_LABELS {
+        return Err(limits::exceeded(format_args!("{field} may hold at most {} labels", limits::SELECTOR_LABELS)));
+    }
+    validate::labels(&field, &selector)?;
+    Ok(Group::Selector(selector))
 }
 
 /// A label scheme with no app is a mistake.

@@ -14,7 +14,7 @@ use crate::{
         },
         export::{Export, ExportState},
         finding::{Finding, Named},
-        readiness::{BlockerReason, Readiness},
+        readiness::{Blocker, BlockerReason, Readiness},
         service::Service,
     },
     ops::Addressed,
@@ -71,6 +71,14 @@ pub fn result(Addressed { value: result, addresses }: Addressed<ServiceResult>) 
     }
 }
 
+fn blocker(blocker: Blocker) -> pb::Blocker {
+    pb::Blocker { reason: blocker.reason.name().into(), message: blocker.message, causes: findings(blocker.causes) }
+}
+
+pub fn verdicts(verdicts: Vec<Addressed<Readiness>>) -> Vec<pb::Readiness> {
+    verdicts.into_iter().map(readiness).collect()
+}
+
 pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>) -> pb::Readiness {
     let state = match readiness.is_ready() {
         true => pb::ReadinessState::Ready,
@@ -79,11 +87,9 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
     };
     pb::Readiness {
         state: state.into(),
-        blockers: readiness
-            .blockers
-            .iter()
-            .map(|b| pb::Blocker { reason: b.reason.name().into(), message: b.message.clone() })
-            .collect(),
+        name: readiness.name,
+        blockers: readiness.blockers.into_iter().map(blocker).collect(),
+        warnings: findings(readiness.warnings),
         ready_endpoints: int(readiness.ready),
         total_endpoints: int(readiness.total),
         service: readiness.service.map(|live| service::service(Arc::unwrap_or_clone(live), addresses)),

@@ -8,9 +8,9 @@ use super::{
 };
 use crate::model::{
     error::{Error, Reason, Result},
-    names::{self, Labels, Namespace},
+    names::{self, Labels},
     phrases::{self, quoted},
-    service::{Metadata, Owner, Service},
+    service::{Metadata, Owner},
 };
 
 const NAME_LABEL: &str = "app.kubernetes.io/name";
@@ -102,27 +102,6 @@ impl App {
     /// Whether this may be the app's main Service.
     pub fn is_main(&self, metadata: &Metadata) -> bool {
         !self.is_helper(metadata) && !metadata.is_terminating()
-    }
-
-    /// The one main Service among the app's `services`.
-    pub fn main_service(&self, namespace: &Namespace, services: Vec<Service>) -> Result<Service> {
-        let (mut services, others): (Vec<_>, Vec<_>) =
-            services.into_iter().partition(|service| self.is_main(&service.metadata));
-        if services.iter().any(|service| foreign_controller(&service.metadata).is_none()) {
-            services.retain(|service| foreign_controller(&service.metadata).is_none());
-        }
-        if services.len() > 1 {
-            let names = phrases::some_of(services.iter().map(|service| &service.metadata.name), 20);
-            let message = format!("{self} has {} Services in {namespace}: {names}", services.len());
-            return Err(Error::new(Reason::AmbiguousApp, message).note("get one by name, or list them"));
-        }
-        services.pop().ok_or_else(|| {
-            let message = match phrases::some_of(others.iter().map(|service| &service.metadata.name), 5) {
-                none if none.is_empty() => format!("{self} has no main Service in {namespace}"),
-                names => format!("{self} has only helpers or terminating Services in {namespace} ({names}); ListAppServices returns those"),
-            };
-            Error::new(Reason::ServiceNotFound, message)
-        })
     }
 }
 

@@ -1,52 +1,72 @@
-//! Finds the Pods that a selector was probably meant to match.
+//! Finds the labels that a selector was probably meant to match.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
+use super::facts::{ObjectName, PodLabels};
 use crate::model::{
     names::{Labels, selects},
     phrases::{self, count, some_of},
 };
 
-/// The labels of a namespace's Pods.
-#[derive(Clone, Debug, Default)]
-pub struct PodLabels {
-    pub pods: Vec<Labels>,
-    /// The namespace has more Pods than these.
-    pub truncated: bool,
-}
-
 /// The cost of leaving one of the selector's labels out. Any slip of the keys costs less.
 const DROPPED: usize = 10;
 
-/// What to say after "the selector matches no Pods".
-pub fn describe(selector: &Labels, all: &PodLabels) -> String {
-    if all.pods.is_empty() {
-        return "the namespace has no Pods".into();
-    }
-    let scope =
-        if all.truncated { format!(" (of the first {} in the namespace)", all.pods.len()) } else { String::new() };
-    let candidates: BTreeSet<_> = all.pods.iter().filter_map(|labels| nearest(selector, labels)).collect();
-    let matching = |labels: &Labels| all.pods.iter().filter(|pod| selects(labels, pod)).count();
-    let least = candidates.first().map(|(cost, _)| *cost);
-    let cheapest = candidates.iter().take_while(|(cost, _)| Some(*cost) == least).take(20);
-    let Some((_, repaired)) = cheapest.max_by_key(|(_, labels)| matching(labels)) else {
-        return format!("{}{scope}", values_in_use(selector, all));
-    };
+pub struct NearMiss {
+    /// The selector that would match.
+    pub labels: Labels,
+    pub distance: usize,
+    /// It has all of the selector's labels, but for their spelling.
+    pub is_typo: bool,
+    /// What to say after "the selector matches no Pods".
+    pub words: String,
+}
 
-    let pods = matching(repaired);
-    let mut text =
-        format!("{} {} {}", count(pods, "Pod"), if pods == 1 { "has" } else { "have" }, phrases::selector(repaired));
-    if repaired.len() < selector.len() && selects(repaired, selector) {
-        let lacking: Labels = selector.clone().into_iter().filter(|(key, _)| !repaired.contains_key(key)).collect();
+pub fn among_pods(selector: &Labels, all: &PodLabels) -> Option<NearMiss> {
+    let candidates: BTreeSet<_> = all.sets.keys().filter_map(|labels| nearest(selector, labels)).collect();
+    let matching = |wanted: &Labels| {
+        all.sets.iter().filter(|(labels, _)| selects(wanted, labels)).map(|(_, pods)| pods).sum::<usize>()
+    };
+    let least = candidates.first()?.0;
+    let cheapest = candidates.into_iter().take_while(|(distance, _)| *distance == least).take(20);
+    let (distance, labels) = cheapest.max_by_key(|(_, labels)| matching(labels))?;
+
+    let pods = matching(&labels);
+    let subject = format!("{} {}", count(pods, "Pod"), if pods == 1 { "has" } else { "have" });
+    let words = format!("{subject} {}{}", compare(selector, &labels, all.sets.keys()), scope(all));
+    Some(NearMiss { labels, distance, is_typo: distance < DROPPED, words })
+}
+
+pub fn in_template(selector: &Labels, template: &Labels, workload: ObjectName) -> Option<NearMiss> {
+    let (distance, labels) = nearest(selector, template)?;
+    let words = format!("the Pod template of {workload} has {}", compare(selector, &labels, [template].into_iter()));
+    Some(NearMiss { labels, distance, is_typo: distance < DROPPED, words })
+}
+
+/// "app=web but not tier=middle (found tier=front)".
+fn compare<'a>(selector: &Labels, nearest: &Labels, in_use: impl Iterator<Item = &'a Labels>) -> String {
+    let mut text = phrases::selector(nearest);
+    if nearest.len() < selector.len() && selects(nearest, selector) {
+        let lacking: Labels = selector.clone().into_iter().filter(|(key, _)| !nearest.contains_key(key)).collect();
         text += &format!(" but not {}", phrases::selector(&lacking));
         // Where the Pods have that key with another value, that is the likelier mistake.
-        let theirs = all.pods.iter().filter(|pod| selects(repaired, pod));
+        let theirs = in_use.filter(|labels| selects(nearest, labels));
         let others: BTreeSet<_> = theirs.flatten().filter(|(key, _)| lacking.contains_key(*key)).collect();
         if !others.is_empty() {
             text += &format!(" (found {})", some_of(others.iter().map(|(key, value)| format!("{key}={value}")), 3));
         }
     }
-    text + &scope
+    text
+}
+
+fn scope(all: &PodLabels) -> String {
+    if all.truncated {
+        format!(" (of the first {} in the namespace)", all.sets.values().sum::<usize>())
+    } else {
+        String::new()
+    }
 }
 
 /// The selector nearest to `selector` that matches `labels`, and its distance.
@@ -86,23 +106,38 @@ fn slip(typed: &str, meant: &str) -> Option<usize> {
     (distance <= allowed).then_some(distance.max(1))
 }
 
-fn values_in_use(selector: &Labels, all: &PodLabels) -> String {
+/// What to say if nothing comes near.
+pub fn describe_namespace(selector: &Labels, all: &PodLabels) -> String {
+    if all.sets.is_empty() {
+        return "the namespace has no Pods".into();
+    }
     let mut in_use: BTreeMap<String, usize> = BTreeMap::new();
-    for (key, value) in all.pods.iter().flatten().filter(|(key, value)| selector.get(*key).is_some_and(|v| v != *value))
-    {
-        *in_use.entry(format!("{key}={value}")).or_default() += 1;
+    for (labels, pods) in &all.sets {
+        for (key, value) in
+            labels.iter().filter(|(key, value)| selector.get(*key).is_some_and(|wanted| wanted != *value))
+        {
+            *in_use.entry(format!("{key}={value}")).or_default() += pods;
+        }
     }
     if in_use.is_empty() {
-        return format!("no Pod in the namespace has similar labels, of {}", count(all.pods.len(), "Pod"));
+        return format!(
+            "no Pod in the namespace has similar labels, of {}{}",
+            count(all.sets.values().sum(), "Pod"),
+            scope(all)
+        );
     }
     let mut in_use: Vec<_> = in_use.into_iter().collect();
-    in_use.sort_by_key(|(_, pods)| std::cmp::Reverse(*pods));
-    format!("the namespace's Pods have {}", some_of(in_use.into_iter().map(|(label, _)| label), 5))
+    in_use.sort_by_key(|(_, pods)| Reverse(*pods));
+    format!("the namespace's Pods have {}{}", some_of(in_use.into_iter().map(|(label, _)| label), 5), scope(all))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn describe(selector: &Labels, all: &PodLabels) -> String {
+        among_pods(selector, all).map_or_else(|| describe_namespace(selector, all), |miss| miss.words)
+    }
 
     fn labels(text: &str) -> Labels {
         text.split(',').filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect()
@@ -112,7 +147,7 @@ mod tests {
     fn the_nearest_miss_is_named() {
         let web = "app=web,tier=front";
         let pods = [web, web, web, "app=db,tier=back", "app.kubernetes.io/name=cache"];
-        let all = PodLabels { pods: pods.map(labels).into(), truncated: false };
+        let all = PodLabels::new(pods.map(labels), false);
         for (selector, expected) in [
             ("app=wbe", "3 Pods have app=web"),
             ("app=Web", "3 Pods have app=web"),
@@ -131,7 +166,7 @@ mod tests {
     #[test]
     fn an_empty_or_partial_list_of_pods_says_so() {
         assert_eq!(describe(&labels("app=web"), &PodLabels::default()), "the namespace has no Pods");
-        let partial = PodLabels { pods: vec![labels("app=web")], truncated: true };
+        let partial = PodLabels::new([labels("app=web")], true);
         assert_eq!(describe(&labels("app=wbe"), &partial), "1 Pod has app=web (of the first 1 in the namespace)");
     }
 }

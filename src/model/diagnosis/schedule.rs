@@ -1,106 +1,99 @@
-//! When a wait looks up Pods and Events. Look-ups cost requests, and most blockers pass by themselves, so a wait explains
-//! only its timeout, and a stream also the blockers that last.
+//! When a wait looks things up. Look-ups cost requests, and most blockers pass by themselves. So a plain wait explains only
+//! its timeout, a stream also the blockers that last, and only `block_on` and `fail_fast` look all the time.
 
 use std::time::Duration;
 
-use crate::model::readiness::{BlockerReason, Readiness};
+use super::tracker::Change;
+use crate::model::readiness::Policy;
 
-/// On a stream, a blocker is explained once it has lasted this long.
-const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
-/// A Pod's reason can change with no change to the slices, so a stream looks again.
-const EXPLAIN_AGAIN: Duration = Duration::from_secs(10);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// How eagerly a wait looks things up before its timeout.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    /// How long after a verdict has changed.
+    after_change: Duration,
+    /// How long after the last look-up. A Pod or a workload can change with no change to the slices.
+    again: Duration,
+}
 
 /// Times are counted from the start of the wait.
 #[derive(Debug)]
 pub struct Schedule {
-    is_stream: bool,
+    /// `None`: only at the timeout.
+    pace: Option<Pace>,
     timeout: Duration,
     phase: Phase,
-    subject: Option<Subject>,
+    /// When the latest look-up began.
+    latest: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    /// The look-up for the timeout begins at `last`. A stream may have one before it, at `next`.
+    /// The look-up for the timeout begins at `last`. There may be one before it, at `next`.
     Waiting { next: Option<Duration>, last: Duration },
     /// The look-up for the timeout has begun.
     Ending,
 }
 
-/// What an explanation is about. When this changes, what was found out may no longer be true.
-#[derive(Debug, PartialEq)]
-struct Subject {
-    reasons: Vec<BlockerReason>,
-    ready_endpoints: u64,
-    total_endpoints: usize,
-    service_version: u64,
-}
-
-/// What the wait should do now.
-#[derive(Debug, Default, PartialEq)]
-pub struct Advice {
-    /// Drop what was found out, and any look-up that is under way.
-    pub forget: bool,
-    pub look_up: bool,
+impl Pace {
+    pub fn of(policy: &Policy, is_stream: bool) -> Option<Self> {
+        if policy.blocks_on_look_ups() {
+            return Some(Self { after_change: Duration::ZERO, again: SECOND });
+        }
+        let for_streams = is_stream.then_some(Self { after_change: 2 * SECOND, again: 10 * SECOND });
+        let for_fail_fast = policy
+            .fail_fast
+            .map(|time| Self { after_change: Duration::ZERO, again: (time / 10).clamp(SECOND, 10 * SECOND) });
+        for_fail_fast.or(for_streams)
+    }
 }
 
 impl Schedule {
     /// The look-up for the timeout begins at `last_look_up`: at the timeout, or earlier if the caller's deadline is near.
-    pub fn new(is_stream: bool, timeout: Duration, last_look_up: Duration) -> Self {
-        Self { is_stream, timeout, phase: Phase::Waiting { next: None, last: last_look_up }, subject: None }
+    pub fn new(pace: Option<Pace>, timeout: Duration, last_look_up: Duration) -> Self {
+        Self { pace, timeout, phase: Phase::Waiting { next: None, last: last_look_up }, latest: None }
     }
 
-    pub fn observe(&mut self, readiness: &Readiness, now: Duration) -> Advice {
-        let forget = self.change_subject(Subject::of(readiness), now);
-        let (phase, look_up) = match self.phase {
-            Phase::Waiting { last, .. } if last <= now => (Phase::Ending, true),
-            Phase::Waiting { next: Some(next), last } if next <= now => {
-                (Phase::Waiting { next: Some(now + EXPLAIN_AGAIN), last }, true)
+    /// Takes in how the verdicts have changed.
+    pub fn observe(&mut self, change: Change, now: Duration) {
+        match (&mut self.phase, self.pace) {
+            _ if change == Change::None => {}
+            (Phase::Waiting { next, .. }, Some(pace)) => {
+                // However fast verdicts change, look-ups come at most once a second, and are not put off for ever.
+                let soon = (now + pace.after_change).max(self.latest.map_or(now, |latest| latest + SECOND));
+                *next = Some(next.map_or(soon, |next| next.min(soon)));
             }
-            phase => (phase, false),
-        };
-        self.phase = phase;
-        Advice { forget, look_up }
+            // What was found out for the timeout is kept while the reasons hold, as there is no time for more.
+            (Phase::Ending, _) if change == Change::Reasons && now < self.timeout => {
+                self.phase = Phase::Waiting { next: None, last: now }
+            }
+            _ => {}
+        }
     }
 
-    /// When `observe` will next advise a look-up, if nothing changes.
-    pub fn next_look_up(&self) -> Option<Duration> {
+    /// When the next look-up is due, if nothing changes.
+    pub fn due(&self) -> Option<Duration> {
         match self.phase {
             Phase::Waiting { next, last } => Some(next.map_or(last, |next| next.min(last))),
             Phase::Ending => None,
         }
     }
 
-    /// Returns whether what was found out must be forgotten.
-    fn change_subject(&mut self, subject: Subject, now: Duration) -> bool {
-        if self.subject.as_ref() == Some(&subject) {
-            return false;
-        }
-        let same_reasons = self.subject.as_ref().is_some_and(|before| before.reasons == subject.reasons);
-        self.subject = Some(subject);
-        match &mut self.phase {
-            // Endpoints that keep changing must not put the look-up off for ever.
-            Phase::Waiting { next, .. } if self.is_stream => {
-                let soon = now + EXPLAIN_AFTER;
-                *next = Some(if same_reasons { next.map_or(soon, |next| next.min(soon)) } else { soon });
-            }
-            Phase::Waiting { .. } => {}
-            // There is no time for another explanation, so this one is kept while the reasons hold.
-            Phase::Ending if same_reasons => return false,
-            Phase::Ending if now < self.timeout => self.phase = Phase::Waiting { next: None, last: now },
-            Phase::Ending => {}
-        }
-        true
+    /// When the look-up for the timeout is due, unless it has begun.
+    pub fn last(&self) -> Option<Duration> {
+        if let Phase::Waiting { last, .. } = self.phase { Some(last) } else { None }
     }
-}
 
-impl Subject {
-    fn of(readiness: &Readiness) -> Self {
-        Self {
-            reasons: readiness.blockers.iter().map(|blocker| blocker.reason).collect(),
-            ready_endpoints: readiness.fingerprint,
-            total_endpoints: readiness.total,
-            service_version: readiness.service.as_ref().map_or(0, |service| service.metadata.version()),
+    /// Notes that a look-up has begun.
+    pub fn begin(&mut self, now: Duration) {
+        self.latest = Some(now);
+        if let Phase::Waiting { last, .. } = self.phase {
+            self.phase = if last <= now {
+                Phase::Ending
+            } else {
+                Phase::Waiting { next: self.pace.map(|pace| now + pace.again), last }
+            };
         }
     }
 }
@@ -108,33 +101,44 @@ impl Subject {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::finding::Warning;
 
-    /// The seconds at which look-ups begin in a wait of 30 s, given the verdict at each second.
-    fn look_ups(is_stream: bool, verdict: impl Fn(u64) -> (BlockerReason, usize)) -> Vec<u64> {
-        let mut schedule = Schedule::new(is_stream, Duration::from_secs(30), Duration::from_secs(28));
+    /// The seconds at which look-ups begin in a wait of 30 s, given how the verdict changes in each second after the first.
+    fn look_ups(policy: &Policy, is_stream: bool, change: impl Fn(u64) -> Change) -> Vec<u64> {
+        let mut schedule = Schedule::new(Pace::of(policy, is_stream), 30 * SECOND, 28 * SECOND);
         let looks_up = |&second: &u64| {
-            let (reason, total) = verdict(second);
-            let readiness = Readiness { blockers: vec![reason.because("")], total, ..Readiness::unknown() };
-            schedule.observe(&readiness, Duration::from_secs(second)).look_up
+            let now = Duration::from_secs(second);
+            schedule.observe(if second == 0 { Change::Reasons } else { change(second) }, now);
+            let is_due = schedule.due().is_some_and(|due| due <= now);
+            if is_due {
+                schedule.begin(now);
+            }
+            is_due
         };
         (0..=30).filter(looks_up).collect()
     }
 
     #[test]
-    fn a_wait_looks_once_and_a_stream_every_ten_seconds() {
-        assert_eq!(look_ups(false, |_| (BlockerReason::NoEndpoints, 0)), [28]);
-        assert_eq!(look_ups(true, |_| (BlockerReason::NoEndpoints, 0)), [2, 12, 22, 28]);
+    fn each_kind_of_wait_has_its_pace() {
+        let plain = Policy::default();
+        let failing_fast = Policy { fail_fast: Some(60 * SECOND), ..Policy::default() };
+        let blocking = Policy { block_on: [Warning::RolloutIncomplete].into(), ..Policy::default() };
+        assert_eq!(look_ups(&plain, false, |_| Change::None), [28]);
+        assert_eq!(look_ups(&plain, true, |_| Change::None), [2, 12, 22, 28]);
+        assert_eq!(look_ups(&failing_fast, false, |_| Change::None), [0, 6, 12, 18, 24, 28]);
+        assert_eq!(look_ups(&blocking, false, |_| Change::None), (0..=28).collect::<Vec<_>>());
     }
 
     #[test]
     fn endpoints_that_keep_changing_do_not_put_the_look_up_off() {
-        assert_eq!(look_ups(true, |second| (BlockerReason::PodsNotReady, second.min(3) as usize)), [2, 5, 15, 25, 28]);
+        let change = |second| if second <= 3 { Change::Details } else { Change::None };
+        assert_eq!(look_ups(&Policy::default(), true, change), [2, 5, 15, 25, 28]);
     }
 
     #[test]
     fn only_a_new_reason_repeats_the_last_look_up() {
-        let late = |second| if second < 29 { BlockerReason::NoEndpoints } else { BlockerReason::PodsNotReady };
-        assert_eq!(look_ups(false, |second| (late(second), 0)), [28, 29]);
-        assert_eq!(look_ups(false, |second| (BlockerReason::PodsNotReady, second as usize)), [28]);
+        let late = |second| if second == 29 { Change::Reasons } else { Change::None };
+        assert_eq!(look_ups(&Policy::default(), false, late), [28, 29]);
+        assert_eq!(look_ups(&Policy::default(), false, |_| Change::Details), [28]);
     }
 }

@@ -1,34 +1,55 @@
-//! The verdict and its explanation, for a table of Services, slices and Pods.
+//! The verdict and its diagnosis, for tables of Services, slices and what stands behind them.
 
 use std::sync::Arc;
 
+use k8s_openapi::api::{apps::v1 as apps, batch::v1::Job, core::v1 as core, networking::v1::NetworkPolicy};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    explain::{Event, Evidence, Pods, explain},
-    pods::{Pod, Trouble},
+    facts::{Events, Fact, Facts, List, Need, Pod, PodLabels, WorkloadKind},
+    *,
 };
 use crate::model::{
     ensure::diff::apply_patch,
-    readiness::{Policy, verdict},
-    service::Object,
+    error::{Error, Reason},
+    finding::{Named, Warning},
+    names::selects,
+    readiness::{Tally, verdict},
+    service::{Object, Service},
 };
 
 /// Each case patches this Service, and each of its slices patches this slice.
 const SERVICE: &str = r#"{
     "metadata": {"namespace": "shop", "name": "web", "uid": "u1", "labels": {"svcops/generation": "2"}},
-    "spec": {"type": "ClusterIP", "selector": {"app": "wbe"}, "ports": [{"name": "http", "port": 80, "protocol": "TCP", "targetPort": "web"}]}
+    "spec": {"type": "ClusterIP", "ipFamilies": ["IPv4"], "selector": {"app": "wbe"}, "ports": [{"name": "http", "port": 80, "protocol": "TCP", "targetPort": "web"}]}
 }"#;
 const SLICE: &str = r#"{
     "metadata": {
         "labels": {"svcops/generation": "2", "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"},
         "ownerReferences": [{"kind": "Service", "uid": "u1"}]
     },
-    "ports": [{"name": "http"}],
+    "ports": [{"name": "http", "port": 8080}],
     "endpoints": [{"targetRef": {"name": "a"}, "conditions": {"ready": true, "serving": true}}]
 }"#;
 
-const CASES: &str = r#"
+/// Each of a case's Pods patches this one, which is ready.
+const POD: &str = r#"{
+    "metadata": {"labels": {"app": "wbe", "pod-template-hash": "h"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "web-h", "controller": true}]},
+    "spec": {"nodeName": "n1", "containers": [{"name": "app", "image": "app:1", "ports": [{"name": "metrics", "containerPort": 9090}]}]},
+    "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+}"#;
+/// And each workload this one, whose rollout is complete, whatever its kind.
+const WORKLOAD: &str = r#"{
+    "metadata": {"name": "web", "uid": "w", "generation": 1},
+    "spec": {"replicas": 1, "template": {"metadata": {"labels": {"app": "wbe"}}}},
+    "status": {
+        "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "readyReplicas": 1, "active": 1,
+        "desiredNumberScheduled": 1, "currentNumberScheduled": 1, "updatedNumberScheduled": 1, "numberAvailable": 1
+    }
+}"#;
+
+const VERDICTS: &str = r#"
 - {case: a ready Pod, slices: [{}], counts: [1, 1]}
 - {case: no slices yet, slices: [], blockers: [ENDPOINTS_PENDING], counts: [0, 0]}
 - {case: an older generation, slices: [{metadata: {labels: {svcops/generation: "1"}}}], blockers: [ENDPOINTS_PENDING], counts: [0, 0]}
@@ -39,18 +60,22 @@ const CASES: &str = r#"
   counts: [1, 1]
 - {case: no endpoints, slices: [{endpoints: null, ports: null}], blockers: [NO_ENDPOINTS], counts: [0, 0], says: 0 ready endpoints of 1 wanted}
 - {case: none wanted, slices: [], min: 0, counts: [0, 0]}
-- {case: too few, slices: [{}], min: 2, pods: [ready], blockers: [NO_ENDPOINTS], counts: [1, 1], says: matches only 1 Pod}
-- {case: a typo, slices: [{endpoints: []}], pods: [], blockers: [NO_MATCHING_PODS], counts: [0, 0], says: app=wbe matches no Pods; 3 Pods have app=web}
+- {case: too few, slices: [{}], min: 2, pods: [{}], blockers: [NO_ENDPOINTS], counts: [1, 1], says: matches only 1 Pod}
+- {case: a typo, slices: [{endpoints: []}], pods: [&web {metadata: {labels: {app: web}}}, *web, *web], blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS], counts: [0, 0], says: app=wbe matches no Pods; 3 Pods have app=web}
 - case: published but not serving
   slices: [{endpoints: [{targetRef: {name: a}, conditions: {ready: true, serving: false}}]}]
   blockers: [PODS_NOT_READY]
   counts: [0, 1]
 - case: Pods that have no IP yet
   slices: [{endpoints: []}]
-  pods: [Unschedulable, ImagePullBackOff, Unschedulable]
+  pods:
+    - &homeless {spec: {nodeName: null}, status: {conditions: [{type: PodScheduled, status: "False", reason: Unschedulable, message: why}]}}
+    - {status: {conditions: [], containerStatuses: [{name: app, state: {waiting: {reason: ImagePullBackOff, message: why}}}]}}
+    - *homeless
+  causes: [IMAGE_PULL, UNSCHEDULABLE]
   blockers: [PODS_NOT_READY]
   counts: [0, 0]
-  says: "p0, p2: Unschedulable (why); p1: ImagePullBackOff (why)"
+  says: "Deployment/web: the image app:1 of container app cannot be pulled (ImagePullBackOff: why) in Pod p1"
 - case: serving but terminating
   slices: [{endpoints: [{targetRef: {name: a}, conditions: {serving: true, terminating: true}}]}]
   blockers: [NO_ENDPOINTS]
@@ -58,7 +83,7 @@ const CASES: &str = r#"
 - {case: only ready is given, slices: [{endpoints: [{addresses: [a], conditions: {ready: false}}]}], blockers: [PODS_NOT_READY], counts: [0, 1]}
 - {case: no conditions, slices: [{endpoints: [{addresses: [a], conditions: {}}, {addresses: [b]}]}], counts: [2, 2]}
 - {case: one Pod in two slices, slices: [{}, {}], min: 2, blockers: [NO_ENDPOINTS], counts: [1, 1]}
-- {case: a named port that no container has, slices: [{ports: []}], pods: [ready], blockers: [TARGET_PORT_UNRESOLVED], counts: [1, 1], says: 'have "metrics" (TCP)'}
+- {case: a named port that no container has, slices: [{ports: []}], pods: [{}], blockers: [TARGET_PORT_UNRESOLVED], counts: [1, 1], says: 'have "metrics" (TCP)'}
 - case: a port that one Pod of two lacks
   slices: [{}, {ports: [], endpoints: [{targetRef: {name: b}}]}]
   min: 2
@@ -70,7 +95,7 @@ const CASES: &str = r#"
   ports: [http]
   counts: [1, 1]
 - {case: a port that the Service lacks, slices: [{}], ports: [htp], blockers: [PORT_NOT_FOUND], counts: [1, 1], says: no port named htp; it has http}
-- {case: no selector, service: {spec: {selector: null}}, slices: [], counts: [0, 0]}
+- {case: no selector, service: {spec: {selector: null}}, slices: [], warnings: [NO_ENDPOINTS], counts: [0, 0]}
 - {case: left over from a selector, service: {spec: {selector: null}}, slices: [{}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0]}
 - case: left over from no selector
   slices: [{metadata: {labels: {endpointslice.kubernetes.io/managed-by: endpointslicemirroring-controller.k8s.io}}}]
@@ -78,73 +103,328 @@ const CASES: &str = r#"
   counts: [0, 0]
 - case: a hand-made slice with another port name
   service: {spec: {selector: null}}
-  slices: [{metadata: null, ports: [{name: www}]}]
+  slices: [{metadata: null, ports: [{name: www, port: 80}]}]
   min: 1
   blockers: [NO_ENDPOINTS]
   counts: [1, 1]
   says: under the name "http"
 - {case: an ExternalName with a selector, service: {spec: {type: ExternalName}}, slices: [], counts: [0, 0]}
 - {case: terminating, service: {metadata: {deletionTimestamp: now, finalizers: [a/b]}}, slices: [{}], blockers: [SERVICE_TERMINATING], counts: [1, 1], says: a/b}
-- {case: no ingress, service: {spec: {type: LoadBalancer}}, slices: [{}], blockers: [LOAD_BALANCER_PENDING], counts: [1, 1], says: "Failed: no pool"}
+- {case: no ingress, service: {spec: {type: LoadBalancer}}, slices: [{}], events: [[u1, Failed, no pool]], blockers: [LOAD_BALANCER_PENDING], causes: [LOAD_BALANCER_REFUSED], counts: [1, 1], says: "Failed: no pool"}
 - {case: an empty ingress, service: {spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{}]}}}, slices: [{}], blockers: [LOAD_BALANCER_PENDING], counts: [1, 1]}
 - {case: a hostname, service: {spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{hostname: h}]}}}, slices: [{}], counts: [1, 1]}
 - {case: external IPs, service: {spec: {type: LoadBalancer, externalIPs: [198.51.100.1]}}, slices: [{}], counts: [1, 1]}
 - {case: the load balancer is skipped, service: {spec: {type: LoadBalancer}}, slices: [{}], skip: true, counts: [1, 1]}
 - {case: neither, service: {spec: {type: LoadBalancer}}, slices: [{endpoints: []}], blockers: [NO_ENDPOINTS, LOAD_BALANCER_PENDING], counts: [0, 0]}
+- {case: an FQDN slice, service: {spec: {selector: null}}, slices: [{metadata: null, addressType: FQDN}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0], says: addressType is FQDN}
+- {case: another family, service: {spec: {selector: null}}, slices: [{metadata: null, addressType: IPv6}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0], says: addressType is IPv6}
+- {case: a port with no number, service: {spec: {selector: null}}, slices: [{metadata: null, ports: [{name: http}]}], min: 1, blockers: [NO_ENDPOINTS], counts: [1, 1]}
+- {case: another protocol, service: {spec: {selector: null}}, slices: [{metadata: null, ports: [{name: http, port: 80, protocol: UDP}]}], min: 1, blockers: [NO_ENDPOINTS], counts: [1, 1], says: the protocol TCP}
+- case: mirrored leftovers of a selector, beside an endpoint that someone wrote
+  service: {spec: {selector: null}}
+  slices:
+    - metadata: {labels: {svcops/generation: "1", endpointslice.kubernetes.io/managed-by: endpointslicemirroring-controller.k8s.io}}
+      endpoints: [{targetRef: {name: a}}, {addresses: [198.51.100.1]}]
+  min: 2
+  blockers: [NO_ENDPOINTS]
+  counts: [1, 1]
+  says: left over from a selector
+- case: a load balancer port with an error
+  service: {spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{ip: 203.0.113.1, ports: [{port: 80, protocol: TCP, error: a/Busy}]}]}}}
+  slices: [{}]
+  pods: []
+  blockers: [LOAD_BALANCER_PENDING]
+  causes: [LOAD_BALANCER_REFUSED]
+  says: 80/TCP (a/Busy)
+"#;
+
+const CAUSES: &str = r#"
+- case: scaled to zero, beside similar labels
+  slices: &none [{endpoints: []}]
+  pods: [{metadata: {labels: {app: web}}}]
+  workloads: {Deployment: {spec: {replicas: 0}}}
+  blockers: [NO_MATCHING_PODS]
+  causes: [SCALED_TO_ZERO]
+  says: Deployment/web is scaled to 0
+- {case: a DaemonSet that fits no Node, slices: *none, pods: [], workloads: {DaemonSet: {status: {desiredNumberScheduled: 0}}}, blockers: [NO_MATCHING_PODS], causes: [SCALED_TO_ZERO]}
+- {case: a suspended Job, slices: *none, pods: [], workloads: {Job: {spec: {suspend: true}}}, blockers: [NO_MATCHING_PODS], causes: [SCALED_TO_ZERO]}
+- case: one member of a StatefulSet that is scaled to zero
+  service: {spec: {selector: {app: null, statefulset.kubernetes.io/pod-name: web-2}}}
+  slices: *none
+  pods: []
+  workloads: {StatefulSet: {spec: {replicas: 0}}}
+  blockers: [NO_MATCHING_PODS]
+  causes: [SCALED_TO_ZERO]
+- case: a full quota
+  slices: *none
+  pods: []
+  workloads: {Deployment: {status: {conditions: [{type: ReplicaFailure, status: "True", message: exceeded quota}]}}}
+  blockers: [NO_MATCHING_PODS]
+  causes: [PODS_NOT_CREATED]
+  says: (exceeded quota); raise the ResourceQuota
+- {case: a refused StatefulSet, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[w, FailedCreate, violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
+- {case: an old refusal, slices: *none, pods: [], workloads: {StatefulSet: {}}, events: [[w, FailedCreate, old]], blockers: [NO_MATCHING_PODS], says: has not created such a Pod yet}
+- {case: a near miss of a template, slices: *none, pods: [], workloads: {Deployment: {spec: {template: {metadata: {labels: {app: web}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS], says: the Pod template of Deployment/web has app=web}
+- {case: another namespace, slices: *none, pods: [], elsewhere: [staging], blockers: [NO_MATCHING_PODS], causes: [PODS_IN_OTHER_NAMESPACE], says: but it does in staging}
+- {case: a typo beats another namespace, slices: *none, pods: [{metadata: {labels: {app: web}}}], elsewhere: [staging], blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
+- {case: nothing at all, slices: *none, pods: [], blockers: [NO_MATCHING_PODS], says: the namespace has no Pods}
+- case: an unbound claim
+  slices: *none
+  pods: [&claiming {spec: {nodeName: null, volumes: [{persistentVolumeClaim: {claimName: data}}]}, status: {conditions: [{type: PodScheduled, status: "False", message: no room}]}}]
+  claims: [data]
+  events: [[data, FailedBinding, no volumes]]
+  blockers: [PODS_NOT_READY]
+  causes: [VOLUME_PENDING]
+  says: "PersistentVolumeClaim/data is not bound (FailedBinding: no volumes)"
+- {case: a missing claim, slices: *none, pods: [*claiming], blockers: [PODS_NOT_READY], causes: [VOLUME_PENDING], says: does not exist}
+- {case: a claim that waits for its Pod, slices: *none, pods: [*claiming], claims: [data], events: [[data, WaitForFirstConsumer, waiting]], blockers: [PODS_NOT_READY], causes: [UNSCHEDULABLE], says: no room}
+- {case: a missing ConfigMap, slices: *none, pods: [&starting {status: {phase: Pending, conditions: []}}], events: [[p0, FailedMount, configmap "x" not found]], blockers: [PODS_NOT_READY], causes: [MOUNT_FAILED], says: configmap "x"}
+- {case: a Pod that is just starting, slices: *none, pods: [*starting], blockers: [PODS_NOT_READY], says: have not started yet}
+- {case: a missing key, slices: *none, pods: [{status: {conditions: [], containerStatuses: [{name: app, state: {waiting: {reason: CreateContainerConfigError, message: no key url}}}]}}], blockers: [PODS_NOT_READY], causes: [CONFIG_ERROR], says: no key url}
+- case: an init container that crashes, and says so in colour
+  slices: *none
+  pods: [{status: {conditions: [], initContainerStatuses: [{name: migrate, restartCount: 2, state: {terminated: {exitCode: 3, message: "\e[31mno\ndatabase"}}}]}}]
+  blockers: [PODS_NOT_READY]
+  causes: [CRASHING]
+  says: "init container migrate crashes ([31mno database; exited with code 3; 2 restarts)"
+- case: between two crashes
+  slices: *none
+  pods: [&restarted {status: {conditions: [], containerStatuses: [{name: app, restartCount: 4, state: {running: {startedAt: "2020-01-01T00:00:00Z"}}, lastState: {terminated: {exitCode: 1}}}]}}]
+  blockers: [PODS_NOT_READY]
+  causes: [CRASHING]
+  says: logs p0 -c app --previous
+- {case: long after a crash, slices: *none, pods: [*restarted], events: [[p0, Unhealthy, "Readiness probe failed: 503"]], blockers: [PODS_NOT_READY], causes: [PROBE_FAILING], says: "503"}
+- {case: a slow init container, slices: *none, pods: [{status: {conditions: [], initContainerStatuses: [{name: wait, state: {running: {}}}]}}], blockers: [PODS_NOT_READY], causes: [INITIALIZING], says: init container wait}
+- {case: a gate, slices: *none, pods: [{spec: {readinessGates: [{conditionType: a/b}]}, status: {conditions: []}}], blockers: [PODS_NOT_READY], causes: [READINESS_GATE], says: gate a/b}
+- case: the Pod that has the named port is the one that crashes
+  slices: [{ports: []}]
+  pods: [{}, {spec: {containers: [{name: app, ports: [{name: web, containerPort: 80}]}]}, status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1}}}]}}]
+  blockers: [TARGET_PORT_UNRESOLVED]
+  causes: [CRASHING]
+- case: a refusal in the conditions
+  service: {spec: {type: LoadBalancer}, status: {conditions: [{type: a/Satisfied, status: "False", reason: no_pool, message: no pool matches}, {type: PortsError, status: "False"}]}}
+  slices: [{}]
+  pods: []
+  blockers: [LOAD_BALANCER_PENDING]
+  causes: [LOAD_BALANCER_REFUSED]
+  says: no pool matches
+- {case: Pods that may not be read, slices: *none, blockers: [NO_ENDPOINTS], says: "the Pods could not be looked up: forbidden"}
+"#;
+
+const WARNINGS: &str = r#"
+- {case: healthy, pods: [{}], workloads: {Deployment: {}, StatefulSet: {}, DaemonSet: {}}}
+- {case: nothing may be read, warnings: [INSPECTION_INCOMPLETE], says: "Pods, Deployments, StatefulSets, DaemonSets, NetworkPolicies could not"}
+- case: new Pods crash
+  slices: [{endpoints: [{targetRef: {name: a}}, {targetRef: {name: b}, conditions: {serving: false}}]}]
+  pods: [{}, &crashing {status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 7}}}]}}]
+  workloads: {Deployment: {status: {replicas: 2}}}
+  warnings: [SOME_PODS_NOT_READY, ROLLOUT_INCOMPLETE]
+  says: exited with code 7
+- {case: a terminating Pod, slices: [{endpoints: [{targetRef: {name: a}}, {targetRef: {name: b}, conditions: {serving: false, terminating: true}}]}], pods: [{}]}
+- {case: blocking on a rollout, pods: [{}, *crashing], workloads: {Deployment: {status: {replicas: 2}}}, block_on: [ROLLOUT_INCOMPLETE], blockers: [ROLLOUT_INCOMPLETE], causes: [CRASHING]}
+- {case: an unobserved change, pods: [{}], workloads: {Deployment: {metadata: {generation: 2}}}, warnings: [ROLLOUT_INCOMPLETE]}
+- {case: a missed deadline, pods: [{}], workloads: {Deployment: {status: {conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]}}}, warnings: [ROLLOUT_INCOMPLETE], says: progress deadline}
+- {case: a StatefulSet in between, pods: [{}], workloads: {StatefulSet: {status: {currentRevision: a, updateRevision: b}}}, warnings: [ROLLOUT_INCOMPLETE]}
+- {case: a partition that is done, pods: [{}], workloads: {StatefulSet: {spec: {updateStrategy: {rollingUpdate: {partition: 1}}}, status: {updatedReplicas: 0, currentRevision: a, updateRevision: b}}}}
+- {case: updates on deletion, pods: [{}], workloads: {DaemonSet: {spec: {updateStrategy: {type: OnDelete}}, status: {updatedNumberScheduled: 0}}}}
+- {case: a DaemonSet in between, pods: [{}], workloads: {DaemonSet: {status: {updatedNumberScheduled: 0}}}, warnings: [ROLLOUT_INCOMPLETE]}
+- {case: another app's rollout, pods: [{}], workloads: {Deployment: {metadata: {name: db, generation: 2}, spec: {template: {metadata: {labels: {app: db}}}}}}}
+- {case: an undeclared port, service: &numbered {spec: {ports: [{name: http, port: 80, targetPort: 80}]}}, pods: [{}], warnings: [TARGET_PORT_UNDECLARED], says: declares only 9090/TCP}
+- {case: no declared ports, service: *numbered, pods: [&bare {spec: {containers: [{name: app}]}}]}
+- {case: only a mesh's ports, service: *numbered, pods: [{spec: {containers: [{name: app}, {name: istio-proxy, ports: [{containerPort: 15090}]}]}}]}
+- {case: two Deployments, pods: [{}, {metadata: {ownerReferences: &other [{kind: ReplicaSet, name: console-h, controller: true}]}}], warnings: [SEVERAL_WORKLOADS], says: "Deployment/console, Deployment/web"}
+- {case: two ReplicaSets of one, pods: [{}, {metadata: {labels: {pod-template-hash: i}, ownerReferences: [{kind: ReplicaSet, name: web-i, controller: true}]}}]}
+- {case: a canary, pods: [{}, {metadata: {labels: {track: canary}, ownerReferences: *other}}]}
+- {case: a Job's Pod, pods: [{}, {metadata: {labels: {version: v2}, ownerReferences: &job [{kind: Job, name: migrate, controller: true}]}}], warnings: [SEVERAL_WORKLOADS]}
+- {case: a finished Job's Pod, pods: [{}, {metadata: {ownerReferences: *job}, status: {phase: Succeeded}}]}
+- {case: default deny, service: *numbered, pods: [*bare], policies: [{}], warnings: [NETWORK_POLICY_DENIES], says: port 80/TCP}
+- {case: a rule for a range, service: *numbered, pods: [*bare], policies: [{}, {ingress: [{ports: [{port: 70, endPort: 90}]}]}]}
+- {case: a rule for UDP, service: *numbered, pods: [*bare], policies: [{ingress: [{ports: [{port: 80, protocol: UDP}]}]}], warnings: [NETWORK_POLICY_DENIES]}
+- {case: egress only, service: *numbered, pods: [*bare], policies: [{policyTypes: [Egress]}]}
+- {case: other Pods' policy, service: *numbered, pods: [*bare], policies: [{podSelector: {matchExpressions: [{key: app, operator: NotIn, values: [wbe]}]}}]}
+- {case: a Node with no Pod, service: &local {spec: {internalTrafficPolicy: Local}}, pods: [{}], nodes: {n1: {}, n2: {}}, warnings: [LOCAL_TRAFFIC_POLICY], says: (n2)}
+- {case: a tainted Node with no Pod, service: *local, pods: [{}], nodes: {n1: {}, n2: {taints: [{effect: NoSchedule}]}}}
+- case: another IP than was asked for
+  service: {spec: {type: LoadBalancer, loadBalancerIP: 203.0.113.2}, status: {loadBalancer: {ingress: [{ip: 203.0.113.1}]}}}
+  pods: [{}]
+  warnings: [LOAD_BALANCER_IP_MISMATCH]
 "#;
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Case {
+struct Row {
     case: String,
     service: Object,
-    slices: Vec<Value>,
+    /// One slice with a ready endpoint, if left out.
+    slices: Option<Vec<Value>>,
     min: Option<usize>,
     skip: bool,
     ports: Vec<String>,
-    /// Each Pod's trouble. If this is left out, the Pods are not looked up.
-    pods: Option<Vec<String>>,
+    block_on: Vec<String>,
+    /// If this is left out, nothing but events may be read.
+    pods: Option<Vec<Value>>,
+    /// By kind.
+    workloads: Object,
+    /// Each is the UID of its object, its reason and its message.
+    events: Vec<[String; 3]>,
+    /// Unbound ones, whose UIDs are their names.
+    claims: Vec<String>,
+    /// Their specs.
+    policies: Vec<Value>,
+    /// From each ready Node's name to its spec.
+    nodes: Object,
+    elsewhere: Vec<String>,
+
     blockers: Vec<String>,
-    counts: (usize, usize),
+    causes: Vec<String>,
+    warnings: Vec<String>,
+    counts: Option<(usize, usize)>,
     says: String,
 }
 
-fn patched<T: serde::de::DeserializeOwned>(base: &str, patch: &Value) -> Arc<T> {
+fn patched<T: DeserializeOwned>(base: &str, patch: &Value) -> T {
     let mut json: Value = base.parse().unwrap();
     apply_patch(&mut json, patch);
-    Arc::new(serde_json::from_value(json).unwrap())
+    serde_json::from_value(json).unwrap()
 }
 
-fn evidence(troubles: Option<Vec<String>>) -> Evidence {
-    let pod = |(i, reason): (usize, String)| Pod {
-        name: format!("p{i}"),
-        trouble: (reason != "ready").then(|| Trouble { reason, detail: "why".into() }),
-        ports: vec![("metrics".into(), "TCP".into())],
-        ..Pod::default()
-    };
-    Evidence {
-        pods: troubles.map(|troubles| {
-            Arc::new(Pods { items: troubles.into_iter().enumerate().map(pod).collect(), truncated: false })
-        }),
-        near_miss: Some("3 Pods have app=web".into()),
-        events: Some(Arc::new(vec![Event { reason: "Failed".into(), message: "no pool".into() }])),
-        pods_error: None,
+fn list<K: DeserializeOwned, T: From<K>>(base: &str, patches: impl IntoIterator<Item = Value>) -> List<T> {
+    List { items: patches.into_iter().map(|patch| patched::<K>(base, &patch).into()).collect(), truncated: false }
+}
+
+impl Row {
+    fn read(&self, need: &Need) -> Result<Fact> {
+        if let Need::WarningEvents | Need::ClaimEvents = need {
+            let event = |[uid, reason, message]: &[String; 3]| json!({"involvedObject": {"uid": uid}, "reason": reason, "message": message});
+            let events = list::<core::Event, _>(
+                r#"{"metadata": {}, "lastTimestamp": "2020-01-01T01:00:00Z"}"#,
+                self.events.iter().map(event),
+            );
+            return Ok(Fact::Events(Events::new(events.items)));
+        }
+        let mut pods =
+            list::<core::Pod, Pod>(POD, self.pods.clone().ok_or(Error::new(Reason::Forbidden, "forbidden"))?);
+        for (i, pod) in pods.items.iter_mut().enumerate() {
+            (pod.name, pod.uid) = (format!("p{i}"), format!("p{i}"));
+        }
+        Ok(match need {
+            Need::Pods(selector) => {
+                pods.items.retain(|pod| selects(selector, &pod.labels));
+                Fact::Pods(pods)
+            }
+            Need::PodLabels => Fact::PodLabels(PodLabels::new(pods.items.into_iter().map(|pod| pod.labels), false)),
+            Need::PodsElsewhere(_) => Fact::Namespaces(self.elsewhere.clone()),
+            Need::Workloads(kind) => {
+                let patch = self.workloads.get(kind.name()).cloned();
+                Fact::Workloads(match kind {
+                    WorkloadKind::Deployment => list::<apps::Deployment, _>(WORKLOAD, patch),
+                    WorkloadKind::StatefulSet => list::<apps::StatefulSet, _>(WORKLOAD, patch),
+                    WorkloadKind::DaemonSet => list::<apps::DaemonSet, _>(WORKLOAD, patch),
+                    WorkloadKind::Job => list::<Job, _>(WORKLOAD, patch),
+                })
+            }
+            Need::Claims => {
+                let claim = |name: &String| json!({"metadata": {"name": name, "uid": name}});
+                Fact::Claims(list::<core::PersistentVolumeClaim, _>("{}", self.claims.iter().map(claim)))
+            }
+            Need::NetworkPolicies => Fact::NetworkPolicies(list::<NetworkPolicy, _>(
+                "{}",
+                self.policies.iter().map(|spec| json!({"spec": spec})),
+            )),
+            Need::Nodes => {
+                let node = |(name, spec)| json!({"metadata": {"name": name}, "spec": spec});
+                Fact::Nodes(list::<core::Node, _>(
+                    r#"{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}"#,
+                    self.nodes.iter().map(node),
+                ))
+            }
+            Need::WarningEvents | Need::ClaimEvents => unreachable!(),
+        })
+    }
+
+    /// The verdict from the watches, and its diagnosis.
+    fn diagnose(&self, inspect: bool) -> (Readiness, Result<Readiness>) {
+        let service: Arc<Service> = patched(SERVICE, &json!(self.service));
+        let slices: Vec<_> =
+            self.slices.clone().unwrap_or(vec![json!({})]).iter().map(|patch| patched(SLICE, patch)).collect();
+        let policy = Policy {
+            min_ready: self.min,
+            skip_load_balancer: self.skip,
+            port_names: self.ports.clone(),
+            inspect: Some(inspect),
+            block_on: self.block_on.iter().map(|name| Warning::named(name).unwrap()).collect(),
+            ..Policy::default()
+        };
+        let mut plain = verdict(service.clone(), &Tally::of(&service, &slices), &policy);
+        add_free_warnings(&mut plain, &policy);
+        let cases = [Case { verdict: plain.clone(), pod_selector: service.spec.selector.clone() }];
+        let mut facts = Facts::default();
+        loop {
+            let diagnoses = diagnose(&cases, &policy, &mut facts);
+            let needs = facts.take_needs();
+            if needs.is_empty() {
+                return (plain, diagnoses.map(|mut all| all.remove(0).readiness));
+            }
+            for need in needs {
+                facts.insert(need.clone(), self.read(&need).map(Arc::new));
+            }
+        }
+    }
+}
+
+fn check(table: &str, inspect: bool) {
+    for row in serde_saphyr::from_str::<Vec<Row>>(table).unwrap() {
+        let (plain, explained) = row.diagnose(inspect);
+        let explained = explained.unwrap();
+        let said = explained.warnings.iter().fold(explained.summary(), |said, warning| format!("{said} {warning}"));
+        let found: [Vec<&str>; 3] = [
+            explained.blockers.iter().map(|blocker| blocker.reason.name()).collect(),
+            explained.causes().map(|cause| cause.reason.name()).collect(),
+            explained.warnings.iter().map(|warning| warning.reason.name()).collect(),
+        ];
+        assert_eq!(json!(found), json!([row.blockers, row.causes, row.warnings]), "{}: {said}", row.case);
+        assert!(
+            row.counts.is_none_or(|counts| counts == (explained.ready, explained.total)),
+            "{}: {explained:?}",
+            row.case
+        );
+        assert!(said.contains(&row.says), "{}: {said}", row.case);
+        assert!(!row.block_on.is_empty() || plain.is_ready() == explained.is_ready(), "{}", row.case);
+        for blocker in &explained.blockers {
+            assert!(
+                blocker.causes.first().is_none_or(|cause| blocker.message.starts_with(&cause.message)),
+                "{}: {said}",
+                row.case
+            );
+        }
     }
 }
 
 /// SERVICE_NOT_FOUND, SETTLING and CLUSTER_UNREACHABLE come of time and of the watches; `ops::wait` tests those.
 #[test]
 fn the_verdict_on_each_fixture() {
-    for case in serde_saphyr::from_str::<Vec<Case>>(CASES).unwrap() {
-        let slices: Vec<_> = case.slices.iter().map(|patch| patched(SLICE, patch)).collect();
-        let policy =
-            Policy { min_ready: case.min, skip_load_balancer: case.skip, port_names: case.ports, ..Policy::default() };
-        let plain = verdict(patched(SERVICE, &json!(case.service)), &slices, &policy);
-        let explained = explain(plain.clone(), &policy, &evidence(case.pods));
+    check(VERDICTS, false);
+}
 
-        let blockers: Vec<_> = explained.blockers.iter().map(|blocker| blocker.reason.name().to_owned()).collect();
-        assert_eq!((blockers, (explained.ready, explained.total)), (case.blockers, case.counts), "{}", case.case);
-        assert!(explained.summary().contains(&case.says), "{}: {}", case.case, explained.summary());
-        assert_eq!(plain.is_ready(), explained.is_ready(), "{}", case.case);
+#[test]
+fn each_cause_is_found_and_a_look_alike_is_not() {
+    check(CAUSES, false);
+}
+
+#[test]
+fn each_warning_is_given_and_none_cries_wolf() {
+    check(WARNINGS, true);
+}
+
+#[test]
+fn what_may_not_be_read_is_never_taken_as_fine() {
+    for &warning in Warning::ALL.iter().filter(|&&warning| warning != Warning::InspectionIncomplete) {
+        let service = serde_json::from_value(json!({"spec": {"internalTrafficPolicy": "Local"}})).unwrap();
+        let (_, explained) = Row { service, block_on: vec![warning.to_string()], ..Row::default() }.diagnose(false);
+        assert_eq!(
+            explained.err().map(|error| error.reason),
+            warning.needs_look_up().then_some(Reason::Forbidden),
+            "{warning}"
+        );
     }
 }

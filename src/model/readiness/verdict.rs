@@ -1,174 +1,143 @@
-//! The verdict on a Service, from the Service, its EndpointSlices and a policy.
+//! The verdict on a Service, from the Service, its EndpointSlices and a policy. Only endpoints that carry traffic count.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
-use super::slice::Slice;
+use super::{
+    Blocker, BlockerReason, Policy, Readiness,
+    slice::{Endpoint, Slice},
+};
 use crate::model::{
-    names::ServiceKey,
-    phrases::{count, some_of},
+    phrases::{count, some_of, words},
     service::{Port, Service},
 };
-
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    pub min_ready: Option<usize>,
-    pub skip_load_balancer: bool,
-    pub settle: Duration,
-    pub port_names: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Readiness {
-    /// Empty when ready.
-    pub blockers: Vec<Blocker>,
-    pub ready: usize,
-    pub total: usize,
-    pub service: Option<Arc<Service>>,
-    /// Changes when the set of ready endpoints does.
-    pub fingerprint: u64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Blocker {
-    pub reason: BlockerReason,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlockerReason {
-    ServiceNotFound,
-    ServiceTerminating,
-    Settling,
-    ClusterUnreachable,
-    EndpointsPending,
-    NoEndpoints,
-    NoMatchingPods,
-    PodsNotReady,
-    PortNotFound,
-    TargetPortUnresolved,
-    LoadBalancerPending,
-}
-
-impl BlockerReason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ServiceNotFound => "SERVICE_NOT_FOUND",
-            Self::ServiceTerminating => "SERVICE_TERMINATING",
-            Self::Settling => "SETTLING",
-            Self::ClusterUnreachable => "CLUSTER_UNREACHABLE",
-            Self::EndpointsPending => "ENDPOINTS_PENDING",
-            Self::NoEndpoints => "NO_ENDPOINTS",
-            Self::NoMatchingPods => "NO_MATCHING_PODS",
-            Self::PodsNotReady => "PODS_NOT_READY",
-            Self::PortNotFound => "PORT_NOT_FOUND",
-            Self::TargetPortUnresolved => "TARGET_PORT_UNRESOLVED",
-            Self::LoadBalancerPending => "LOAD_BALANCER_PENDING",
-        }
-    }
-
-    pub fn because(self, message: impl Into<String>) -> Blocker {
-        Blocker { reason: self, message: message.into() }
-    }
-}
-
-impl Policy {
-    pub fn wanted(&self, service: &Service) -> usize {
-        self.min_ready.unwrap_or(usize::from(service.spec.selects_pods()))
-    }
-
-    pub fn still_settling(&self) -> Blocker {
-        let message = format!("the Service is ready, and its endpoints must now stay the same for {:?}", self.settle);
-        BlockerReason::Settling.because(message)
-    }
-
-    pub fn ports<'a>(&self, service: &'a Service) -> impl Iterator<Item = &'a Port> {
-        let asked = |port: &&Port| self.port_names.is_empty() || self.port_names.contains(&port.name);
-        service.spec.ports.iter().filter(asked)
-    }
-}
-
-impl Readiness {
-    fn blocked(blocker: Blocker) -> Self {
-        Self { blockers: vec![blocker], ready: 0, total: 0, service: None, fingerprint: 0 }
-    }
-
-    pub fn missing(key: &ServiceKey) -> Self {
-        Self::blocked(BlockerReason::ServiceNotFound.because(format!("Service {key} does not exist")))
-    }
-
-    pub fn unknown() -> Self {
-        Self::blocked(
-            BlockerReason::ClusterUnreachable.because("svcops cannot watch the cluster right now, and keeps trying"),
-        )
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.blockers.is_empty()
-    }
-
-    pub fn has(&self, reason: BlockerReason) -> bool {
-        self.blockers.iter().any(|blocker| blocker.reason == reason)
-    }
-
-    /// "REASON: message", for each blocker.
-    pub fn summary(&self) -> String {
-        let parts: Vec<_> = self.blockers.iter().map(|b| format!("{}: {}", b.reason.name(), b.message)).collect();
-        parts.join(". ")
-    }
-}
 
 /// "0 ready endpoints of 1 wanted".
 pub fn shortfall(ready: usize, wanted: usize) -> String {
     format!("{} of {wanted} wanted", count(ready, "ready endpoint"))
 }
 
-fn serving<'a>(slices: impl Iterator<Item = &'a Slice>) -> HashSet<u64> {
-    slices.flat_map(|slice| &slice.endpoints).filter(|e| e.serving && !e.terminating).map(|e| e.id).collect()
+/// What a Service's slices come to, whatever the policy. A Pod counts once, across slices and IP families.
+#[derive(Debug, Default)]
+pub struct Tally {
+    ready: usize,
+    unready: usize,
+    total: usize,
+    fingerprint: u64,
+    /// How many ready endpoints serve each of the spec's ports.
+    by_port: Vec<usize>,
+    /// The controller has yet to bring the slices up to date.
+    is_pending: bool,
+    /// Why some endpoints do not count.
+    left_out: Option<String>,
+}
+
+impl Tally {
+    pub fn of(service: &Service, slices: &[Arc<Slice>]) -> Self {
+        let current: Vec<&Slice> =
+            slices.iter().map(Arc::as_ref).filter(|slice| slice.is_current_for(service)).collect();
+        let (usable, foreign): (Vec<&Slice>, Vec<&Slice>) =
+            current.iter().partition(|slice| slice.is_of_family_for(service));
+        let ids = |slices: &[&Slice], counts: fn(Endpoint) -> bool| -> HashSet<u64> {
+            slices
+                .iter()
+                .flat_map(|slice| endpoints(slice, service))
+                .filter(|&endpoint| counts(endpoint))
+                .map(|endpoint| endpoint.id)
+                .collect()
+        };
+        let ready = ids(&usable, Endpoint::is_ready);
+        let serving_port =
+            |port: &Port| match usable.iter().copied().filter(|slice| slice.serves(port)).collect::<Vec<_>>() {
+                all if all.len() == usable.len() => ready.len(),
+                some => ids(&some, Endpoint::is_ready).len(),
+            };
+        Self {
+            ready: ready.len(),
+            unready: ids(&usable, |endpoint| !endpoint.serving && !endpoint.terminating).difference(&ready).count(),
+            total: ids(&usable, |_| true).len(),
+            fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
+            by_port: service.spec.ports.iter().map(serving_port).collect(),
+            is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
+            left_out: why_left_out(service, &usable, &foreign),
+        }
+    }
+}
+
+fn endpoints<'a>(slice: &'a Slice, service: &Service) -> impl Iterator<Item = Endpoint> + 'a {
+    let has_leftovers = slice.has_leftover_pods(service);
+    slice.endpoints.iter().copied().filter(move |endpoint| !(has_leftovers && endpoint.is_pod))
+}
+
+fn why_left_out(service: &Service, usable: &[&Slice], foreign: &[&Slice]) -> Option<String> {
+    if usable.iter().any(|slice| endpoints(slice, service).count() < slice.endpoints.len()) {
+        let (namespace, name) = (&service.metadata.namespace, &service.metadata.name);
+        return Some(format!(
+            "the Pods in Endpoints/{name} do not count, as they are left over from a selector and nothing updates them; remove \
+             them with: kubectl -n {namespace} delete endpoints {name}"
+        ));
+    }
+    let slice = foreign.iter().find(|slice| !slice.endpoints.is_empty())?;
+    Some(format!(
+        "EndpointSlice/{} does not count, as its addressType is {} and only the Service's own IP families ({}) carry traffic",
+        slice.name,
+        slice.family,
+        some_of(&service.spec.ip_families, 2)
+    ))
 }
 
 /// Everything but `settle`, which takes time to judge.
-pub fn verdict(service: Arc<Service>, slices: &[Arc<Slice>], policy: &Policy) -> Readiness {
-    let current: Vec<&Slice> = slices.iter().map(Arc::as_ref).filter(|slice| slice.is_current_for(&service)).collect();
-    let endpoints = || current.iter().flat_map(|slice| &slice.endpoints);
-    let ready = serving(current.iter().copied());
-    let total = endpoints().map(|endpoint| endpoint.id).collect::<HashSet<_>>().len();
-    let wanted = policy.wanted(&service);
+pub fn verdict(service: Arc<Service>, tally: &Tally, policy: &Policy) -> Readiness {
     let mut blockers = Vec::new();
-
     if service.metadata.is_terminating() {
         let finalizers = service.metadata.finalizers.join(", ");
-        blockers.push(
-            BlockerReason::ServiceTerminating
-                .because(format!("the Service is being deleted, and is held by the finalizers {finalizers}")),
-        );
+        let message = format!("the Service is being deleted, and is held by the finalizers {finalizers}");
+        blockers.push(BlockerReason::ServiceTerminating.because(message));
     }
     blockers.extend(missing_ports(&service, policy));
-    if ready.len() >= wanted {
-        blockers.extend(policy.ports(&service).filter_map(|port| unserved_port(port, &current, wanted, &service)));
-    } else if service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()) {
+    let wanted = policy.wanted(&service);
+    if tally.ready < wanted {
+        blockers.push(too_few_endpoints(&service, tally, wanted));
+    } else {
+        let unserved = service
+            .spec
+            .ports
+            .iter()
+            .zip(&tally.by_port)
+            .filter(|(port, served)| policy.asks_for(port) && **served < wanted);
+        blockers.extend(unserved.map(|(port, &served)| unserved_port(&service, port, shortfall(served, wanted))));
+    }
+    if service.spec.is_load_balancer() && !policy.skip_load_balancer {
+        blockers.extend(load_balancer(&service, policy));
+    }
+    let Tally { ready, unready, total, fingerprint, .. } = *tally;
+    Readiness {
+        name: service.metadata.name.clone(),
+        blockers,
+        warnings: Vec::new(),
+        ready,
+        unready,
+        total,
+        service: Some(service),
+        fingerprint,
+    }
+}
+
+fn too_few_endpoints(service: &Service, tally: &Tally, wanted: usize) -> Blocker {
+    let shortfall = shortfall(tally.ready, wanted);
+    if tally.is_pending {
         let message = "the EndpointSlices do not reflect the Service's current spec yet; \
                        if this lasts, check the EndpointSlice controller in kube-controller-manager";
-        blockers.push(BlockerReason::EndpointsPending.because(message));
-    } else if service.spec.selects_pods() && endpoints().any(|endpoint| !endpoint.serving && !endpoint.terminating) {
-        let message = format!("{}; {} not ready", shortfall(ready.len(), wanted), count(total - ready.len(), "Pod"));
-        blockers.push(BlockerReason::PodsNotReady.because(message));
-    } else {
-        let hint = if service.spec.selects_pods() {
-            ""
-        } else {
-            "; the Service selects no Pods, so its EndpointSlices must come from elsewhere"
-        };
-        blockers.push(BlockerReason::NoEndpoints.because(format!("{}{hint}", shortfall(ready.len(), wanted))));
+        return BlockerReason::EndpointsPending.because(message);
     }
-    if service.spec.is_load_balancer()
-        && !policy.skip_load_balancer
-        && service.status.hosts().next().is_none()
-        && service.spec.external_ips.is_empty()
-    {
-        blockers.push(BlockerReason::LoadBalancerPending.because("the load balancer has no IP or hostname yet"));
+    if service.spec.selects_pods() && tally.unready > 0 {
+        return BlockerReason::PodsNotReady
+            .because(format!("{shortfall}; {} not ready", count(tally.total - tally.ready, "Pod")));
     }
-    let fingerprint = ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id));
-    Readiness { blockers, ready: ready.len(), total, service: Some(service), fingerprint }
+    BlockerReason::NoEndpoints.because(match &tally.left_out {
+        Some(why) => format!("{shortfall}; {why}"),
+        None if service.spec.selects_pods() => shortfall,
+        None => format!("{shortfall}; the Service selects no Pods, so its EndpointSlices must come from elsewhere"),
+    })
 }
 
 fn missing_ports(service: &Service, policy: &Policy) -> Option<Blocker> {
@@ -185,20 +154,30 @@ fn missing_ports(service: &Service, policy: &Policy) -> Option<Blocker> {
 }
 
 /// A named target port that a Pod lacks leaves the Pod ready, in a slice without that port.
-fn unserved_port(port: &Port, slices: &[&Slice], wanted: usize, service: &Service) -> Option<Blocker> {
-    let name = port.name.as_str();
-    let served = serving(slices.iter().copied().filter(|slice| slice.ports.iter().any(|port| **port == *name))).len();
-    if served >= wanted {
-        return None;
-    }
-    let label = port.label();
-    let shortfall = shortfall(served, wanted);
-    Some(match port.target_name() {
+fn unserved_port(service: &Service, port: &Port, shortfall: String) -> Blocker {
+    let (label, name, protocol) = (port.label(), &port.name, &port.protocol);
+    let blocker = match port.target_name() {
         Some(target) if service.spec.selects_pods() => BlockerReason::TargetPortUnresolved.because(format!(
-            "port {label} has {shortfall}, as it targets a container port named {target:?} ({}) that ready Pods lack",
-            port.protocol
+            "port {label} has {shortfall}, as it targets a container port named {target:?} ({protocol}) that ready Pods lack"
         )),
-        _ => BlockerReason::NoEndpoints
-            .because(format!("port {label} has {shortfall}; an EndpointSlice must list it under the name {name:?}")),
-    })
+        _ => BlockerReason::NoEndpoints.because(format!(
+            "port {label} has {shortfall}; an EndpointSlice must list it under the name {name:?}, with a number and the protocol {protocol}"
+        )),
+    };
+    Blocker { port: Some(name.clone()), ..blocker }
+}
+
+fn load_balancer(service: &Service, policy: &Policy) -> Option<Blocker> {
+    let failed = service.status.failed_ports().filter(|(status, _)| {
+        policy.ports(service).any(|port| port.port == status.port && port.protocol == status.protocol)
+    });
+    let failed =
+        some_of(failed.map(|(port, error)| format!("{}/{} ({})", port.port, port.protocol, words(error, 200))), 5);
+    if !failed.is_empty() {
+        return Some(
+            BlockerReason::LoadBalancerPending.because(format!("the load balancer reports an error for port {failed}")),
+        );
+    }
+    let has_address = service.status.hosts().next().is_some() || !service.spec.external_ips.is_empty();
+    (!has_address).then(|| BlockerReason::LoadBalancerPending.because("the load balancer has no IP or hostname yet"))
 }

@@ -1,8 +1,6 @@
 //! Every address at which a Service can be reached.
 
-use k8s_openapi::api::core::v1::Node;
-
-use super::{IpFamily, Port, Service, Spec, Vocabulary};
+use super::{Port, Service, Spec, Vocabulary, nodes::NodeAddresses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressKind {
@@ -23,13 +21,6 @@ pub struct Address {
     pub host: String,
     /// `None` if there is no number to give.
     pub port: Option<i32>,
-}
-
-/// Where node ports are reached. A Service's node ports answer only on addresses of its own IP families.
-#[derive(Clone, Debug, Default)]
-pub struct NodeAddresses {
-    ipv4: Option<String>,
-    ipv6: Option<String>,
 }
 
 pub const NO_NODE_ADDRESS: &str = "node port addresses are left out, as svcops can see no ready Node with an IP of the \
@@ -81,41 +72,4 @@ fn on_host<'a>(spec: &'a Spec, kind: AddressKind, host: &'a str) -> impl Iterato
         port: None,
     });
     spec.ports.iter().filter_map(address).chain(bare)
-}
-
-impl NodeAddresses {
-    /// One host for every Service.
-    pub fn given(host: &str) -> Self {
-        Self { ipv4: Some(host.into()), ipv6: Some(host.into()) }
-    }
-
-    /// For each family, an external IP if any ready Node has one, else an internal one.
-    pub fn pick(nodes: &[Node]) -> Self {
-        let ready = nodes.iter().filter_map(|node| node.status.as_ref()).filter(|status| {
-            status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True")
-        });
-        let all: Vec<_> = ready.flat_map(|status| status.addresses.iter().flatten()).collect();
-        let first = |family: IpFamily| {
-            let of_type = |kind| all.iter().find(|a| a.type_ == kind && IpFamily::of(&a.address) == family);
-            of_type("ExternalIP").or_else(|| of_type("InternalIP")).map(|found| found.address.clone())
-        };
-        Self { ipv4: first(IpFamily::V4), ipv6: first(IpFamily::V6) }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.ipv4.is_none() && self.ipv6.is_none()
-    }
-
-    /// The primary family's host comes first.
-    fn for_spec(&self, spec: &Spec) -> Vec<&str> {
-        // The dry run of a re-creation may leave the family for the cluster to choose.
-        if spec.ip_families.is_empty() {
-            return self.ipv4.as_deref().or(self.ipv6.as_deref()).into_iter().collect();
-        }
-        let host =
-            |family: &IpFamily| if *family == IpFamily::V6 { self.ipv6.as_deref() } else { self.ipv4.as_deref() };
-        let mut hosts: Vec<&str> = spec.ip_families.iter().filter_map(host).collect();
-        hosts.dedup();
-        hosts
-    }
 }

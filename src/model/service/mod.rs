@@ -4,6 +4,7 @@ pub mod addresses;
 pub mod defaults;
 pub mod managers;
 mod metadata;
+pub mod nodes;
 mod spec;
 mod status;
 pub mod validate;

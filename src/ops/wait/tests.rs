@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use super::*;
 use crate::{
     cluster::{Change, Watched, memory::MemoryCluster},
-    model::{limits, service::Service},
+    model::{limits, names::ServiceKey, service::Service},
 };
 
 struct Rig {
@@ -51,15 +51,19 @@ impl Rig {
         let metadata = json!({"namespace": "shop", "name": "slice", "labels": {"kubernetes.io/service-name": "web"}});
         let endpoints: Vec<_> = addresses.iter().map(|address| json!({"addresses": [address]})).collect();
         let slice =
-            serde_json::from_value(json!({"metadata": metadata, "ports": [{}], "endpoints": endpoints})).unwrap();
+            serde_json::from_value(json!({"metadata": metadata, "ports": [{"port": 80}], "endpoints": endpoints}))
+                .unwrap();
         self.feed(Watched::Slices, Change::Slice(slice));
     }
 
     async fn wait(&self, timeout: u64, settle: u64, deadline: u64, progress: bool) -> Result<Wait> {
         let policy = Policy { settle: Duration::from_secs(settle), ..Policy::default() };
-        let request =
-            WaitRequest { key: ServiceKey::stored("shop", "web"), policy, timeout: Some(Duration::from_secs(timeout)) };
-        self.ops.begin_wait(&Call::own(Duration::from_secs(deadline)), request, progress.then(News::default)).await
+        let request = WaitRequest {
+            subject: Subject::One(ServiceKey::stored("shop", "web")),
+            policy,
+            timeout: Some(Duration::from_secs(timeout)),
+        };
+        self.ops.begin_wait(&Call::own(Duration::from_secs(deadline)), request, progress).await
     }
 
     /// Each step of a wait, as "<second> <step> <blockers>", while `meanwhile` runs.
@@ -70,10 +74,10 @@ impl Rig {
                 let (name, readiness) = match wait.step().await.unwrap() {
                     Step::Progress(readiness) => ("progress", readiness),
                     Step::Ready(readiness) => ("ready", readiness),
-                    Step::TimedOut(readiness) => ("timeout", readiness),
+                    Step::Failed(_, readiness) => ("timeout", readiness),
                 };
                 let blockers: String =
-                    readiness.blockers.iter().map(|blocker| format!(" {}", blocker.reason.name())).collect();
+                    readiness[0].blockers.iter().map(|blocker| format!(" {}", blocker.reason.name())).collect();
                 steps.push(format!("{} {name}{blockers}", self.started.elapsed().as_secs()));
                 if name != "progress" {
                     return steps;

@@ -1,5 +1,7 @@
 //! Plays a cluster's controllers for the memory backend: Pods start, load balancers get addresses, exports resolve.
 
+mod workload;
+
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
@@ -7,33 +9,31 @@ use std::{
 };
 
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval},
 };
 
+pub use self::workload::pod_selector;
+use self::workload::{NODES, PODS};
 use super::{
     MemoryCluster,
     related::Related,
     scenario::{Scenario, State},
-    store::{Store, Workload},
+    store::Store,
 };
 use crate::{
     dns::Resolver,
     model::{
         export::{Condition, ExportState},
-        names::{Labels, ServiceKey},
-        readiness::slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
-        service::{Ingress, LoadBalancerStatus, Port, Service, Status},
+        names::ServiceKey,
+        service::{Ingress, LoadBalancerStatus, Service, Status},
     },
 };
 
 /// Controllers take a moment, so that a wait has something to wait for.
 const TICK: Duration = Duration::from_millis(100);
-const PODS: usize = 3;
-/// Ties each simulated Pod to one Service.
-const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
 const FINALIZER: &str = "simulator.svcops/hold";
 const FINALIZER_HOLDS: Duration = Duration::from_secs(30);
 const EXPORT_FINALIZER_HOLDS: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ pub fn attach(cluster: &MemoryCluster) -> impl Future<Output = ()> + use<> {
     let (sender, mut changed) = mpsc::unbounded_channel();
     let store = cluster.store.clone();
     store.lock().simulator = Some(sender);
-    store.lock().related.push(node());
+    store.lock().related.extend(NODES.into_iter().enumerate().map(node));
     async move {
         let (mut simulator, mut ticks) = (Simulator::default(), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -85,7 +85,7 @@ impl Simulator {
         if round > 0 || service.metadata.is_terminating() {
             self.due.insert(key.clone());
         }
-        store.set_workload(&key, Some(workload(&service, &scenario, round)));
+        store.set_workload(&key, Some(workload::build(&service, &scenario, round)));
         if let Some(export) = store.exports.get_mut(&key).filter(|export| !export.metadata.is_terminating()) {
             export.status.conditions = export_conditions(&scenario);
             export.metadata.finalizers.retain(|finalizer| finalizer != FINALIZER);
@@ -123,122 +123,22 @@ impl Simulator {
     }
 }
 
-/// Each Service has Pods of its own, so that Services with one selector can be in different states.
-pub fn pod_selector(service: &Service) -> Labels {
-    let mut labels = service.spec.selector.clone();
-    labels.insert(SERVICE_UID_LABEL.into(), service.metadata.uid.clone());
-    labels
-}
-
-fn node() -> Related {
-    let addresses = ["192.0.2.10", "2001:db8::10"].map(|address| json!({"type": "InternalIP", "address": address}));
+fn node((i, name): (usize, &str)) -> Related {
+    let addresses = [format!("192.0.2.1{i}"), format!("2001:db8::1{i}")]
+        .map(|address| json!({"type": "InternalIP", "address": address}));
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "addresses": addresses});
-    Related { resource: "nodes", json: json!({"metadata": {"name": "node"}, "status": status}) }
+    Related { resource: "nodes", json: json!({"metadata": {"name": name}, "status": status}) }
 }
 
 fn load_balancer_status(service: &Service, scenario: &Scenario) -> Status {
     let host = service.metadata.uid.bytes().map(usize::from).fold(0, |sum, byte| (sum * 31 + byte) % 254) + 1;
-    let ip = service.spec.load_balancer_ip.clone().unwrap_or(format!("203.0.113.{host}"));
+    let asked_for = service.spec.load_balancer_ip.clone().filter(|_| !scenario.has(State::LoadBalancerIpMismatch));
+    let ip = asked_for.unwrap_or(format!("203.0.113.{host}"));
     let mut balancer = LoadBalancerStatus::default();
-    if !scenario.has(State::LoadBalancerPending) {
+    if !scenario.has(State::LoadBalancerPending) && !scenario.has(State::LoadBalancerRefused) {
         balancer.ingress.push(Ingress { ip: Some(ip), ..Ingress::default() });
     }
     Status { load_balancer: Some(balancer), ..Status::default() }
-}
-
-/// The status of each Pod, or `None` if the Pods are ready.
-fn unready_status(scenario: &Scenario) -> Option<Value> {
-    let container =
-        |state: Value, last: Value| json!({"containerStatuses": [{"name": "app", "state": state, "lastState": last}]});
-    if scenario.has(State::PodsNotReady) {
-        let crash = json!({"terminated": {"exitCode": 1, "reason": "Error"}});
-        Some(container(json!({"waiting": {"reason": "CrashLoopBackOff"}}), crash))
-    } else if scenario.has(State::Unschedulable) {
-        let message = "0/1 nodes are available: 1 Insufficient cpu";
-        Some(
-            json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]}),
-        )
-    } else if scenario.has(State::ImagePullBackOff) {
-        let waiting = json!({"reason": "ImagePullBackOff", "message": "Back-off pulling image \"app:missing\""});
-        Some(container(json!({"waiting": waiting}), json!({})))
-    } else {
-        None
-    }
-}
-
-/// `round` names the Pods, so that a new round replaces them.
-fn workload(service: &Service, scenario: &Scenario, round: usize) -> Workload {
-    let mut workload = Workload::default();
-    let metadata = &service.metadata;
-    if scenario.has(State::LoadBalancerPending) {
-        let json = json!({
-            "metadata": {"namespace": metadata.namespace, "name": metadata.name},
-            "involvedObject": {"kind": "Service", "name": metadata.name, "uid": metadata.uid},
-            "type": "Warning",
-            "reason": "SyncLoadBalancerFailed",
-            "message": "Error syncing load balancer: the simulated address pool is empty",
-        });
-        workload.objects.push(Related { resource: "events", json });
-    }
-    if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
-        return workload;
-    }
-
-    let unresolved = |port: &&Port| scenario.has(State::TargetPortUnresolved) && port.target_name().is_some();
-    let container_port = |port: &Port| {
-        let name = if unresolved(&port) { "other" } else { port.target_name()? };
-        Some(json!({"name": name, "protocol": port.protocol, "containerPort": 8080}))
-    };
-    let container =
-        json!({"name": "app", "ports": service.spec.ports.iter().filter_map(container_port).collect::<Value>()});
-    let mut labels = service.spec.selector.clone();
-    if scenario.has(State::NoMatchingPods) {
-        misspell(&mut labels);
-    }
-    labels.insert(SERVICE_UID_LABEL.into(), metadata.uid.clone());
-    let unready = unready_status(scenario);
-    let status = unready.clone().unwrap_or(json!({"conditions": [{"type": "Ready", "status": "True"}]}));
-    let names: Vec<String> = (0..PODS).map(|i| format!("{}-{}", metadata.name, round + i)).collect();
-    for name in &names {
-        let json = json!({
-            "metadata": {"namespace": metadata.namespace, "name": name, "labels": labels},
-            "spec": {"nodeName": "node", "containers": [container]},
-            "status": status,
-        });
-        workload.objects.push(Related { resource: "pods", json });
-    }
-
-    let unlisted =
-        [State::NoMatchingPods, State::NoEndpoints, State::Unschedulable].iter().any(|&state| scenario.has(state));
-    let listed = if unlisted { &[] } else { names.as_slice() };
-    let endpoint = |name: &String| json!({"conditions": {"serving": unready.is_none()}, "targetRef": {"name": name}});
-    let mut labels = metadata.labels.clone();
-    labels.extend([(SERVICE_LABEL.into(), metadata.name.clone()), (MANAGER_LABEL.into(), CONTROLLER.into())]);
-    let ports = service.spec.ports.iter().filter(|port| !unresolved(port)).map(|port| json!({"name": port.name}));
-    workload.slice = serde_json::from_value(json!({
-        "metadata": {
-            "namespace": metadata.namespace,
-            "name": metadata.name,
-            "labels": labels,
-            "ownerReferences": [{"kind": "Service", "uid": metadata.uid}],
-        },
-        "ports": ports.collect::<Value>(),
-        "endpoints": listed.iter().map(endpoint).collect::<Value>(),
-    }))
-    .ok();
-    workload
-}
-
-/// Swaps the last two letters of the first value, which turns `wbe` into `web`.
-fn misspell(labels: &mut Labels) {
-    if let Some(value) = labels.values_mut().next() {
-        let mut letters: Vec<char> = value.chars().collect();
-        match letters.as_mut_slice() {
-            [.., a, b] if a != b => std::mem::swap(a, b),
-            _ => letters.push('s'),
-        }
-        *value = letters.into_iter().collect();
-    }
 }
 
 fn export_conditions(scenario: &Scenario) -> Vec<Condition> {

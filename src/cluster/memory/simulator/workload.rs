@@ -1,0 +1,252 @@
+//! What stands behind a simulated Service: a Deployment, its Pods and their events, and the slice that lists them.
+//!
+//! These are real objects, as a cluster would hold them, so the diagnosis that reads them is the real one.
+
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::memory::{
+        related::Related,
+        scenario::{Scenario, State},
+        store::Workload,
+    },
+    model::{
+        names::Labels,
+        readiness::slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
+        service::{Port, Service},
+    },
+};
+
+pub const PODS: usize = 3;
+pub const NODES: [&str; 2] = ["node", "node-2"];
+/// Ties each simulated Pod to one Service.
+const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
+/// In each of these states no Pod is ready.
+const UNREADY: [State; 10] = [
+    State::PodsNotReady,
+    State::Crashing,
+    State::Unschedulable,
+    State::ImagePullBackOff,
+    State::VolumePending,
+    State::MountFailed,
+    State::ConfigError,
+    State::Initializing,
+    State::ProbeFailing,
+    State::ReadinessGate,
+];
+
+/// Each Service has Pods of its own, so that Services with one selector can be in different states.
+pub fn pod_selector(service: &Service) -> Labels {
+    let mut labels = service.spec.selector.clone();
+    labels.insert(SERVICE_UID_LABEL.into(), service.metadata.uid.clone());
+    labels
+}
+
+struct Builder<'a> {
+    service: &'a Service,
+    scenario: &'a Scenario,
+    /// The Pods' labels.
+    labels: Labels,
+    objects: Vec<Related>,
+    endpoints: Vec<Value>,
+}
+
+/// `round` names the Pods, so that a new round replaces them.
+pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
+    let mut builder =
+        Builder { service, scenario, labels: pod_selector(service), objects: Vec::new(), endpoints: Vec::new() };
+    if scenario.has(State::LoadBalancerPending) || scenario.has(State::LoadBalancerRefused) {
+        let message = "Error syncing load balancer: the simulated address pool is empty";
+        builder.event("Service", &service.metadata.uid, "SyncLoadBalancerFailed", message);
+    }
+    if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
+        return Workload { slice: None, objects: builder.objects };
+    }
+    if scenario.has(State::NoMatchingPods) {
+        builder.labels = misspelt(service.spec.selector.clone());
+    }
+    builder.workloads(round);
+    if scenario.has(State::NetworkPolicyDenies) {
+        let spec = json!({"podSelector": {"matchLabels": builder.labels}, "policyTypes": ["Ingress"]});
+        builder.add("networkpolicies", &format!("deny-{}", service.metadata.name), json!({"spec": spec}));
+    }
+    let slice = serde_json::from_value(builder.slice()).ok();
+    Workload { slice, objects: builder.objects }
+}
+
+impl Builder<'_> {
+    /// Returns the object's UID.
+    fn add(&mut self, resource: &'static str, name: &str, mut json: Value) -> String {
+        let own = &self.service.metadata;
+        let is_elsewhere = self.scenario.has(State::PodsInOtherNamespace) && resource != "events";
+        let uid = format!("{}-{resource}-{name}", own.uid);
+        json["metadata"]["namespace"] = if is_elsewhere { "elsewhere" } else { &own.namespace }.into();
+        json["metadata"]["name"] = name.into();
+        json["metadata"]["uid"] = uid.as_str().into();
+        self.objects.push(Related { resource, json });
+        uid
+    }
+
+    fn event(&mut self, kind: &str, uid: &str, reason: &str, message: &str) {
+        let event = json!({"involvedObject": {"kind": kind, "uid": uid}, "type": "Warning", "reason": reason, "message": message});
+        self.add("events", uid, event);
+    }
+
+    fn workloads(&mut self, round: usize) {
+        let has = |state| self.scenario.has(state);
+        let name = &self.service.metadata.name;
+        let trouble = UNREADY.into_iter().find(|&state| has(state));
+        let mut troubles = vec![trouble; if has(State::ScaledToZero) || has(State::PodsNotCreated) { 0 } else { PODS }];
+        let mut status = json!({"replicas": troubles.len(), "updatedReplicas": troubles.len(), "availableReplicas": if trouble.is_some() { 0 } else { troubles.len() }});
+        if has(State::PodsNotCreated) {
+            let message =
+                "pods is forbidden: exceeded quota: simulated, requested: pods=1, used: pods=0, limited: pods=0";
+            status["conditions"] =
+                json!([{"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": message}]);
+        }
+        if has(State::RolloutIncomplete) {
+            troubles.push(Some(State::Crashing));
+            status["replicas"] = troubles.len().into();
+            status["updatedReplicas"] = 1.into();
+        }
+        if let Some(first) = troubles.first_mut().filter(|_| has(State::SomePodsNotReady)) {
+            *first = Some(State::ProbeFailing);
+        }
+        let has_second_workload = has(State::SeveralWorkloads);
+        let replicas = if has(State::ScaledToZero) { 0 } else { PODS };
+        let spec = json!({"replicas": replicas, "selector": {}, "template": {"metadata": {"labels": self.labels}}});
+        self.add("deployments", name, json!({"spec": spec, "status": status}));
+        for (i, trouble) in troubles.into_iter().enumerate() {
+            self.pod(name, round + i, trouble);
+        }
+        if has_second_workload {
+            self.pod(&format!("{name}-console"), 0, None);
+        }
+    }
+
+    fn pod(&mut self, deployment: &str, number: usize, trouble: Option<State>) {
+        let name = format!("{deployment}-{number}");
+        let node = if self.scenario.has(State::LocalTrafficPolicy) { NODES[0] } else { NODES[number % NODES.len()] };
+        let mut labels = self.labels.clone();
+        labels.insert("pod-template-hash".into(), "1".into());
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{deployment}-1"), "uid": "", "controller": true});
+        let mut pod = json!({
+            "metadata": {"labels": labels, "ownerReferences": [owner]},
+            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:missing", "ports": self.container_ports()}]},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if trouble.is_some() { "False" } else { "True" }}]},
+        });
+        let event = trouble.and_then(|trouble| break_pod(&mut pod, trouble, deployment));
+        let is_listed = !pod["spec"]["nodeName"].is_null()
+            && ![State::NoMatchingPods, State::NoEndpoints, State::PodsInOtherNamespace]
+                .iter()
+                .any(|&state| self.scenario.has(state));
+        let uid = self.add("pods", &name, pod);
+        if let Some((reason, message)) = event {
+            self.event("Pod", &uid, reason, message);
+        }
+        if trouble == Some(State::VolumePending) && number.is_multiple_of(PODS) {
+            let claim = self.add("persistentvolumeclaims", deployment, json!({"status": {"phase": "Pending"}}));
+            self.event(
+                "PersistentVolumeClaim",
+                &claim,
+                "ProvisioningFailed",
+                "storageclass.storage.k8s.io \"fast\" not found",
+            );
+        }
+        if is_listed {
+            self.endpoints.push(
+                json!({"conditions": {"serving": trouble.is_none()}, "targetRef": {"name": name}, "nodeName": node}),
+            );
+        }
+    }
+
+    fn is_unresolved(&self, port: &Port) -> bool {
+        self.scenario.has(State::TargetPortUnresolved) && port.target_name().is_some()
+    }
+
+    fn container_ports(&self) -> Value {
+        let shift = i32::from(self.scenario.has(State::TargetPortUndeclared));
+        let declare = |port: &Port| {
+            let name = if self.is_unresolved(port) { Some("other") } else { port.target_name() };
+            json!({"name": name, "protocol": port.protocol, "containerPort": port.target_number().unwrap_or(8080) + 10_000 * shift})
+        };
+        self.service.spec.ports.iter().map(declare).collect()
+    }
+
+    fn slice(&self) -> Value {
+        let (metadata, spec) = (&self.service.metadata, &self.service.spec);
+        let mut labels = metadata.labels.clone();
+        labels.extend([(SERVICE_LABEL.into(), metadata.name.clone()), (MANAGER_LABEL.into(), CONTROLLER.into())]);
+        let served = spec.ports.iter().filter(|port| !self.is_unresolved(port));
+        let port = |port: &Port| json!({"name": port.name, "protocol": port.protocol, "port": port.target_number().unwrap_or(8080)});
+        json!({
+            "metadata": {
+                "namespace": metadata.namespace,
+                "name": metadata.name,
+                "labels": labels,
+                "ownerReferences": [{"kind": "Service", "uid": metadata.uid}],
+            },
+            "addressType": spec.ip_families.first(),
+            "ports": served.map(port).collect::<Value>(),
+            "endpoints": self.endpoints,
+        })
+    }
+}
+
+/// Gives a Pod the status that a scheduler or kubelet would. Returns the reason and message of an event about it.
+fn break_pod(pod: &mut Value, trouble: State, claim: &str) -> Option<(&'static str, &'static str)> {
+    let container = |name: &str, state: Value| json!([{"name": name, "state": state}]);
+    let waiting =
+        |reason: &str, message: &str| container("app", json!({"waiting": {"reason": reason, "message": message}}));
+    let status = &mut pod["status"];
+    match trouble {
+        State::ImagePullBackOff => {
+            status["containerStatuses"] = waiting("ImagePullBackOff", "Back-off pulling image \"app:missing\"")
+        }
+        State::ConfigError => {
+            status["containerStatuses"] = waiting("CreateContainerConfigError", "secret \"database\" not found")
+        }
+        State::Initializing => status["initContainerStatuses"] = container("migrate", json!({"running": {}})),
+        State::ProbeFailing => {
+            status["containerStatuses"] = container("app", json!({"running": {}}));
+            return Some(("Unhealthy", "Readiness probe failed: HTTP probe failed with statuscode: 503"));
+        }
+        State::MountFailed => {
+            status["phase"] = "Pending".into();
+            return Some((
+                "FailedMount",
+                "MountVolume.SetUp failed for volume \"config\" : configmap \"settings\" not found",
+            ));
+        }
+        State::ReadinessGate => pod["spec"]["readinessGates"] = json!([{"conditionType": "example.com/registered"}]),
+        State::Unschedulable | State::VolumePending => {
+            let message = "0/2 nodes are available: 2 Insufficient cpu";
+            status["conditions"] =
+                json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]);
+            pod["spec"]["nodeName"] = Value::Null;
+            if trouble == State::VolumePending {
+                pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+            }
+        }
+        _ => {
+            status["containerStatuses"] = waiting("CrashLoopBackOff", "back-off 40s restarting failed container");
+            let crash = json!({"exitCode": 1, "reason": "Error", "message": "DATABASE_URL is not set"});
+            status["containerStatuses"][0]["lastState"] = json!({"terminated": crash});
+            status["containerStatuses"][0]["restartCount"] = 3.into();
+        }
+    }
+    None
+}
+
+/// Swaps the last two letters of the first value, which turns `wbe` into `web`.
+fn misspelt(mut labels: Labels) -> Labels {
+    if let Some(value) = labels.values_mut().next() {
+        let mut letters: Vec<char> = value.chars().collect();
+        match letters.as_mut_slice() {
+            [.., a, b] if a != b => std::mem::swap(a, b),
+            _ => letters.push('s'),
+        }
+        *value = letters.into_iter().collect();
+    }
+    labels
+}

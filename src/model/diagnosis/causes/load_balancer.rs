@@ -1,0 +1,44 @@
+//! Why a load balancer has no address. Controllers say so in one of three places.
+
+use std::collections::BTreeSet;
+
+use super::{Trace, is_about_endpoints};
+use crate::model::{
+    diagnosis::facts::Reader,
+    finding::{Cause, Named},
+    phrases::words,
+    readiness::Blocker,
+};
+
+pub fn trace(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
+    let service = reader.target.service;
+    let refusals = service.status.conditions.iter().filter(|condition| condition.is_bad());
+    let mut said: Vec<String> = refusals.map(|condition| words(&condition.to_string(), 400)).collect();
+    let events = reader.warning_events();
+    if let Some(events) = events {
+        let mut seen = BTreeSet::new();
+        let events = events.about(&service.metadata.uid).iter();
+        said.extend(
+            events.filter(|event| !is_about_endpoints(event) && seen.insert(&event.message)).map(ToString::to_string),
+        );
+    }
+    said.truncate(3);
+
+    // The verdict has already put a port's error in the message.
+    let mut trace = Trace::default();
+    if !said.is_empty() || service.status.failed_ports().next().is_some() {
+        said.insert(0, std::mem::take(&mut blocker.message));
+        trace
+            .causes
+            .push(Cause::LoadBalancerRefused.about(format!("Service/{}", service.metadata.name), said.join("; ")));
+    } else if events.is_some() {
+        let controller = match &service.spec.load_balancer_class {
+            None => "a load balancer controller".into(),
+            Some(class) => format!("a controller for the class {class}"),
+        };
+        trace.notes.push(format!(
+            "no Warning event says why, so check that the cluster runs {controller}, or set skip_load_balancer"
+        ));
+    }
+    trace
+}

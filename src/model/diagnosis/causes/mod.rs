@@ -1,0 +1,169 @@
+//! Traces each blocker to its causes, and rewrites its message to lead with the first.
+//!
+//! A cause's message has three parts: the object, what the cluster itself says, and what to do.
+
+mod load_balancer;
+pub mod missing_pods;
+pub mod unready_pods;
+
+use std::collections::BTreeSet;
+
+use super::facts::{Event, Gap, Pod, Reader, Selected};
+use crate::model::{
+    finding::{Cause, Finding, Warning},
+    phrases::{self, count, some_of},
+    readiness::{Blocker, BlockerReason, Readiness, shortfall},
+    service::{Service, Vocabulary},
+};
+
+/// More would only repeat the story, and must fit in an error's details.
+const MOST_CAUSES: usize = 5;
+
+/// What was found out about one blocker.
+#[derive(Default)]
+pub struct Trace {
+    pub causes: Vec<Finding<Cause>>,
+    /// What is worth saying, but is none of the known causes.
+    pub notes: Vec<String>,
+}
+
+pub fn can_trace(reason: BlockerReason, service: &Service) -> bool {
+    match reason {
+        BlockerReason::LoadBalancerPending => true,
+        BlockerReason::NoEndpoints
+        | BlockerReason::PodsNotReady
+        | BlockerReason::TargetPortUnresolved
+        | BlockerReason::Warning(Warning::SomePodsNotReady) => service.spec.selects_pods(),
+        _ => false,
+    }
+}
+
+pub fn explain(readiness: &mut Readiness, reader: &mut Reader) {
+    let service = reader.target.service;
+    let ready = readiness.ready;
+    for blocker in readiness.blockers.iter_mut().filter(|blocker| can_trace(blocker.reason, service)) {
+        let trace = match blocker.reason {
+            BlockerReason::LoadBalancerPending => load_balancer::trace(blocker, reader),
+            BlockerReason::TargetPortUnresolved => unresolved_port(blocker, reader),
+            BlockerReason::NoEndpoints | BlockerReason::PodsNotReady
+                if ready < reader.target.policy.wanted(service) =>
+            {
+                too_few_endpoints(blocker, ready, reader)
+            }
+            _ => all_unready_pods(reader),
+        };
+        trace.apply_to(blocker, &reader.take_gaps());
+    }
+}
+
+impl Trace {
+    pub fn extend(&mut self, other: Self) {
+        self.causes.extend(other.causes);
+        self.notes.extend(other.notes);
+    }
+
+    /// The first cause, then `statement`, then whatever else there is to say.
+    pub fn message(&self, statement: &str, gaps: &[Gap]) -> String {
+        let mut parts: Vec<String> = self.causes.first().map(|cause| cause.message.clone()).into_iter().collect();
+        parts.extend((!statement.is_empty()).then(|| statement.to_owned()));
+        if self.causes.len() > 1 {
+            let others = self.causes[1..].iter().map(|cause| format!("{} ({})", cause.reason, cause.object));
+            parts.push(format!("also {}", some_of(others, MOST_CAUSES - 1)));
+        }
+        parts.extend(self.notes.iter().cloned().chain(Gap::describe(gaps)));
+        parts.join("; ")
+    }
+
+    pub fn apply_to(mut self, blocker: &mut Blocker, gaps: &[Gap]) {
+        blocker.message = self.message(&blocker.message, gaps);
+        self.causes.truncate(MOST_CAUSES);
+        blocker.causes = self.causes;
+    }
+}
+
+/// The EndpointSlice controllers and the load balancer's all report on the Service.
+fn is_about_endpoints(event: &Event) -> bool {
+    event.reason.starts_with("FailedTo") && event.reason.contains("Endpoint")
+}
+
+pub fn all_unready_pods(reader: &mut Reader) -> Trace {
+    reader.pods().map(|selected| unready_pods::trace(&selected.pods, reader)).unwrap_or_default()
+}
+
+/// The slices can tell only that endpoints are missing. The Pods decide between the three reasons for that.
+fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -> Trace {
+    let Some(selected) = reader.pods() else { return Trace::default() };
+    let service = reader.target.service;
+    let selector = phrases::selector(&service.spec.selector);
+    let wanted = reader.target.policy.wanted(service);
+    if selected.pods.is_empty() {
+        // With ready endpoints, the look-up is simply older or newer than the slices.
+        if ready > 0 {
+            return Trace::default();
+        }
+        *blocker = BlockerReason::NoMatchingPods.because(format!("{selector} matches no Pods"));
+        return missing_pods::of_selector(blocker, reader);
+    }
+
+    let mut trace = unready_pods::trace(&selected.pods, reader);
+    if selected.ready().count() < selected.pods.len() {
+        *blocker = BlockerReason::PodsNotReady.because(shortfall(ready, wanted));
+    } else if selected.pods.len() > ready {
+        *blocker = BlockerReason::NoEndpoints.because(shortfall(ready, wanted));
+        trace.notes.push(why_unlisted(&selected, reader));
+    } else if !selected.truncated {
+        *blocker = BlockerReason::NoEndpoints.because(shortfall(ready, wanted));
+        trace.notes.push(format!("{selector} matches only {}", count(selected.pods.len(), "Pod")));
+    }
+    if selected.alive().count() < wanted && !selected.truncated {
+        trace.extend(missing_pods::of_workloads(selected.alive().count(), reader).unwrap_or_default());
+    }
+    if selected.truncated {
+        trace.notes.push(format!("only the first {} Pods were looked at", selected.pods.len()));
+    }
+    trace
+}
+
+/// Why ready Pods are missing from the slices.
+fn why_unlisted(selected: &Selected, reader: &mut Reader) -> String {
+    let service = reader.target.service;
+    let matches = format!("the selector matches {}", count(selected.pods.len(), "ready Pod"));
+    let families = &service.spec.ip_families;
+    let has_other_family =
+        |pod: &&&Pod| !pod.families.is_empty() && !pod.families.iter().any(|family| families.contains(family));
+    if let Some(pod) = selected.pods.iter().find(has_other_family) {
+        let families: Vec<&str> = families.iter().map(Vocabulary::as_str).collect();
+        return format!(
+            "{matches}, but the Service is {} only, and {} has no such address",
+            families.join(" and "),
+            pod.name
+        );
+    }
+    let event = reader
+        .warning_events()
+        .and_then(|events| events.about(&service.metadata.uid).iter().find(|event| is_about_endpoints(event)));
+    let event = event.map(|event| format!(" ({event})")).unwrap_or_default();
+    format!("{matches}, but the EndpointSlice controller has not caught up{event}")
+}
+
+/// Ready Pods lack a named port. If unready ones have it, they are the cause.
+fn unresolved_port(blocker: &Blocker, reader: &mut Reader) -> Trace {
+    let Some(selected) = reader.pods() else { return Trace::default() };
+    let port = reader.target.service.spec.ports.iter().find(|port| Some(&port.name) == blocker.port.as_ref());
+    let would_serve = |pod: &&Pod| {
+        port.is_some_and(|port| {
+            pod.ports.iter().any(|own| own.name.as_deref() == port.target_name() && own.protocol == port.protocol)
+        })
+    };
+    let serving: Vec<&Pod> = selected.pods.iter().copied().filter(would_serve).collect();
+    let mut trace = unready_pods::trace(&serving, reader);
+
+    let lacking = selected.ready().filter(|pod| !would_serve(pod));
+    let named: BTreeSet<_> =
+        lacking.flat_map(|pod| &pod.ports).filter_map(|port| Some((port.name.as_ref()?, &port.protocol))).collect();
+    trace.notes.push(match some_of(named.iter().map(|(name, protocol)| format!("{name:?} ({protocol})")), 10) {
+        none if none.is_empty() => "their containers name no ports, so name the port or target it by number".into(),
+        ports => format!("their containers have {ports}"),
+    });
+    trace
+}

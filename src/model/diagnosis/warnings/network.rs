@@ -1,0 +1,111 @@
+//! Warnings about the way from a Service to its Pods' ports.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::{Found, own_name};
+use crate::model::{
+    diagnosis::facts::{NetworkPolicy, ObjectName, Pod, Reader},
+    phrases::{count, some_of},
+    service::{Port, TrafficPolicy},
+};
+
+/// Declaring a port is optional. So this speaks only of Pods that declare some, and that lack this one.
+pub fn undeclared_ports(reader: &mut Reader) -> Vec<Found> {
+    let Some(selected) = reader.pods() else { return Vec::new() };
+    let service = reader.target.service;
+    let mut undeclared = Vec::new();
+    let mut example = None;
+    for port in reader.target.policy.ports(service) {
+        let Some(number) = port.target_number() else { continue };
+        let lacks_it = |pod: &&Pod| {
+            pod.ports.iter().any(|own| !own.is_injected)
+                && !pod.ports.iter().any(|own| own.number == number && own.protocol == port.protocol)
+        };
+        if let Some(pod) = selected.alive().find(lacks_it) {
+            undeclared.push(format!("port {} targets {number}/{}", port.label(), port.protocol));
+            example.get_or_insert(pod);
+        }
+    }
+    let Some(pod) = example else { return Vec::new() };
+    let object = pod.owner.clone().unwrap_or(ObjectName::new("Pod", &pod.name));
+    let declared =
+        pod.ports.iter().filter(|own| !own.is_injected).map(|own| format!("{}/{}", own.number, own.protocol));
+    let statement = format!(
+        "{}, but {object} declares only {}; correct targetPort, or declare the port if the container does listen on it",
+        some_of(undeclared, 5),
+        some_of(declared, 10)
+    );
+    vec![Found::new(object, statement)]
+}
+
+pub fn denying_policies(reader: &mut Reader) -> Vec<Found> {
+    let (selected, policies) = (reader.pods(), reader.network_policies());
+    // A policy that was not read may be the one that admits.
+    let (Some(selected), Some(policies)) = (selected, policies.filter(|policies| !policies.truncated)) else {
+        return Vec::new();
+    };
+    let service = reader.target.service;
+    let mut closed = BTreeSet::new();
+    let mut names = BTreeSet::new();
+    // Policies do not apply to a Pod on its Node's network.
+    for pod in selected.alive().filter(|pod| !pod.uses_host_network) {
+        let isolating: Vec<&NetworkPolicy> = policies.items.iter().filter(|policy| policy.isolates(pod)).collect();
+        if isolating.is_empty() {
+            continue;
+        }
+        let mut shut: Vec<String> = Vec::new();
+        for port in reader.target.policy.ports(service) {
+            let Some(number) = target_number(port, pod) else { continue };
+            if !isolating.iter().any(|policy| policy.admits(pod, number, &port.protocol)) {
+                shut.push(format!("port {number}/{}", port.protocol));
+            }
+        }
+        if service.spec.ports.is_empty() && !isolating.iter().any(|policy| policy.has_rules()) {
+            shut.push("any port".into());
+        }
+        if !shut.is_empty() {
+            closed.extend(shut);
+            names.extend(isolating.iter().map(|policy| ObjectName::new("NetworkPolicy", &policy.name)));
+        }
+    }
+    let Some(first) = names.first() else { return Vec::new() };
+    let statement = format!(
+        "the Pods are isolated by {}, and no rule admits any source to {}; add an ingress rule that does",
+        some_of(&names, 3),
+        some_of(closed, 5)
+    );
+    vec![Found::new(first, statement)]
+}
+
+/// The number of the Pod's port that `port` leads to.
+fn target_number(port: &Port, pod: &Pod) -> Option<i32> {
+    let named = || pod.ports.iter().find(|own| own.name.is_some() && own.name.as_deref() == port.target_name());
+    port.target_number().or_else(|| Some(named()?.number))
+}
+
+pub fn nodes_without_pods(reader: &mut Reader) -> Vec<Found> {
+    let service = reader.target.service;
+    // A headless Service has no proxy to apply the policy.
+    if service.spec.internal_traffic_policy != Some(TrafficPolicy::Local) || service.spec.is_headless() {
+        return Vec::new();
+    }
+    let (Some(selected), Some(nodes)) = (reader.pods(), reader.nodes()) else { return Vec::new() };
+    let served: HashSet<&str> = selected.ready().filter_map(|pod| pod.node.as_deref()).collect();
+    let unserved: Vec<&str> = nodes
+        .items
+        .iter()
+        .filter(|node| node.runs_ordinary_pods())
+        .map(|node| node.name.as_str())
+        .filter(|name| !served.contains(name))
+        .collect();
+    // With no ready Pod at all, a blocker says so.
+    if unserved.is_empty() || served.is_empty() || selected.truncated {
+        return Vec::new();
+    }
+    let statement = format!(
+        "internalTrafficPolicy is Local, so clients get no answer on {} without a ready Pod ({}); run one on every Node, or use Cluster",
+        count(unserved.len(), "Node"),
+        some_of(&unserved, 3)
+    );
+    vec![Found::new(own_name(service), statement)]
+}

@@ -1,0 +1,86 @@
+//! Warnings about the workloads behind a Service.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Found, own_name};
+use crate::model::{
+    diagnosis::{
+        causes::{missing_pods::pods_not_created, unready_pods},
+        facts::{Gap, ObjectName, Pod, Reader, WorkloadKind},
+    },
+    names::Labels,
+    phrases::{self, some_of},
+};
+
+/// Labels that tell two releases of one application apart, with or without a prefix.
+const RELEASE_LABELS: [&str; 4] = ["version", "track", "canonical-revision", "chart"];
+/// Labels that the cluster gives each Pod or revision, with or without a prefix.
+const GENERATED_LABELS: [&str; 8] = [
+    "pod-template-hash",
+    "rollouts-pod-template-hash",
+    "controller-revision-hash",
+    "pod-template-generation",
+    "pod-name",
+    "pod-index",
+    "zone",
+    "region",
+];
+const MOST_ROLLOUTS: usize = 5;
+
+pub fn rollouts(reader: &mut Reader) -> Vec<Found> {
+    let (selected, workloads) = (reader.pods(), reader.workloads(&WorkloadKind::WITH_ROLLOUTS));
+    let (Some(selected), Some(workloads)) = (selected, workloads) else { return Vec::new() };
+    let mut found = Vec::new();
+    for workload in workloads {
+        let Some(progress) = &workload.rollout else { continue };
+        let object = workload.object();
+        let pods: Vec<&Pod> = selected.alive().filter(|pod| pod.owner.as_ref() == Some(&object)).collect();
+        if found.len() == MOST_ROLLOUTS || (pods.is_empty() && !workload.is_behind(reader.target.pod_selector)) {
+            continue;
+        }
+        // The workload alone decides the warning, so failing to explain it is no reason to refuse `block_on`.
+        let mut explainer = reader.aside();
+        let mut trace = unready_pods::trace(&pods, &mut explainer);
+        trace.causes.splice(0..0, pods_not_created(workload, &mut explainer));
+        trace.notes.extend(Gap::describe(&explainer.take_gaps()));
+        let statement = format!("the rollout of {object} is not complete: {progress}");
+        found.push(Found { trace, ..Found::new(object, statement) });
+    }
+    found
+}
+
+pub fn several(reader: &mut Reader) -> Vec<Found> {
+    let Some(selected) = reader.pods() else { return Vec::new() };
+    // Pods that nothing controls count as one workload.
+    let mut workloads: BTreeMap<Option<&ObjectName>, &Pod> = BTreeMap::new();
+    for pod in selected.alive() {
+        workloads.entry(pod.owner.as_ref()).or_insert(pod);
+    }
+    let has_job = workloads.keys().flatten().any(|owner| owner.kind == WorkloadKind::Job.name());
+    if workloads.len() < 2 || (!has_job && are_releases_of_one_app(workloads.values().copied())) {
+        return Vec::new();
+    }
+    let name = |pod: &&Pod| pod.owner.clone().unwrap_or(ObjectName::new("Pod", &pod.name));
+    let service = reader.target.service;
+    let statement = format!(
+        "{} matches the Pods of {}, and each gets a share of the traffic; select by a label that only the right one has",
+        phrases::selector(&service.spec.selector),
+        some_of(workloads.values().map(name), 5)
+    );
+    vec![Found::new(own_name(service), statement)]
+}
+
+/// Whether these Pods, one of each workload, differ in a version or a track, and in nothing else.
+fn are_releases_of_one_app<'a>(pods: impl ExactSizeIterator<Item = &'a Pod>) -> bool {
+    let is_among = |names: &[&str], key: &str| names.contains(&key.rsplit('/').next().unwrap_or(key));
+    let workloads = pods.len();
+    let mut releases = BTreeSet::new();
+    let mut apps = BTreeSet::new();
+    for pod in pods {
+        let own = pod.labels.clone().into_iter().filter(|(key, _)| !is_among(&GENERATED_LABELS, key));
+        let (release, app): (Labels, Labels) = own.partition(|(key, _)| is_among(&RELEASE_LABELS, key));
+        releases.insert(release);
+        apps.insert(app);
+    }
+    apps.len() == 1 && releases.len() == workloads
+}
