@@ -108,7 +108,7 @@ async fn drift_in_ports_and_selector_is_repaired_and_listed(w: World) {
     assert_eq!(repaired.changes[0].path, "spec.ports");
     let (before, after) = (r#"{"app":"web","track":"canary"}"#.into(), r#"{"app":"web"}"#.into());
     assert_eq!(repaired.changes[1..], [pb::FieldChange { path: "spec.selector".into(), before, after }]);
-    assert_eq!(repaired.warnings, [""; 0]);
+    assert_eq!((found(&repaired.risks), repaired.warnings.len()), (vec!["PORT_REMOVED"], 1));
 }
 
 async fn one_port_number_can_have_two_protocols(w: World) {

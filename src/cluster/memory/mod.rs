@@ -128,11 +128,16 @@ impl Cluster for MemoryCluster {
     }
 
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
-        self.request(Verb::LookUp.of(query.resource), |store| {
+        let request = Verb::LookUp.of(query.resource);
+        let list = |store: &mut Store| {
             let simulated = store.workloads.values().flat_map(|workload| &workload.objects);
             related::page(store.related.iter().chain(simulated), query, paging, store.version)
-        })
-        .await
+        };
+        // Tests count the requests in a namespace, as they do from a real audit log.
+        match query.namespace {
+            Some(_) => self.request(request, list).await,
+            None => self.rules.apply(request, || list(&mut self.store.lock())).await,
+        }
     }
 
     fn pod_selector(&self, service: &Service) -> Labels {

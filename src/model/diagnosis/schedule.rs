@@ -62,7 +62,13 @@ impl Schedule {
             (Phase::Waiting { next, .. }, Some(pace)) => {
                 // However fast verdicts change, look-ups come at most once a second, and are not put off for ever.
                 let soon = (now + pace.after_change).max(self.latest.map_or(now, |latest| latest + SECOND));
-                *next = Some(next.map_or(soon, |next| next.min(soon)));
+                let overdue = self.latest.unwrap_or_default() + pace.again;
+                *next = Some(match *next {
+                    // A blocker is explained once it has lasted, so a new one starts the clock anew.
+                    Some(next) if change == Change::Reasons => soon.min(next.max(overdue)),
+                    Some(next) => soon.min(next),
+                    None => soon,
+                });
             }
             // What was found out for the timeout is kept while the reasons hold, as there is no time for more.
             (Phase::Ending, _) if change == Change::Reasons && now < self.timeout => {
