@@ -20,7 +20,7 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
-// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, metrics, model.
+// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, shares, metrics, model.
 mod cli;
 mod cluster;
 mod dns;
@@ -30,6 +30,7 @@ mod metrics;
 mod model;
 mod ops;
 mod server;
+mod shares;
 
 pub use server::{Config, Error, Server};
 

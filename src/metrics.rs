@@ -18,6 +18,8 @@ pub struct Metrics {
     outcomes: By<2, Counter>,
     api_requests: By<3, Counter>,
     watch_restarts: By<1, Counter>,
+    queue_seconds: By<1, Histogram>,
+    pub shed_calls: Counter,
     pub open_waits: Gauge,
     pub watch_healthy: Gauge,
 }
@@ -35,10 +37,10 @@ impl Default for Metrics {
         }
         let mut registry = Registry::with_prefix("svcops");
         let r = &mut registry;
-        let histograms = By::new_with_constructor(|| Histogram::new(SECONDS));
+        let histograms = || By::new_with_constructor(|| Histogram::new(SECONDS));
         Self {
             calls: add(r, "calls", "Finished calls, by RPC and gRPC code", By::default()),
-            call_seconds: add(r, "call_duration_seconds", "How long calls took, by RPC", histograms),
+            call_seconds: add(r, "call_duration_seconds", "How long calls took, by RPC", histograms()),
             outcomes: add(r, "outcomes", "What calls did to Services, dry runs aside", By::default()),
             api_requests: add(
                 r,
@@ -47,6 +49,13 @@ impl Default for Metrics {
                 By::default(),
             ),
             watch_restarts: add(r, "watch_restarts", "Times that a watch was lost, by resource", By::default()),
+            queue_seconds: add(r, "queue_seconds", "How long requests waited for a slot, by kind", histograms()),
+            shed_calls: add(
+                r,
+                "shed_calls",
+                "Calls that were refused for now, as a share was used up",
+                Counter::default(),
+            ),
             open_waits: add(r, "open_waits", "Readiness, export and deletion waits in progress", Gauge::default()),
             watch_healthy: add(r, "watch_healthy", "1 while every watch is in sync", Gauge::default()),
             registry,
@@ -66,6 +75,10 @@ impl Metrics {
 
     pub fn api_request(&self, verb: &'static str, resource: &'static str, status: &'static str) {
         self.api_requests.get_or_create(&[("verb", verb), ("resource", resource), ("status", status)]).inc();
+    }
+
+    pub fn queued(&self, kind: &'static str, took: Duration) {
+        self.queue_seconds.get_or_create(&[("kind", kind)]).observe(took.as_secs_f64());
     }
 
     /// The series exists from now on, at 0, so that a query sees the first restart as an increase.

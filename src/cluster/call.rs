@@ -4,10 +4,16 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use super::Ticket;
+use crate::shares::Tenant;
+
 #[derive(Clone, Debug)]
 pub struct Call {
     /// `None`: with svcops' own credentials.
     pub token: Option<Token>,
+    /// Whose share the call uses, and who it is in the log.
+    pub tenant: Tenant,
+    pub ticket: Arc<Ticket>,
     pub deadline: Instant,
     /// The caller set no deadline, so this one is svcops' own.
     pub is_default_deadline: bool,
@@ -26,7 +32,14 @@ pub struct CallerId([u8; 32]);
 impl Call {
     /// A request of svcops' own.
     pub fn own(time: Duration) -> Self {
-        Self { token: None, deadline: Instant::now() + time, is_default_deadline: false, traceparent: None }
+        Self {
+            token: None,
+            tenant: Tenant::own(),
+            ticket: Arc::default(),
+            deadline: Instant::now() + time,
+            is_default_deadline: false,
+            traceparent: None,
+        }
     }
 
     /// The same caller, with a deadline `time` from now.
@@ -53,6 +66,12 @@ impl Call {
             id.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, token.0.as_bytes()).as_ref());
         }
         CallerId(id)
+    }
+}
+
+impl fmt::Display for CallerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0[..4].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 

@@ -41,6 +41,7 @@ contract!(
     a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged,
     a_pod_selector_asks_for_all_of_the_services_own,
     whoever_may_list_is_authorised_to,
+    a_user_is_named_where_there_are_users,
 );
 
 struct Backend {
@@ -75,7 +76,7 @@ impl Backend {
     async fn real() -> Self {
         let plane = std::env::var("SVCOPS_TEST_PLANE").expect("run this test through scripts/test-real");
         let config = kube::load_config(Some(format!("{plane}/admin.kubeconfig").as_ref()), None).await.unwrap();
-        let cluster = kube::KubeCluster::new(&config, Arc::default()).unwrap();
+        let cluster = kube::KubeCluster::new(&config, 72, Arc::default()).unwrap();
         let client = ::kube::Client::try_from(config).unwrap();
         let backend = Self::new(Arc::new(cluster), Admin::Real(client.clone()));
 
@@ -245,6 +246,7 @@ async fn a_list_has_one_apps_services_in_order(b: Backend) {
 }
 
 async fn a_watch_lists_and_then_follows(b: Backend) {
+    b.cluster.reset_watches();
     let (old, (sender, mut changes)) = (b.create("old").await, mpsc::unbounded_channel());
     let sink = |change| sender.send(change).unwrap();
     let steps = async {
@@ -316,4 +318,12 @@ async fn a_field_is_recorded_as_its_writers(b: Backend) {
     let created = b.create("web").await;
     b.patch(&created, json!({"spec": {"externalIPs": ["198.51.100.1"]}})).await.unwrap();
     assert_eq!([has_it(&created), has_it(&b.get("web").await.unwrap())], [false, true]);
+}
+
+async fn a_user_is_named_where_there_are_users(b: Backend) {
+    let alice = Call { token: call::Token::new("alice-token"), ..b.call.clone() };
+    assert_eq!(
+        b.cluster.user_name(&alice).await.unwrap().as_deref(),
+        matches!(b.admin, Admin::Real(_)).then_some("alice")
+    );
 }

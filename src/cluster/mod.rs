@@ -8,11 +8,12 @@ pub mod kube;
 pub mod logged;
 pub mod memory;
 mod query;
+mod ticket;
 
 use async_trait::async_trait;
 use serde_json::{Value, value::RawValue};
 
-pub use self::{call::Call, query::Query};
+pub use self::{call::Call, query::Query, ticket::Ticket};
 use crate::model::{
     ensure::outcome::Written,
     error::{Error, Reason},
@@ -21,6 +22,9 @@ use crate::model::{
     readiness::slice::Slice,
     service::{Metadata, Service},
 };
+
+/// The API server ends any request after a minute, however slow its admission webhooks are.
+pub const LONGEST_REQUEST: std::time::Duration = std::time::Duration::from_secs(65);
 
 pub type Reply<T> = Result<T, Fault>;
 
@@ -136,6 +140,10 @@ pub trait Cluster: Send + Sync {
 
     /// Reports to `sink` for ever, with svcops' own rights. `None` is every namespace.
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>);
+    /// Gives up the watches' connection, because what it delivers is out of date. Watches that begin later use a new one.
+    fn reset_watches(&self) {}
+    /// The name of the user whose token the call has. `None` if the token is good, but the cluster gives no name.
+    async fn user_name(&self, call: &Call) -> Reply<Option<String>>;
     /// Fails unless the caller may list the namespace's Services.
     async fn authorize_list(&self, call: &Call, namespace: &Namespace) -> Reply<()>;
 

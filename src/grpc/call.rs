@@ -9,6 +9,7 @@ use tracing::Span;
 use crate::{
     cluster::{Call, call::Token},
     model::error::{Error, Reason, Result},
+    shares::Tenant,
 };
 
 /// What a call with no deadline gets, besides the time that it asks to wait.
@@ -30,19 +31,28 @@ fn text<'a>(metadata: &'a MetadataMap, key: &'static str) -> Option<&'a str> {
     metadata.get(key)?.to_str().ok()
 }
 
-pub fn read(metadata: &MetadataMap, auth: Auth, traceparent: Option<Arc<str>>) -> Result<Call> {
+/// `tenant` is who the connection says is calling. A token may later prove to be someone else's.
+pub fn read(headers: &http::HeaderMap, auth: Auth, tenant: Tenant) -> Result<Call> {
+    let header = |key: &str| headers.get(key)?.to_str().ok();
     let token = match auth {
         Auth::Gateway => None,
-        Auth::Caller => Some(text(metadata, "authorization").and_then(bearer).ok_or_else(|| {
+        Auth::Caller => Some(header("authorization").and_then(bearer).ok_or_else(|| {
             Error::new(
                 Reason::BadCredentials,
                 "send a Kubernetes token in the metadata, as \"authorization: Bearer <token>\"",
             )
         })?),
     };
-    let timeout = text(metadata, "grpc-timeout").and_then(grpc_timeout);
+    let timeout = header("grpc-timeout").and_then(grpc_timeout);
     let time = timeout.map_or(DEFAULT_TIME, |time| time - MARGIN.min(time / 10));
-    Ok(Call { token, deadline: Instant::now() + time, is_default_deadline: timeout.is_none(), traceparent })
+    Ok(Call {
+        token,
+        tenant,
+        ticket: Arc::default(),
+        deadline: Instant::now() + time,
+        is_default_deadline: timeout.is_none(),
+        traceparent: None,
+    })
 }
 
 fn bearer(header: &str) -> Option<Token> {

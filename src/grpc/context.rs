@@ -1,14 +1,15 @@
-//! What every handler does around its operation: authenticate, trace and count.
+//! What every handler does around its operation: trace and count.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
+use prost::Message;
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::{Code, Request, Response, Status};
 use tracing::{Instrument, Span};
 
-use super::{Auth, call, outcomes::Writes, progress, status};
+use super::{call, gate, outcomes::Writes, progress, status};
 use crate::{
     cluster::Call,
     metrics::Metrics,
@@ -18,7 +19,6 @@ use crate::{
 pub struct Handlers {
     pub ops: Arc<Ops>,
     pub metrics: Arc<Metrics>,
-    pub auth: Auth,
 }
 
 /// One call in progress.
@@ -38,7 +38,7 @@ struct Record {
 }
 
 impl Handlers {
-    fn begin<R>(&self, rpc: &'static str, request: Request<R>) -> (Record, Result<(Context, R), Status>) {
+    fn begin<R: Message>(&self, rpc: &'static str, mut request: Request<R>) -> (Record, Result<(Context, R), Status>) {
         let (span, traceparent) = call::span(rpc, request.metadata());
         let _in_progress = self.ops.lifecycle.work.token();
         let record = Record {
@@ -49,12 +49,12 @@ impl Handlers {
             span,
             _in_progress,
         };
-        let call = self.ops.lifecycle.check().and_then(|()| call::read(request.metadata(), self.auth, traceparent));
+        let call = gate::admitted(&mut request).map(|call| Call { traceparent, ..call });
         let context = call.map(|call| Context { ops: self.ops.clone(), call });
         (record, context.map(|context| (context, request.into_inner())).map_err(Status::from))
     }
 
-    pub(super) fn unary<R, T, F: Future<Output = Answer<T>>>(
+    pub(super) fn unary<R: Message, T, F: Future<Output = Answer<T>>>(
         &self,
         rpc: &'static str,
         request: Request<R>,
@@ -72,7 +72,7 @@ impl Handlers {
     }
 
     /// As `unary`, and counts the outcomes.
-    pub(super) async fn writing<R: Writes<T>, T, F: Future<Output = Answer<T>>>(
+    pub(super) async fn writing<R: Message + Writes<T>, T, F: Future<Output = Answer<T>>>(
         &self,
         rpc: &'static str,
         request: Request<R>,
@@ -89,7 +89,7 @@ impl Handlers {
     }
 
     /// Starts a wait, and gives its verdicts. The call is counted when the stream ends.
-    pub(super) async fn streaming<R, F: Future<Output = Answer<Wait>>>(
+    pub(super) async fn streaming<R: Message, F: Future<Output = Answer<Wait>>>(
         &self,
         rpc: &'static str,
         request: Request<R>,

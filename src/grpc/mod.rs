@@ -5,6 +5,7 @@ pub mod codec;
 mod context;
 mod decode;
 mod encode;
+mod gate;
 mod handlers;
 mod outcomes;
 mod progress;
@@ -24,9 +25,11 @@ use crate::model::limits;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// ServiceOps, health, and both versions of reflection.
+/// ServiceOps, health, and both versions of reflection. `memory` is how many bytes calls in flight may take.
 pub fn routes(
     handlers: Handlers,
+    auth: Auth,
+    memory: usize,
     health: HealthServer<impl Health>,
 ) -> Result<Routes, tonic_reflection::server::Error> {
     let reflection = || {
@@ -36,8 +39,10 @@ pub fn routes(
             // Lets grpcurl print the details of an error.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
+    let ops = handlers.ops.clone();
     let server =
         generated::service_ops_server::ServiceOpsServer::new(handlers).max_decoding_message_size(limits::REQUEST_BYTES);
+    let server = gate::Gate::new(server, ops, auth, memory);
     let service =
         tonic::service::LayerExt::named_layer(&ServiceBuilder::new().map_response(status::name_size_limit), server);
     Ok(Routes::new(service)

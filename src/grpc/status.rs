@@ -34,11 +34,11 @@ pub fn code(reason: Reason) -> Code {
         NotOwned | ImmutableField | ServiceTerminating | NamespaceTerminating | AlreadyAllocated | UidMismatch
         | VersionMismatch | DisruptiveChange | Stuck | AmbiguousApp | AdmissionDenied | McsNotInstalled
         | ExportInvalid => Code::FailedPrecondition,
-        NotReady | ExportPending | ClusterSlow => Code::DeadlineExceeded,
+        NotReady | ExportPending | ClusterSlow | UploadTimeout => Code::DeadlineExceeded,
         BadCredentials => Code::Unauthenticated,
         Forbidden | NamespaceNotServed => Code::PermissionDenied,
         QuotaExceeded | LimitExceeded => Code::ResourceExhausted,
-        ClusterUnreachable | ShuttingDown => Code::Unavailable,
+        ClusterUnreachable | Overloaded | ShuttingDown => Code::Unavailable,
         Contended => Code::Aborted,
         Unexpected => Code::Internal,
     }
@@ -82,6 +82,9 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
         rpc::Status { code: code as i32, message: message.clone(), details: vec![google("ErrorInfo", &info)] };
     let room = |status: &rpc::Status| DETAILS_BYTES.saturating_sub(status.encoded_len() + 64);
 
+    if let Some(delay) = error.retry_after {
+        status.details.push(google("RetryInfo", &rpc::RetryInfo { retry_delay: delay.try_into().ok() }));
+    }
     if !error.violations.is_empty() {
         let mut field_violations: Vec<_> = (error.violations.iter())
             .map(|v| rpc::bad_request::FieldViolation {

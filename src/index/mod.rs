@@ -3,18 +3,20 @@
 //! There are two watches, of Services and of EndpointSlices, for the whole cluster or for each served namespace. A change
 //! wakes only the waiters of the Service that it concerns.
 
+mod lag;
 mod sets;
 mod state;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use self::state::State;
+use self::{lag::Lag, state::State};
 pub use self::{sets::SetSubscription, state::Snapshot};
 use crate::{
     cluster::{Change, Cluster, Watched},
+    metrics::Metrics,
     model::{
         app::App,
         error::{Error, Reason, Result},
@@ -48,6 +50,9 @@ pub struct Shard {
     /// `None`: every namespace.
     namespace: Option<Namespace>,
     state: RwLock<State>,
+    lag: Mutex<Lag>,
+    /// Tells both watches to start over.
+    restarts: watch::Sender<()>,
 }
 
 /// One waiter's interest in one Service. Dropping it frees all that it held.
@@ -61,16 +66,73 @@ impl Index {
     /// An empty list means every namespace.
     pub fn new(namespaces: &[Namespace]) -> Self {
         let scopes = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        let shards = scopes.into_iter().map(|namespace| Arc::new(Shard { namespace, state: RwLock::default() }));
+        let shards = scopes.into_iter().map(|namespace| {
+            Arc::new(Shard {
+                namespace,
+                state: RwLock::default(),
+                lag: Mutex::default(),
+                restarts: watch::Sender::new(()),
+            })
+        });
         Self { shards: shards.collect(), health: watch::Sender::new(Health::Down) }
     }
 
     /// Feeds the index for as long as the future is polled.
-    pub async fn follow(&self, cluster: &dyn Cluster, what: Watched) {
+    pub async fn follow(&self, cluster: &dyn Cluster, what: Watched, metrics: &Metrics) {
         let watches = self.shards.iter().map(|shard| async move {
-            cluster.watch(what, shard.namespace.as_ref(), &|change| self.apply(shard, what, change)).await;
+            let mut restarts = shard.restarts.subscribe();
+            let sink = |change| self.apply(shard, what, change);
+            loop {
+                tokio::select! {
+                    () = cluster.watch(what, shard.namespace.as_ref(), &sink) => return,
+                    _ = restarts.changed() => {}
+                }
+                metrics.watch_restarts(what.resource()).inc();
+                sink(Change::Lost);
+            }
         });
         futures::future::join_all(watches).await;
+    }
+
+    /// Has the watches start over whenever live reads show the index to be stale, for as long as the future is polled.
+    pub async fn guard(&self, cluster: &dyn Cluster) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            for shard in &self.shards {
+                let version = shard.state.read().version();
+                let mut lag = shard.lag.lock();
+                // A watch that is down will list anyway.
+                let why = version.and_then(|version| lag.judge(version));
+                if version.is_none() || why.is_some() {
+                    *lag = Lag::None;
+                }
+                if let Some(why) = why {
+                    tracing::warn!(
+                        namespace = shard.namespace.as_ref().map(Namespace::as_str),
+                        why,
+                        "the index is stale; listing again"
+                    );
+                    cluster.reset_watches();
+                    shard.restarts.send_replace(());
+                }
+            }
+        }
+    }
+
+    /// The version of the index's copy of a Service. To be asked before a live read, for `note_read`.
+    pub fn version_of(&self, key: &ServiceKey) -> Option<u64> {
+        self.shard(key.namespace()).ok()?.state.read().version_of(key)
+    }
+
+    /// Compares the index with a live read, which cannot be older than what the index had `before` it.
+    pub fn note_read(&self, live: &Service, before: Option<u64>) {
+        let Ok(shard) = self.shard(live.key().namespace()) else { return };
+        let Some(index_version) = shard.state.read().version() else { return };
+        if before > Some(live.metadata.version()) {
+            *shard.lag.lock() = Lag::Backwards;
+        } else {
+            shard.lag.lock().note_read(live.metadata.version(), index_version);
+        }
     }
 
     fn apply(&self, shard: &Shard, what: Watched, change: Change) {
@@ -138,7 +200,7 @@ impl Index {
 }
 
 impl Shard {
-    /// The Services that may be the app's main one, by name. `None` while the watches are not in sync.
+    /// The Services that may be the app's main one, by name. `None` if it takes a live read to tell.
     pub fn main_services(&self, namespace: &Namespace, app: &App) -> Option<Vec<Service>> {
         self.state.read().main_services(namespace, app)
     }

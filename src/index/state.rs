@@ -56,6 +56,8 @@ struct Feed {
 struct Stored {
     /// JSON takes about a tenth of the memory of the parsed form.
     json: Box<str>,
+    lacks_annotations: bool,
+    version: u64,
     apps: Box<[App]>,
     listing: u64,
 }
@@ -72,7 +74,9 @@ struct Waiters {
 
 impl Stored {
     fn parse(&self) -> Option<Service> {
-        serde_json::from_str(&self.json).ok()
+        let mut service: Service = serde_json::from_str(&self.json).ok()?;
+        service.metadata.lacks_annotations = self.lacks_annotations;
+        Some(service)
     }
 }
 
@@ -83,6 +87,15 @@ impl State {
 
     pub fn is_starting(&self) -> bool {
         !self.is_synced() && !self.has_failed
+    }
+
+    /// Up to which resourceVersion it has seen every change to Services. `None` while the watches are not in sync.
+    pub fn version(&self) -> Option<u64> {
+        self.is_synced().then_some(self.version)
+    }
+
+    pub fn version_of(&self, key: &ServiceKey) -> Option<u64> {
+        self.services.get(key).filter(|_| self.is_synced()).map(|stored| stored.version)
     }
 
     pub fn listings(&self) -> u64 {
@@ -102,7 +115,7 @@ impl State {
                 feed.synced = true;
                 self.sweep(what, version);
             }
-            Change::Service(service) => self.put_service(&service),
+            Change::Service(service) => self.put_service(&service.slimmed()),
             Change::ServiceGone { key, version } => {
                 self.version = self.version.max(version);
                 self.remove_service(&key);
@@ -145,7 +158,16 @@ impl State {
                 .insert(key.name().into());
         }
         let json = serde_json::to_string(service).unwrap_or_default().as_str().into();
-        self.services.insert(key, Stored { json, apps, listing: self.service_feed.listings });
+        self.services.insert(
+            key,
+            Stored {
+                json,
+                lacks_annotations: metadata.lacks_annotations,
+                version: metadata.version(),
+                apps,
+                listing: self.service_feed.listings,
+            },
+        );
     }
 
     fn remove_service(&mut self, key: &ServiceKey) {
@@ -261,7 +283,8 @@ impl State {
         let names = self.apps.get(namespace).and_then(|apps| apps.get(app)).into_iter().flatten();
         let services =
             names.filter_map(|name| self.services.get(&ServiceKey::stored(namespace.as_str(), name))?.parse());
-        self.is_synced().then(|| services.collect())
+        let services: Vec<Service> = services.collect();
+        (self.is_synced() && services.iter().all(|service| !service.metadata.lacks_annotations)).then_some(services)
     }
 }
 

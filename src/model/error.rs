@@ -1,5 +1,7 @@
 //! The one error that every operation returns: a stable reason and a message to act on.
 
+use std::time::Duration;
+
 use super::finding::{Finding, Risk, named};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +36,8 @@ named! {
         QuotaExceeded = "QUOTA_EXCEEDED",
         LimitExceeded = "LIMIT_EXCEEDED",
         ClusterUnreachable = "CLUSTER_UNREACHABLE",
+        Overloaded = "OVERLOADED",
+        UploadTimeout = "UPLOAD_TIMEOUT",
         ShuttingDown = "SHUTTING_DOWN",
         Contended = "CONTENDED",
         Unexpected = "UNEXPECTED",
@@ -48,6 +52,8 @@ pub struct Error {
     pub violations: Vec<Violation>,
     /// The request or its reply went missing on the way, so the cluster may well answer another at once.
     pub is_lost_reply: bool,
+    /// Set if svcops has refused the call only for now.
+    pub retry_after: Option<Duration>,
     /// What `protect` refused.
     pub risks: Vec<Finding<Risk>>,
 }
@@ -73,7 +79,14 @@ impl Violation {
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), violations: Vec::new(), is_lost_reply: false, risks: Vec::new() }
+        Self {
+            reason,
+            message: message.into(),
+            violations: Vec::new(),
+            is_lost_reply: false,
+            retry_after: None,
+            risks: Vec::new(),
+        }
     }
 
     pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
@@ -87,7 +100,7 @@ impl Error {
 
     /// Whether the cluster gave no verdict, so that the same request may yet succeed.
     pub fn is_transient(&self) -> bool {
-        matches!(self.reason, Reason::ClusterUnreachable | Reason::ClusterSlow)
+        matches!(self.reason, Reason::ClusterUnreachable | Reason::ClusterSlow | Reason::Overloaded)
     }
 
     pub fn lost_reply(self) -> Self {

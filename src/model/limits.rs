@@ -17,7 +17,15 @@ pub const MANIFEST_NODES: usize = 500_000;
 /// The YAML reader recurses. At the deepest nesting, a debug build needs more than a thread's usual stack.
 pub const MANIFEST_STACK: usize = 16 << 20;
 pub const TIMEOUT: Duration = Duration::from_secs(3600);
-pub const OPEN_WAITS: usize = 20_000;
+/// The defaults of `--max-waits`, `--max-api-requests` and `--max-request-memory`. They suit a replica with 512 MiB.
+pub const OPEN_WAITS: u32 = 20_000;
+pub const API_REQUESTS: u32 = 72;
+pub const REQUEST_MEMORY_MIB: u32 = 128;
+/// Ports times hosts can come to millions.
+pub const ADDRESSES_OF_ONE_SERVICE: usize = 10_000;
+pub const ADDRESSES_IN_ONE_ANSWER: usize = 100_000;
+/// More annotations than this are not kept in the index, nor by a wait.
+pub const KEPT_ANNOTATION_BYTES: usize = 8 << 10;
 pub const OWNERS: usize = 100;
 pub const KEPT_PATHS: usize = 100;
 pub const SELECTOR_LABELS: usize = 100;

@@ -57,10 +57,7 @@ impl Ops {
         let limit = request.page_size.unwrap_or(DEFAULT_PAGE).min(LARGEST_PAGE);
         let paging = Paging { limit: Some(limit), token: &request.page_token };
         let page = self.cluster.list(call, &request.namespace, &request.group.labels(), paging).await?;
-        let mut items = Vec::with_capacity(page.items.len());
-        for service in page.items {
-            items.push(self.address_service(call, service).await);
-        }
+        let items = self.address_services(call, page.items).await;
         Ok(Page { items, next: page.next, version: page.version })
     }
 

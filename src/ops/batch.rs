@@ -19,7 +19,7 @@ use super::{
     lifecycle::shutting_down,
 };
 use crate::{
-    cluster::Call,
+    cluster::{Call, LONGEST_REQUEST},
     model::{
         app::App,
         ensure::{
@@ -37,7 +37,7 @@ use crate::{
 
 /// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether there is
 /// a creation to undo.
-const WRITE_TIME: Duration = Duration::from_secs(30);
+const WRITE_TIME: Duration = LONGEST_REQUEST;
 /// No write is started this close to the deadline, so that the caller can still be told what was written.
 const REPORT_TIME: Duration = Duration::from_secs(2);
 
@@ -65,9 +65,10 @@ impl Ops {
     pub async fn ensure_app(self: &Arc<Self>, call: &Call, request: EnsureAppRequest) -> Answer<AppEnsured> {
         let Manifest { namespaces, definitions, mut warnings } = match request.source {
             Source::Typed(manifest) => manifest,
-            Source::Manifest(text) => self.read_manifest(text).await?,
+            Source::Manifest(text) => self.read_manifest(call, text).await?,
         };
         let batch = Arc::new(Batch::new(namespaces, request.app, definitions, request.options)?);
+        call.ticket.reserve_memory(batch.definitions.iter().map(Definition::weight).sum())?;
         let listed = self.list_batch(call, &batch).await?;
         warnings.extend(listed.iter().filter_map(|live| batch.why_spared(&live.metadata)));
         let results = self.ensure_batch(call, batch, listed).await?;

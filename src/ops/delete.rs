@@ -134,12 +134,12 @@ impl Ops {
         if how.dry_run || how.wait.is_zero() || results.iter().all(|result| result.outcome != Outcome::Terminating) {
             return Ok(());
         }
-        let _slot = self.lifecycle.open_wait()?;
+        let _slot = self.lifecycle.open_wait(call)?;
         let end = Instant::now() + how.wait.min(call.remaining().saturating_sub(LAST_LOOK));
         for result in results.iter_mut().filter(|result| result.outcome == Outcome::Terminating) {
             let Some(held) = result.service.take() else { continue };
             *result = match self.until_gone(call, held, end).await? {
-                Some(held) => ServiceResult::of(held, Outcome::Terminating),
+                Some(held) => ServiceResult::of(self.with_annotations(call, held).await, Outcome::Terminating),
                 None => ServiceResult::new(result.key.clone(), Outcome::Deleted),
             };
         }

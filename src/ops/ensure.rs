@@ -53,7 +53,7 @@ impl Ops {
     pub async fn ensure(self: &Arc<Self>, call: &Call, request: EnsureRequest) -> Answer<Addressed<ServiceResult>> {
         let definition = match request.source {
             Source::Typed(definition) => definition,
-            Source::Manifest(text) => self.read_manifest(text).await?.only_service()?,
+            Source::Manifest(text) => self.read_manifest(call, text).await?.only_service()?,
         };
         self.ensure_definition(call, &definition, &request.intent).await
     }
@@ -65,7 +65,8 @@ impl Ops {
         intent: &Intent,
     ) -> Answer<Addressed<ServiceResult>> {
         self.serves(definition.key.namespace())?;
-        let live = self.cluster.get(call, &definition.key).await?;
+        call.ticket.reserve_memory(definition.weight())?;
+        let live = self.read_live(call, &definition.key).await?;
         let result = self.ensure_from(call, definition, intent, live, Pass::Final).await?;
         Ok(self.address_result(call, result).await)
     }

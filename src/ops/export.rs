@@ -55,7 +55,7 @@ impl Ops {
         let timeout = request.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let call = &call.waiting(timeout);
         let window = Window { start, end: (start + timeout).min(call.deadline) };
-        let _slot = self.lifecycle.open_wait()?;
+        let _slot = self.lifecycle.open_wait(call)?;
         loop {
             let service = self.exportable(call, &request.key).await?;
             let object = self.ensure_export(call, &service, None).await?;

@@ -52,7 +52,7 @@ impl Follower {
     /// Takes a new read, which was made because the index showed the Service with the UID `indexed_uid`.
     pub fn restart(&mut self, live: Option<Service>, indexed_uid: Option<String>) {
         self.listings = self.subscription.listings();
-        self.read = live.map_or(Read::Missing { deleted: indexed_uid }, |live| Read::Found(Arc::new(live)));
+        self.read = live.map_or(Read::Missing { deleted: indexed_uid }, |live| Read::Found(Arc::new(live.slimmed())));
     }
 
     pub fn found_nothing(&self) -> bool {

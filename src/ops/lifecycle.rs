@@ -1,5 +1,7 @@
 //! Work that outlives its caller, the count of open waits, and what a shutdown does to both.
 
+use std::sync::Arc;
+
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::timeout_at;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -11,7 +13,11 @@ use crate::{
         error::{Error, Reason, Result},
         limits,
     },
+    shares::{Lease, Shares, Shed},
 };
+
+/// One tenant alone gets 7/8 of the waits.
+const GREED: usize = 7;
 
 #[derive(Clone)]
 pub struct Lifecycle {
@@ -22,22 +28,30 @@ pub struct Lifecycle {
     /// Calls in progress and detached work. A shutdown waits for them.
     pub work: TaskTracker,
     open_waits: Gauge,
+    waits: Arc<Shares>,
+    most_waits: usize,
 }
 
 /// A place among the open waits.
-pub struct WaitSlot(Gauge);
+pub struct WaitSlot {
+    open_waits: Gauge,
+    lease: Lease,
+    most_waits: usize,
+}
 
 pub fn shutting_down() -> Error {
     Error::new(Reason::ShuttingDown, "this svcops replica is shutting down; call again")
 }
 
 impl Lifecycle {
-    pub fn new(open_waits: Gauge) -> Self {
+    pub fn new(open_waits: Gauge, most_waits: usize) -> Self {
         Self {
             draining: CancellationToken::new(),
             stop_writing: CancellationToken::new(),
             work: TaskTracker::new(),
             open_waits,
+            waits: Shares::new(most_waits, GREED),
+            most_waits,
         }
     }
 
@@ -45,16 +59,12 @@ impl Lifecycle {
         if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
     }
 
-    pub(super) fn open_wait(&self) -> Result<WaitSlot> {
-        let others = self.open_waits.inc();
-        let slot = WaitSlot(self.open_waits.clone());
-        if others >= limits::OPEN_WAITS as i64 {
-            return Err(limits::exceeded(format_args!(
-                "a replica holds at most {} open waits; try again later",
-                limits::OPEN_WAITS
-            )));
-        }
-        Ok(slot)
+    /// From here on the call is counted among the waits, and no longer as memory for requests.
+    pub(super) fn open_wait(&self, call: &Call) -> Result<WaitSlot> {
+        let lease = self.waits.try_take(&call.tenant, 1).map_err(|shed| too_many_waits(shed, self.most_waits))?;
+        call.ticket.release_memory();
+        self.open_waits.inc();
+        Ok(WaitSlot { open_waits: self.open_waits.clone(), lease, most_waits: self.most_waits })
     }
 
     /// Runs `work` to its end even if the caller hangs up or runs out of time.
@@ -73,8 +83,22 @@ impl Lifecycle {
     }
 }
 
+fn too_many_waits(shed: Shed, most: usize) -> Error {
+    let error = limits::exceeded(format_args!(
+        "a replica holds at most {most} open waits, and this caller's share is used up; try again later"
+    ));
+    Error { retry_after: Some(shed.retry_after), ..error }
+}
+
+impl WaitSlot {
+    /// A set takes about half the memory of as many single waits.
+    pub(super) fn hold_services(&mut self, services: usize) -> Result<()> {
+        self.lease.grow_to(services.div_ceil(2)).map_err(|shed| too_many_waits(shed, self.most_waits))
+    }
+}
+
 impl Drop for WaitSlot {
     fn drop(&mut self) {
-        self.0.dec();
+        self.open_waits.dec();
     }
 }

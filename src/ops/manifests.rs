@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::{sync::oneshot, time::Instant};
 
 use super::Ops;
-use crate::model::{
-    error::{Error, Reason, Result},
-    limits,
-    manifest::{self, Manifest, Scope},
+use crate::{
+    cluster::Call,
+    model::{
+        error::{Error, Reason, Result},
+        limits,
+        manifest::{self, Manifest, Scope},
+    },
+    shares::Shares,
 };
 
 /// A manifest at the limits takes most of a second and over 100 MiB to read, so those are read one at a time, and
-/// ordinary ones do not queue behind them.
+/// ordinary ones do not queue behind them. Aliases can take a short text to the limits too.
 const LARGE: usize = 256 << 10;
 
 /// How a request gives its Services.
@@ -27,23 +31,32 @@ pub struct ManifestText {
 }
 
 pub struct Readers {
-    ordinary: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    ordinary: Arc<Shares>,
+    large: Arc<Shares>,
 }
 
 impl Default for Readers {
     fn default() -> Self {
-        Self { ordinary: Arc::new(Semaphore::new(2)), large: Arc::new(Semaphore::new(1)) }
+        Self { ordinary: Shares::new(2, 1), large: Shares::new(1, 1) }
     }
 }
 
 impl Ops {
-    pub(super) async fn read_manifest(&self, ManifestText { text, scope }: ManifestText) -> Result<Manifest> {
+    pub(super) async fn read_manifest(
+        &self,
+        call: &Call,
+        ManifestText { text, scope }: ManifestText,
+    ) -> Result<Manifest> {
         let failed = |error: &dyn std::error::Error| {
             Error::new(Reason::Unexpected, format!("cannot read the manifest: {error}"))
         };
-        let readers = if text.len() > LARGE { &self.readers.large } else { &self.readers.ordinary };
-        let slot = readers.clone().acquire_owned().await.map_err(|error| failed(&error))?;
+        let may_have_aliases = text.contains('&') && text.contains('*');
+        let readers = if text.len() > LARGE || may_have_aliases { &self.readers.large } else { &self.readers.ordinary };
+        let latest_start = Instant::now() + call.remaining() / 2;
+        let slot = readers
+            .take(&call.tenant, Some(latest_start))
+            .await
+            .map_err(|shed| shed.into_error("the manifest readers"))?;
         let (sender, manifest) = oneshot::channel();
         let read = move || {
             let _slot = slot;

@@ -34,6 +34,8 @@ pub struct MembersSynced {
 
 impl Ops {
     pub async fn sync_members(self: &Arc<Self>, call: &Call, request: MembersRequest) -> Answer<MembersSynced> {
+        let definitions = request.expansion.members.iter().filter_map(|member| member.definition.as_ref().ok());
+        call.ticket.reserve_memory(definitions.map(Definition::weight).sum())?;
         let results = self.sync_all(call, &request.expansion, &request.intent).await?;
         let mut results = self.address_results(call, results).await.into_iter();
         Ok(MembersSynced {

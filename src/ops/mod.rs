@@ -22,6 +22,7 @@ mod ready_pods;
 mod recreate;
 mod retry;
 mod roll_back;
+mod tenants;
 mod wait;
 
 use std::sync::Arc;
@@ -86,6 +87,7 @@ pub struct Ops {
     look_ups: diagnose::LookUps,
     nodes: nodes::NodeCache,
     readers: manifests::Readers,
+    tenants: tenants::Tenants,
 }
 
 impl Ops {
@@ -97,7 +99,19 @@ impl Ops {
         lifecycle: Lifecycle,
     ) -> Self {
         let (exports, grants, look_ups, nodes, readers) = Default::default();
-        Self { cluster, index, resolver, settings, lifecycle, exports, grants, look_ups, nodes, readers }
+        Self {
+            cluster,
+            tenants: Default::default(),
+            index,
+            resolver,
+            settings,
+            lifecycle,
+            exports,
+            grants,
+            look_ups,
+            nodes,
+            readers,
+        }
     }
 
     /// Every operation starts here.
@@ -109,6 +123,16 @@ impl Ops {
         Ok(self.address_service(call, self.existing(call, key).await?).await)
     }
 
+    /// A call's first read of a Service, which also shows whether the index keeps up.
+    async fn read_live(&self, call: &Call, key: &ServiceKey) -> Result<Option<Service>> {
+        let indexed = self.index.version_of(key);
+        let live = self.cluster.get(call, key).await?;
+        if let Some(live) = &live {
+            self.index.note_read(live, indexed);
+        }
+        Ok(live)
+    }
+
     /// For a read in the middle of a call's work, where one lost reply should not undo it all.
     async fn get_persistently(&self, call: &Call, key: &ServiceKey) -> Result<Option<Service>> {
         Ok(retry::persistently(call, || self.cluster.get(call, key)).await?)
@@ -116,7 +140,7 @@ impl Ops {
 
     async fn existing(&self, call: &Call, key: &ServiceKey) -> Result<Service> {
         self.serves(key.namespace())?;
-        self.cluster.get(call, key).await?.ok_or_else(|| plan::not_found(key))
+        self.read_live(call, key).await?.ok_or_else(|| plan::not_found(key))
     }
 }
 
@@ -126,7 +150,8 @@ impl Ops {
     fn on(cluster: &crate::cluster::memory::MemoryCluster) -> Arc<Self> {
         let dns = crate::cluster::memory::simulator::SimulatedDns { cluster: cluster.clone(), domain: String::new() };
         let settings = Settings { cluster_domain: "".into(), clusterset_domain: String::new(), node_address: None };
-        let (index, lifecycle) = (Arc::new(Index::new(&[])), Lifecycle::new(Default::default()));
+        let (index, lifecycle) =
+            (Arc::new(Index::new(&[])), Lifecycle::new(Default::default(), crate::model::limits::OPEN_WAITS as usize));
         Arc::new(Self::new(Arc::new(cluster.clone()), index, Arc::new(dns), settings, lifecycle))
     }
 }

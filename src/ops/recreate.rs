@@ -7,7 +7,7 @@ use super::{
     retry::{Backoff, persistently},
 };
 use crate::{
-    cluster::{Call, Fault, Fence, Propagation, Reply},
+    cluster::{Call, Fault, Fence, LONGEST_REQUEST, Propagation, Reply},
     model::{
         ensure::{
             carry_over, diff,
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// For each step once the old Service is gone, however little time the caller has left.
-const STEP_TIME: Duration = Duration::from_secs(15);
+const STEP_TIME: Duration = LONGEST_REQUEST;
 const LOSES_ENDPOINTS: &str = "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again";
 
 impl Ops {

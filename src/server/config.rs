@@ -2,12 +2,15 @@
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
-use clap::{Parser, ValueEnum};
+use clap::{Parser, ValueEnum, value_parser};
 
 use super::Error;
 use crate::{
     grpc::Auth,
-    model::names::{self, Namespace},
+    model::{
+        limits,
+        names::{self, Namespace},
+    },
 };
 
 /// A server's settings: the flags of `svcops serve`.
@@ -52,6 +55,16 @@ pub(crate) struct Flags {
     /// Listen off loopback without the TLS that the auth mode needs
     #[arg(long, env = "SVCOPS_INSECURE")]
     pub insecure: bool,
+
+    /// How many reads, and how many writes, may be at the API server at once
+    #[arg(long, env = "SVCOPS_MAX_API_REQUESTS", value_name = "N", default_value_t = limits::API_REQUESTS, value_parser = value_parser!(u32).range(2..=10_000))]
+    pub max_api_requests: u32,
+    /// How many waits may be open at once
+    #[arg(long, env = "SVCOPS_MAX_WAITS", value_name = "N", default_value_t = limits::OPEN_WAITS, value_parser = value_parser!(u32).range(2..=10_000_000))]
+    pub max_waits: u32,
+    /// How much memory requests and responses in flight may take
+    #[arg(long, env = "SVCOPS_MAX_REQUEST_MEMORY", value_name = "MIB", default_value_t = limits::REQUEST_MEMORY_MIB, value_parser = value_parser!(u32).range(16..=65_536))]
+    pub max_request_memory: u32,
 
     /// The DNS server that resolves exports [default: the system's]
     #[arg(long, env = "SVCOPS_DNS_SERVER", value_name = "IP:PORT")]

@@ -79,7 +79,8 @@ impl Server {
         let metrics = Arc::<Metrics>::default();
         let settings =
             kube::load_config(flags.kubeconfig.as_deref(), flags.context.as_deref()).await.map_err(Error::new)?;
-        let cluster = KubeCluster::new(&settings, metrics.clone()).map_err(Error::new)?;
+        let cluster =
+            KubeCluster::new(&settings, flags.max_api_requests as usize, metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;
         tracing::info!(cluster = %settings.cluster_url, "connecting");
         let resolver = HickoryResolver::new(flags.dns_server);
@@ -112,11 +113,17 @@ impl Server {
         namespaces.dedup();
         let index = Arc::new(Index::new(&namespaces));
         for what in [Watched::Services, Watched::Slices] {
-            let (index, cluster) = (index.clone(), cluster.clone());
-            background
-                .spawn(format!("the watch of {}", what.resource()), async move { index.follow(&*cluster, what).await });
+            let (index, cluster, metrics) = (index.clone(), cluster.clone(), metrics.clone());
+            background.spawn(format!("the watch of {}", what.resource()), async move {
+                index.follow(&*cluster, what, &metrics).await
+            });
         }
-        let (synced, lifecycle) = (index.health(), Lifecycle::new(metrics.open_waits.clone()));
+        background.spawn("the guard against a stale index", {
+            let (index, cluster) = (index.clone(), cluster.clone());
+            async move { index.guard(&*cluster).await }
+        });
+        let synced = index.health();
+        let lifecycle = Lifecycle::new(metrics.open_waits.clone(), flags.max_waits as usize);
 
         let mut admin_address = None;
         if let Some(wanted) = flags.admin_listen {
@@ -139,7 +146,13 @@ impl Server {
             node_address: flags.node_address,
         };
         let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
-        let routes = grpc::routes(Handlers { ops, metrics, auth: flags.auth }, health_service).map_err(Error::new)?;
+        let routes = grpc::routes(
+            Handlers { ops, metrics },
+            flags.auth,
+            (flags.max_request_memory as usize) << 20,
+            health_service,
+        )
+        .map_err(Error::new)?;
         if let Some(tls) = &tls {
             background.spawn("the reloading of TLS files", tls.clone().follow_files());
         }

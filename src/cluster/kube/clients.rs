@@ -35,25 +35,28 @@ pub struct Clients {
     watches: Client,
     credentials: Arc<Credentials>,
     liveness: Arc<Liveness>,
+    watches_pool: Arc<Pool>,
 }
 
 impl Clients {
-    pub fn new(config: &Config, metrics: &Arc<Metrics>) -> Result<Self, ConnectError> {
+    pub fn new(config: &Config, slots: usize, metrics: &Arc<Metrics>) -> Result<Self, ConnectError> {
         let dialer = Dialer::new(config)?;
         let own_pool = dialer.pool(Protocol::Http1);
         let callers_pool = dialer.pool(Protocol::Http1);
         let watches_pool = dialer.pool(Protocol::Http2);
         let (source, own_config) = Source::split(config);
         let credentials = Credentials::new(source, vec![own_pool.clone(), watches_pool.clone()]);
-        let liveness = Arc::new(Liveness::new(vec![own_pool.clone(), callers_pool.clone(), watches_pool.clone()]));
+        let pools = vec![own_pool.clone(), callers_pool.clone(), watches_pool.clone()];
+        let anonymous = wire(&without_credentials(config), callers_pool)?;
+        let prober = anonymous.clone();
+        let liveness = Arc::new(Liveness::new(pools, Box::new(move || Box::pin(answers_at_all(prober.clone())))));
 
-        // A request passes these from top to bottom. Its slot is held while it backs off, which slows everyone down as
-        // the server asks.
+        // A request passes these from top to bottom. One that backs off holds no slot.
         let for_calls = ServiceBuilder::new()
             .layer(from_fn(liveness.clone(), hang::watch_queue))
-            .layer(from_fn(Arc::<Slots>::default(), slots::hold))
             .layer_fn(Next::from_service)
             .layer(RetryLayer::new(Retries::FOR_CALLS))
+            .layer(from_fn(Arc::new(Slots::new(slots, metrics.clone())), slots::hold))
             .layer(from_fn(liveness.clone(), hang::watch_exchange))
             .layer(from_fn((), read_body))
             .layer(from_fn(metrics.clone(), metrics::count));
@@ -61,16 +64,14 @@ impl Clients {
             .layer(from_fn((), deadline::enforce))
             .layer(from_fn(credentials.clone(), credentials::attach))
             .service(for_calls.service(wire(&own_config, own_pool)?));
-        let callers = ServiceBuilder::new()
-            .layer(from_fn((), deadline::enforce))
-            .service(for_calls.service(wire(&without_credentials(config), callers_pool)?));
+        let callers = ServiceBuilder::new().layer(from_fn((), deadline::enforce)).service(for_calls.service(anonymous));
         let watches = ServiceBuilder::new()
             .layer(from_fn(credentials.clone(), credentials::attach))
             .layer_fn(Next::from_service)
             .layer(RetryLayer::new(Retries::FOR_WATCHES))
             .layer(from_fn((), hang::watch_start))
             .layer(from_fn(metrics.clone(), metrics::count))
-            .service(wire(&own_config, watches_pool)?);
+            .service(wire(&own_config, watches_pool.clone())?);
 
         let namespace = &config.default_namespace;
         Ok(Self {
@@ -79,6 +80,7 @@ impl Clients {
             watches: Client::new(watches, namespace),
             credentials,
             liveness,
+            watches_pool,
         })
     }
 
@@ -109,6 +111,16 @@ impl Clients {
     pub fn reset_connections(&self) {
         self.liveness.reset_connections();
     }
+
+    pub fn reset_watches(&self) {
+        self.watches_pool.reset();
+    }
+}
+
+/// Even a refusal shows that the server is alive, so this needs no credentials.
+async fn answers_at_all(wire: Next<Incoming>) -> bool {
+    let Ok(request) = Request::probe("/livez/ping").on_behalf_of(&Call::own(Duration::ZERO)) else { return false };
+    wire.run(request).await.is_ok()
 }
 
 /// The bottom of a stack: kube's layers for the address, fixed credentials and impersonation, and then the pool.

@@ -11,7 +11,11 @@ use super::{
 use crate::{
     cluster::Fault,
     model::error::{Error, Reason},
+    shares::Shed,
 };
+
+/// An answer is in memory three times while it is read.
+pub const LARGEST_ANSWER: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -29,6 +33,10 @@ pub enum Failure {
     Deadline { may_take_effect: bool },
     #[error("the API server is throttling requests (429); try again later")]
     Throttled,
+    #[error("no request slot is free")]
+    Shed(Shed),
+    #[error("limit exceeded: the API server's answer is larger than {} MiB; ask for fewer Services", LARGEST_ANSWER >> 20)]
+    TooLarge,
     /// Callers see this message, so it leaves out the cause.
     #[error("cannot reach the API server: svcops cannot renew its own credentials, and its log says why")]
     Credentials(#[source] Arc<CredentialsError>),
@@ -67,6 +75,8 @@ impl From<kube::Error> for Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let reason = match failure {
+            Failure::Shed(shed) => return shed.into_error("requests to the API server"),
+            Failure::TooLarge => Reason::LimitExceeded,
             Failure::Build(_) => Reason::Unexpected,
             Failure::Deadline { .. } => Reason::ClusterSlow,
             _ => Reason::ClusterUnreachable,

@@ -14,6 +14,7 @@ mod failure;
 mod layers;
 mod replies;
 mod request;
+mod stale;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
+    authentication::v1::SelfSubjectReview,
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1 as core,
 };
@@ -50,12 +52,19 @@ use crate::{
 pub struct KubeCluster {
     clients: Clients,
     exports: exports::Served,
+    readyz: stale::Readyz,
     metrics: Arc<Metrics>,
 }
 
 impl KubeCluster {
-    pub fn new(config: &kube::Config, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
-        Ok(Self { clients: Clients::new(config, &metrics)?, exports: exports::Served::default(), metrics })
+    /// `slots` is how many reads, and how many writes, may be in flight.
+    pub fn new(config: &kube::Config, slots: usize, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
+        Ok(Self {
+            clients: Clients::new(config, slots, &metrics)?,
+            readyz: stale::Readyz::default(),
+            exports: exports::Served::default(),
+            metrics,
+        })
     }
 
     /// Reads svcops' own credentials now, so that bad ones are found at start-up. It does not ask the cluster.
@@ -132,7 +141,21 @@ impl Cluster for KubeCluster {
     }
 
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
-        watch::run(&self.clients, &self.metrics, what, namespace, sink).await;
+        watch::run(&self.clients, &self.readyz, &self.metrics, what, namespace, sink).await;
+    }
+
+    fn reset_watches(&self) {
+        self.clients.reset_watches();
+    }
+
+    async fn user_name(&self, call: &Call) -> Reply<Option<String>> {
+        let request = Collection::of::<SelfSubjectReview>(None).review(&SelfSubjectReview::default());
+        let answer = self.clients.send(call, request).await?;
+        // The server looks at the token first, so these two mean that it is good.
+        if matches!(answer.status.as_u16(), 403 | 404) {
+            return Ok(None);
+        }
+        Ok(answer.json::<SelfSubjectReview>()?.status.and_then(|status| status.user_info?.username))
     }
 
     async fn authorize_list(&self, call: &Call, namespace: &Namespace) -> Reply<()> {
@@ -144,7 +167,7 @@ impl Cluster for KubeCluster {
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
         let question = SelfSubjectAccessReview { spec, ..Default::default() };
-        let request = Collection::of::<SelfSubjectAccessReview>(None).create(&question, false);
+        let request = Collection::of::<SelfSubjectAccessReview>(None).review(&question);
         let review: SelfSubjectAccessReview = self.clients.send(call, request).await?.json()?;
         if review.status.is_some_and(|status| status.allowed) {
             return Ok(());

@@ -35,22 +35,26 @@ pub enum Verb {
     Create,
     Patch,
     Delete,
+    /// A question about the caller. It is sent as a creation, and stores nothing.
+    Review,
+    /// A check of the server's health.
+    Probe,
 }
 
 impl Verb {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Get => "get",
+            Self::Get | Self::Probe => "get",
             Self::List => "list",
             Self::Watch => "watch",
-            Self::Create => "create",
+            Self::Create | Self::Review => "create",
             Self::Patch => "patch",
             Self::Delete => "delete",
         }
     }
 
     pub fn is_read(self) -> bool {
-        matches!(self, Self::Get | Self::List | Self::Watch)
+        !matches!(self, Self::Create | Self::Patch | Self::Delete)
     }
 }
 
@@ -115,6 +119,10 @@ impl Collection {
         Request { dry_run, ..request.with_parameter("fieldValidation=Strict") }
     }
 
+    pub fn review(&self, question: &impl Serialize) -> Request {
+        Request { verb: Verb::Review, ..self.create(question, false) }
+    }
+
     pub fn merge_patch(&self, name: &str, patch: &Value, dry_run: bool) -> Request {
         let params = PatchParams {
             dry_run,
@@ -165,6 +173,12 @@ impl Request {
         let group =
             Collection { builder: kube::core::Request::new(format!("/apis/{api_version}")), resource: "discovery" };
         Self { verb: Verb::Get, ..group.list(&ListParams::default()) }
+    }
+
+    /// Asks one of the server's health endpoints, such as `/readyz`.
+    pub fn probe(path: &'static str) -> Self {
+        let endpoint = Collection { builder: kube::core::Request::new(path), resource: "health" };
+        Self { verb: Verb::Probe, ..endpoint.list(&ListParams::default()) }
     }
 
     /// For a URL that has a `?` already, as kube gives every write.

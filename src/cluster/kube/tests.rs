@@ -32,8 +32,13 @@ async fn scripted(replies: Vec<(u16, String)>) -> Scripted {
     let (replies, requests) = (Arc::new(Mutex::new(replies.into_iter())), Arc::new(Mutex::new(Vec::new())));
     let seen = requests.clone();
     let service = service_fn(move |request: http::Request<_>| {
-        seen.lock().push((request.uri().to_string(), request.headers().clone()));
-        let reply = replies.lock().next();
+        // The script is for calls and watches. Only the probe of a silent server's life goes unanswered.
+        let reply = if request.uri() == "/readyz" {
+            Some((200, String::new()))
+        } else {
+            seen.lock().push((request.uri().to_string(), request.headers().clone()));
+            replies.lock().next()
+        };
         async move {
             let Some((code, body)) = reply else { return std::future::pending().await };
             Response::builder().status(code).body(body)
@@ -44,7 +49,7 @@ async fn scripted(replies: Vec<(u16, String)>) -> Scripted {
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(connection), service.clone()));
         }
     });
-    Scripted { cluster: KubeCluster::new(&config, Arc::default()).unwrap(), requests }
+    Scripted { cluster: KubeCluster::new(&config, 72, Arc::default()).unwrap(), requests }
 }
 
 fn status(code: u16, message: &str) -> (u16, String) {
@@ -133,7 +138,7 @@ async fn only_a_real_write_that_times_out_may_still_take_effect() {
 }
 
 #[tokio::test]
-async fn no_more_than_64_requests_are_in_flight() {
+async fn one_caller_has_no_more_than_64_reads_in_flight() {
     let server = scripted(Vec::new()).await;
     let count = async {
         while server.requests.lock().len() < 64 {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use http::{Response, StatusCode};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::client::Body;
 use serde::Deserialize;
@@ -19,6 +19,7 @@ use super::{
     layers::hang::SILENCE,
     replies::{Answer, List, parse},
     request::{Collection, Request, page},
+    stale::Readyz,
 };
 use crate::{
     cluster::{Change, Paging, Sink, Watched},
@@ -31,8 +32,11 @@ use crate::{
     },
 };
 
-/// A page is in memory twice while it is read, so this bounds the peak.
 const PAGE: usize = 500;
+/// A page is in memory three times while it is read. One that turns out larger than this is asked for again, smaller.
+const PAGE_BYTES: usize = 8 << 20;
+/// No object is over 1.5 MiB.
+const SMALLEST_PAGE: usize = 4;
 /// The server ends each watch after this long, and it is resumed.
 const WATCH_SECONDS: u32 = 300;
 /// Where a proxy speaks no HTTP/2 there are no pings, and only this ends a dead watch.
@@ -49,6 +53,10 @@ enum Interruption {
     /// By an ERROR event, usually because the version to resume from has expired.
     #[error("the watch ended with {}: {}", .0["code"], .0["message"])]
     Ended(serde_json::Value),
+    #[error("the API server's /readyz keeps failing, so its watches may be out of date")]
+    Stale,
+    #[error("the resourceVersions have gone backwards")]
+    Backwards,
     #[error(transparent)]
     Unreadable(#[from] Error),
 }
@@ -72,12 +80,26 @@ struct WatchEvent<'a> {
     object: &'a RawValue,
 }
 
-pub async fn run(clients: &Clients, metrics: &Metrics, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
+pub async fn run(
+    clients: &Clients,
+    readyz: &Readyz,
+    metrics: &Metrics,
+    what: Watched,
+    namespace: Option<&Namespace>,
+    sink: Sink<'_>,
+) {
     let mut feed = Feed { clients, what, namespace, sink, synced: None };
     let restarts = metrics.watch_restarts(what.resource());
     let (mut refused_since, mut logged) = (None, None::<Instant>);
     loop {
-        let Err(error) = feed.follow().await;
+        let error = tokio::select! {
+            Err(error) = feed.follow() => error,
+            () = readyz.until_failing(clients) => Interruption::Stale,
+        };
+        if matches!(&error, Interruption::Refused { status, .. } if status.is_server_error()) {
+            // Another API server behind the same address may do better.
+            clients.reset_watches();
+        }
         sink(Change::Lost);
         if let Some(since) = feed.synced.take() {
             restarts.inc();
@@ -155,10 +177,23 @@ impl Feed<'_> {
 
     async fn list<T: serde::de::DeserializeOwned>(&self, change: fn(T) -> Change) -> Result<String> {
         let mut token = String::new();
+        let mut limit = PAGE;
         loop {
-            let request = self.collection().list(&page(Paging { limit: Some(PAGE), token: &token }));
-            let body = self.open(request).await?.collect_bytes();
-            let page: List<T> = parse(&unless_silent(LONGEST_SILENCE, body).await?.map_err(Failure::from)?)?;
+            let request = self.collection().list(&page(Paging { limit: Some(limit), token: &token }));
+            let body =
+                Limited::new(self.open(request).await?, if limit > SMALLEST_PAGE { PAGE_BYTES } else { usize::MAX });
+            let bytes = match unless_silent(LONGEST_SILENCE, body.collect()).await? {
+                Ok(body) => body.to_bytes(),
+                Err(error) if error.is::<LengthLimitError>() => {
+                    limit = (limit / 20).max(SMALLEST_PAGE);
+                    continue;
+                }
+                Err(error) => return Err(Failure::Broken(error).into()),
+            };
+            if bytes.len() < PAGE_BYTES / 3 {
+                limit = (limit * 2).min(PAGE);
+            }
+            let page: List<T> = parse(&bytes)?;
             page.items.into_iter().map(change).for_each(self.sink);
             if page.metadata.next.is_empty() {
                 return Ok(page.metadata.resource_version);
@@ -180,8 +215,11 @@ impl Feed<'_> {
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 pending.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
-                    *version = self.report(&pending)?;
-                    pending.clear();
+                    let next = self.report(&std::mem::take(&mut pending))?;
+                    if matches!((next.parse::<u64>(), version.parse::<u64>()), (Ok(next), Ok(last)) if next < last) {
+                        return Err(Interruption::Backwards);
+                    }
+                    *version = next;
                 }
             }
         }

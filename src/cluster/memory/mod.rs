@@ -103,6 +103,10 @@ impl Cluster for MemoryCluster {
         }
     }
 
+    async fn user_name(&self, _: &Call) -> Reply<Option<String>> {
+        self.request(Verb::Authorize.unnamed(), |_| Ok(None)).await
+    }
+
     async fn authorize_list(&self, _: &Call, _: &Namespace) -> Reply<()> {
         // There are no users here; the server refuses `--auth caller` with this backend.
         self.request(Verb::Authorize.unnamed(), |_| Ok(())).await

@@ -37,7 +37,8 @@ impl Address {
     }
 }
 
-pub fn addresses(service: &Service, cluster_domain: &str, nodes: &NodeAddresses) -> Vec<Address> {
+/// At most `most` of them, in the order of their kinds.
+pub fn addresses(service: &Service, cluster_domain: &str, nodes: &NodeAddresses, most: usize) -> Vec<Address> {
     let spec = &service.spec;
     let name = format!("{}.{}.svc.{cluster_domain}", service.metadata.name, service.metadata.namespace);
     let mut hosts = vec![(AddressKind::ClusterDns, name.as_str())];
@@ -49,7 +50,7 @@ pub fn addresses(service: &Service, cluster_domain: &str, nodes: &NodeAddresses)
         hosts.extend(service.status.hosts().map(|host| (AddressKind::LoadBalancer, host)));
         hosts.extend(spec.external_ips.iter().map(|ip| (AddressKind::ExternalIp, ip.as_str())));
     }
-    hosts.into_iter().flat_map(|(kind, host)| on_host(spec, kind, host)).collect()
+    hosts.into_iter().flat_map(|(kind, host)| on_host(spec, kind, host)).take(most).collect()
 }
 
 /// One address for each port that is reached on `host`, or the bare host if the Service has no ports.

@@ -28,6 +28,9 @@ pub struct Metadata {
     pub finalizers: Vec<String>,
     #[serde(skip_serializing)]
     pub managed_fields: ManagedFields,
+    /// `annotations` is empty only to save memory, and a live read has them.
+    #[serde(skip)]
+    pub lacks_annotations: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ pub use self::{
     status::{Ingress, LoadBalancerStatus, Status},
     vocabulary::{IpFamily, IpFamilyPolicy, Protocol, ServiceType, SessionAffinity, TrafficPolicy, Vocabulary},
 };
-use super::names::ServiceKey;
+use super::{limits, names::ServiceKey};
 
 /// A JSON object. In a Service it holds the fields that svcops does not know, so that they pass through.
 pub type Object = Map<String, Value>;
@@ -41,6 +41,16 @@ impl Service {
 
     pub fn key(&self) -> ServiceKey {
         self.metadata.key()
+    }
+
+    /// What is worth holding for a long time, and in thousands of copies.
+    pub fn slimmed(mut self) -> Self {
+        self.metadata.managed_fields = Default::default();
+        if limits::bytes_of(&self.metadata.annotations) > limits::KEPT_ANNOTATION_BYTES {
+            self.metadata.annotations.clear();
+            self.metadata.lacks_annotations = true;
+        }
+        self
     }
 
     /// The object as the API spells it, with `apiVersion` and `kind`.

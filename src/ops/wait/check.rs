@@ -28,10 +28,11 @@ impl Ops {
     ) -> Answer<Vec<Addressed<Readiness>>> {
         let fresh_since = Instant::now();
         policy.inspect.get_or_insert(true);
-        let _slot = self.lifecycle.open_wait()?;
+        let mut slot = self.lifecycle.open_wait(call)?;
         let mut source = Source::open(self, call, subject).await?;
         let verdict = |update| if let Update::Verdict(verdict) = update { Some(verdict) } else { None };
         let mut verdicts: Vec<Readiness> = source.look(&policy)?.into_iter().filter_map(verdict).collect();
+        slot.hold_services(verdicts.len())?;
         if let Source::One(key, follower) = &source
             && (follower.found_nothing() || verdicts.iter().any(|verdict| verdict.has(BlockerReason::ServiceNotFound)))
         {
@@ -45,6 +46,7 @@ impl Ops {
                 self.diagnose(&call.renewed(LONGEST_LOOK_UP.min(call.remaining().mul_f64(0.8))), inquiry).await?;
             verdicts = diagnoses.into_iter().map(|diagnosis| diagnosis.readiness).collect();
         }
+        self.restore_annotations(call, &mut verdicts).await;
         Ok(self.address_verdicts(call, verdicts).await)
     }
 }

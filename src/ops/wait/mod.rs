@@ -78,7 +78,7 @@ pub struct Wait {
     source: Source,
     members: Members,
     look_ups: LookUps,
-    _slot: WaitSlot,
+    slot: WaitSlot,
 }
 
 struct LookUps {
@@ -109,7 +109,7 @@ impl Ops {
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         let call = call.waiting(timeout);
         let last_time = if matches!(subject, Subject::One(_)) { LAST_LOOK_UP } else { LONGEST_LOOK_UP };
-        let slot = self.lifecycle.open_wait()?;
+        let slot = self.lifecycle.open_wait(&call)?;
         let source = tokio::select! {
             source = Source::open(self, &call, subject) => source?,
             () = self.lifecycle.draining.cancelled() => return Err(shutting_down()),
@@ -128,7 +128,7 @@ impl Ops {
             source,
             members: Members::new(timeout),
             look_ups: LookUps { schedule, under_way: None, verdicts_since: started, last_time },
-            _slot: slot,
+            slot,
         })
     }
 }
@@ -138,7 +138,10 @@ impl Wait {
     pub async fn next(&mut self) -> Answer<Progress> {
         let (verdicts, is_last, failed) = match self.step().await? {
             Step::Progress(verdicts) => (verdicts, false, None),
-            Step::Ready(verdicts) => (verdicts, true, None),
+            Step::Ready(mut verdicts) => {
+                Box::pin(self.ops.restore_annotations(&self.call, &mut verdicts)).await;
+                (verdicts, true, None)
+            }
             Step::Failed(reason, laggards) => (laggards, true, Some(reason)),
         };
         let verdicts = Box::pin(self.ops.address_verdicts(&self.call, verdicts)).await;
@@ -162,6 +165,7 @@ impl Wait {
             }
             let now = self.started.elapsed();
             let change = self.members.update(updates, now);
+            self.slot.hold_services(self.members.len())?;
             if change == Change::Reasons {
                 self.look_ups.verdicts_since = self.started + now;
             }

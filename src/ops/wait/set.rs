@@ -69,8 +69,11 @@ impl ServiceSet {
 impl SetFollower {
     /// `subscription` must be from before the list was asked for.
     pub fn new(subscription: SetSubscription, set: &ServiceSet, list: Page<Service>) -> Result<Self> {
-        let mut listed: HashMap<_, _> =
-            list.items.into_iter().map(|service| (service.metadata.name.clone(), Arc::new(service))).collect();
+        let mut listed: HashMap<_, _> = list
+            .items
+            .into_iter()
+            .map(|service| (service.metadata.name.clone(), Arc::new(service.slimmed())))
+            .collect();
         let (labels, members) = match set {
             ServiceSet::Names(names) => (None, names.clone()),
             ServiceSet::Group(group) => (Some(group.labels()), listed.keys().cloned().collect()),

@@ -41,12 +41,15 @@ impl Source {
         match subject {
             Subject::One(key) => {
                 let subscription = ops.index.subscribe(&key)?;
-                let live = ops.cluster.get(call, &key).await?;
+                let live = ops.read_live(call, &key).await?;
                 Ok(Self::One(key, Follower::new(subscription, live)))
             }
             Subject::Set(namespace, set) => {
                 let subscription = ops.index.subscribe_to_all(&namespace)?;
                 let list = ops.cluster.list(call, &namespace, &set.labels(), Paging::default()).await?;
+                if let Some(newest) = list.items.iter().max_by_key(|service| service.metadata.version()) {
+                    ops.index.note_read(newest, None);
+                }
                 let follower = SetFollower::new(subscription, &set, list)?;
                 Ok(Self::Set(namespace, set, Box::new(follower)))
             }

@@ -186,13 +186,15 @@ async fn an_index_that_lags_behind_a_deletion_is_not_believed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_wait_beyond_the_limit_is_refused_until_another_ends() {
+async fn the_wait_beyond_one_callers_share_is_refused_until_another_ends() {
     let (rig, mut open) = (Rig::with_service(), Vec::new());
-    for _ in 0..limits::OPEN_WAITS {
+    for _ in 0..limits::OPEN_WAITS / 8 * 7 {
         open.push(rig.wait(5, 0, 3600, false).await.unwrap());
     }
     let error = rig.wait(5, 0, 3600, false).await.err().unwrap();
     assert!(error.reason == Reason::LimitExceeded && error.message.contains("20000 open waits"));
+    let another = Call { tenant: crate::shares::Tenant::new("another"), ..Call::own(Duration::ZERO) };
+    assert!(rig.ops.lifecycle.open_wait(&another).is_ok());
     open.pop();
     assert!(rig.wait(5, 0, 3600, false).await.is_ok());
 }

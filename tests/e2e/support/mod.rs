@@ -4,6 +4,7 @@ pub mod binary;
 pub mod build;
 pub mod certs;
 pub mod dns;
+pub mod front;
 pub mod gateways;
 mod held;
 pub mod kubeconfig;
@@ -11,6 +12,7 @@ pub mod mcs;
 pub mod plane;
 pub mod pods;
 pub mod proxy;
+pub mod upload;
 pub mod webhook;
 mod world;
 

@@ -20,6 +20,8 @@ use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::{ConnectError, no_proxy, parse_url, pool::Protocol, tls::Tls};
 
+const KEEPALIVE: std::time::Duration = std::time::Duration::from_secs(4);
+
 /// Gives a stream that leads to the server, before any TLS with it.
 pub type Connector = BoxCloneSyncService<Uri, Stream, BoxError>;
 
@@ -88,6 +90,10 @@ impl Route {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        // A request may rightly be silent for a minute. These tell that from a connection that a NAT has forgotten.
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE));
+        tcp.set_keepalive_retries(Some(2));
         match self {
             Self::Direct => Connector::new(tcp.map_response(|io| Stream::new(io, false)).map_err(BoxError::from)),
             Self::Tunnel(proxy) => {

@@ -1,60 +1,114 @@
-//! Tells a server that has hung from a queue that is long, so that no call waits out its deadline on a dead one.
+//! Tells a server that has hung from one that is slow.
+//!
+//! Silence alone says nothing, as each admission webhook may take 30 s. So when a request has waited a while and nobody
+//! else has had an answer either, a cheap probe decides. A live server gets until the call's deadline.
 
 use std::{sync::Arc, time::Duration};
 
-use http::StatusCode;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{Failure, Next, Outcome, Request};
 use crate::cluster::kube::connect::Pool;
 
-/// A server that says nothing for this long has hung. An admission webhook may take 10 s by default.
-pub const SILENCE: Duration = Duration::from_secs(12);
+/// After this long with no answer to anyone, the server is probed.
+const QUIET: Duration = Duration::from_secs(4);
+const PROBE_TIME: Duration = Duration::from_secs(7);
+const PROBE_AGAIN: Duration = Duration::from_millis(500);
+/// How long it takes to find that a server has hung.
+pub const SILENCE: Duration = QUIET.saturating_add(PROBE_TIME);
+
+/// Says whether the server gave any answer at all.
+type Probe = Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>;
 
 pub struct Liveness {
     last_answer: Mutex<Instant>,
+    probe: Probe,
+    /// When the server was last found to have hung. It is locked while a probe is out, so that one serves all.
+    found_hung: tokio::sync::Mutex<Option<Instant>>,
     pools: Vec<Arc<Pool>>,
+    resets: watch::Sender<()>,
 }
 
 impl Liveness {
-    pub fn new(pools: Vec<Arc<Pool>>) -> Self {
-        Self { last_answer: Mutex::new(Instant::now()), pools }
+    pub fn new(pools: Vec<Arc<Pool>>, probe: Probe) -> Self {
+        Self {
+            last_answer: Mutex::new(Instant::now()),
+            probe,
+            found_hung: Default::default(),
+            pools,
+            resets: watch::Sender::new(()),
+        }
     }
 
-    /// After one connection has died silently, its idle siblings probably have too.
+    /// After one connection has died silently, its siblings probably have too.
     pub fn reset_connections(&self) {
         self.pools.iter().for_each(|pool| pool.reset());
+        self.resets.send_replace(());
     }
 
-    fn hung(&self) -> Failure {
-        self.reset_connections();
-        Failure::Hung(SILENCE)
+    fn has_answered_since(&self, since: Instant) -> bool {
+        *self.last_answer.lock() > since
+    }
+
+    /// Returns once the server is found to have hung.
+    async fn until_hung(&self) {
+        loop {
+            let since = Instant::now();
+            sleep(QUIET).await;
+            if self.has_answered_since(since) {
+                continue;
+            }
+            let mut found_hung = self.found_hung.lock().await;
+            if self.has_answered_since(since) {
+                continue;
+            }
+            if found_hung.is_some_and(|at| at > since) {
+                return;
+            }
+            if timeout(PROBE_TIME, self.until_probe_answered()).await.is_err() && !self.has_answered_since(since) {
+                *found_hung = Some(Instant::now());
+                self.reset_connections();
+                return;
+            }
+        }
+    }
+
+    async fn until_probe_answered(&self) {
+        while !(self.probe)().await {
+            sleep(PROBE_AGAIN).await;
+        }
+        *self.last_answer.lock() = Instant::now();
     }
 }
 
-/// Stands above the queue. A long queue is no outage while it moves, so silence counts from the last answer to anyone.
+/// Stands above the queue, so that a request that has no slot yet gives up on a hung server too.
 pub async fn watch_queue<B: 'static>(liveness: Arc<Liveness>, request: Request, next: Next<B>) -> Outcome<B> {
-    let mut silent_since = Instant::now();
-    let mut sending = next.run(request);
-    loop {
-        if let Ok(outcome) = timeout_at(silent_since + SILENCE, &mut sending).await {
-            return outcome;
-        }
-        let last_answer = *liveness.last_answer.lock();
-        if last_answer <= silent_since {
-            return Err(liveness.hung());
-        }
-        silent_since = last_answer;
+    tokio::select! {
+        biased;
+        outcome = next.run(request) => outcome,
+        () = liveness.until_hung() => Err(Failure::Hung(SILENCE)),
     }
 }
 
-/// Stands below the queue, as one connection can die while the others answer.
+/// Stands below the queue. A NAT can forget every open connection while the server answers new ones. The watches' pings
+/// notice that, and a request that has been silent all the while is then given up as lost.
 pub async fn watch_exchange<B: 'static>(liveness: Arc<Liveness>, request: Request, next: Next<B>) -> Outcome<B> {
-    let response = timeout(SILENCE, next.run(request)).await.map_err(|_| liveness.hung())??;
-    if response.status() != StatusCode::TOO_MANY_REQUESTS {
-        *liveness.last_answer.lock() = Instant::now();
-    }
+    let mut resets = liveness.resets.subscribe();
+    let forgotten = async {
+        sleep(QUIET).await;
+        resets.changed().await
+    };
+    let response = tokio::select! {
+        biased;
+        outcome = next.run(request) => outcome?,
+        _ = forgotten => return Err(Failure::Broken("the connection has gone silent".into())),
+    };
+    *liveness.last_answer.lock() = Instant::now();
     Ok(response)
 }
 

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::{Next, Outcome, Request, purpose};
-use crate::metrics::Metrics;
+use crate::{cluster::kube::request::Verb, metrics::Metrics};
 
 pub async fn count<B: 'static>(metrics: Arc<Metrics>, request: Request, next: Next<B>) -> Outcome<B> {
     let purpose = purpose(&request)?;
+    // Probes go on while nobody calls, and would hide what calls cost.
+    if purpose.verb == Verb::Probe {
+        return next.run(request).await;
+    }
     let verb = purpose.verb.name();
     let resource = purpose.resource;
     let outcome = next.run(request).await;

@@ -17,12 +17,15 @@ use std::{
 
 use futures::future::BoxFuture;
 use http::Response;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use kube::client::Body;
 use tower::{BoxError, Layer, Service, ServiceExt};
 
-use super::{failure::Failure, request::Purpose};
+use super::{
+    failure::{Failure, LARGEST_ANSWER},
+    request::Purpose,
+};
 
 pub type Request = http::Request<Body>;
 /// `B` is the body: a stream, until [`read_body`] has read it.
@@ -95,7 +98,9 @@ where
 /// Reads the whole answer, so that the layers above cover a body that stalls or breaks too.
 pub async fn read_body((): (), request: Request, next: Next<Incoming>) -> Outcome<Body> {
     let (head, body) = next.run(request).await?.into_parts();
-    let body = body.collect().await.map_err(|error| Failure::Broken(error.into()))?;
+    let failure =
+        |error: BoxError| if error.is::<LengthLimitError>() { Failure::TooLarge } else { Failure::Broken(error) };
+    let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(failure)?;
     Ok(Response::from_parts(head, body.to_bytes().into()))
 }
 

@@ -1,23 +1,38 @@
-//! Bounds the number of requests in flight. The rest queue, in order.
+//! Bounds the requests in flight, and shares them between tenants. Reads have slots of their own, so that they never queue
+//! behind writes that an admission webhook holds up.
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
-use super::{Next, Outcome, Request};
+use super::{Failure, Next, Outcome, Request, purpose};
+use crate::{metrics::Metrics, shares::Shares};
 
-const IN_FLIGHT: usize = 64;
+/// One tenant alone gets 8/9 of the slots.
+const GREED: usize = 8;
 
-pub struct Slots(Semaphore);
+pub struct Slots {
+    reads: Arc<Shares>,
+    writes: Arc<Shares>,
+    metrics: Arc<Metrics>,
+}
 
-impl Default for Slots {
-    fn default() -> Self {
-        Self(Semaphore::new(IN_FLIGHT))
+impl Slots {
+    pub fn new(each: usize, metrics: Arc<Metrics>) -> Self {
+        Self { reads: Shares::new(each, GREED), writes: Shares::new(each, GREED), metrics }
     }
 }
 
 pub async fn hold<B: 'static>(slots: Arc<Slots>, request: Request, next: Next<B>) -> Outcome<B> {
-    // Acquiring fails only on a closed semaphore, and nothing closes this one.
-    let _slot = slots.0.acquire().await;
+    let purpose = purpose(&request)?;
+    let call = &purpose.call;
+    let is_write = !purpose.verb.is_read();
+    let arrived = Instant::now();
+    // The other half of the time is for this request and those that follow it.
+    let latest_start = (!call.ticket.has_begun(is_write)).then(|| arrived + call.remaining() / 2);
+    let shares = if is_write { &slots.writes } else { &slots.reads };
+    let _slot = shares.take(&call.tenant, latest_start).await.map_err(Failure::Shed)?;
+    call.ticket.note_turn(is_write);
+    slots.metrics.queued(if is_write { "write" } else { "read" }, arrived.elapsed());
     next.run(request).await
 }

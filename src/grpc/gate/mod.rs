@@ -1,0 +1,113 @@
+//! Stands before every handler. It settles who is calling from the headers alone, and only then reads the request, if the
+//! caller's share of memory has room for it. A handler finds its `Call` among the request's extensions.
+
+mod memory;
+mod peer;
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::future::BoxFuture;
+use http::{Request, Response};
+use tonic::{Status, body::Body, server::NamedService};
+use tower::{Service, ServiceExt};
+
+use self::memory::weight_of_request;
+use super::call::{self, Auth};
+use crate::{
+    cluster::{Call, Ticket},
+    model::error::{Error, Reason, Result},
+    ops::Ops,
+    shares::Shares,
+};
+
+#[derive(Clone)]
+pub struct Gate<S> {
+    keeper: Arc<Keeper>,
+    inner: S,
+}
+
+struct Keeper {
+    ops: Arc<Ops>,
+    auth: Auth,
+    memory: Arc<Shares>,
+}
+
+impl<S> Gate<S> {
+    /// `memory` is how many bytes all requests and responses in flight may come to.
+    pub fn new(inner: S, ops: Arc<Ops>, auth: Auth, memory: usize) -> Self {
+        Self { keeper: Arc::new(Keeper { ops, auth, memory: Shares::new(memory, memory::GREED) }), inner }
+    }
+}
+
+/// The call that the gate has let in.
+pub fn admitted<R: prost::Message>(request: &mut tonic::Request<R>) -> Result<Call> {
+    let call = request.extensions_mut().remove::<Call>();
+    let call =
+        call.ok_or_else(|| Error::new(Reason::Unexpected, "svcops has a bug: a call has not come through the gate"))?;
+    // The gate saw only the compressed size.
+    if request.metadata().contains_key("grpc-encoding") {
+        call.ticket.reserve_memory(weight_of_request(request.get_ref().encoded_len()))?;
+    }
+    Ok(call)
+}
+
+impl Keeper {
+    async fn admit(&self, request: Request<Body>) -> Result<(Request<Body>, Call)> {
+        self.ops.lifecycle.check()?;
+        let (mut head, body) = request.into_parts();
+        let mut call = call::read(&head.headers, self.auth, peer::tenant(&head.extensions))?;
+        if call.token.is_some() {
+            call.tenant = match self.ops.known_tenant(&call) {
+                Some(known) => known?,
+                None => {
+                    let _while_unknown = self.ticket_for(&call)?;
+                    Box::pin(self.ops.identify(&call)).await?
+                }
+            };
+        }
+        call.ticket = Arc::new(self.ticket_for(&call)?);
+        let body = memory::read_request(body, &call).await?;
+        head.extensions.insert(call.clone());
+        Ok((Request::from_parts(head, body), call))
+    }
+
+    fn ticket_for(&self, call: &Call) -> Result<Ticket, Error> {
+        let lease = self.memory.try_take(&call.tenant, weight_of_request(0));
+        Ok(Ticket::new(lease.map_err(|shed| shed.into_error("memory for requests"))?))
+    }
+}
+
+impl<S> Service<Request<Body>> for Gate<S>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Clone + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let Self { keeper, inner } = self.clone();
+        Box::pin(async move {
+            // Boxed, so that a wait does not carry it for an hour.
+            let (request, call) = match Box::pin(keeper.admit(request)).await {
+                Ok(admitted) => admitted,
+                Err(error) => return Ok(Status::from(error).into_http()),
+            };
+            let response = inner.oneshot(request).await?;
+            let has_written = call.ticket.has_begun(true);
+            Ok(response.map(|body| memory::charge_response(body, keeper.memory.clone(), call.tenant, has_written)))
+        })
+    }
+}
+
+impl<S: NamedService> NamedService for Gate<S> {
+    const NAME: &'static str = S::NAME;
+}

@@ -1,0 +1,74 @@
+//! One tenant's queue. It learns how long the tenant holds a unit, and so can tell at once whether new work would start
+//! in time. Work that starts too late fails after it has been paid for, and under overload that would be all of it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::{sync::oneshot::Sender, time::Instant};
+
+use super::{Lease, RETRY_AFTER, Shed};
+
+/// Each new sample counts for one part in this many, so that one slow request sheds nothing.
+const SMOOTHING: u32 = 16;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+
+pub struct Waiter {
+    pub sender: Sender<Result<Lease, Shed>>,
+    pub latest_start: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    begun: VecDeque<Waiter>,
+    new: VecDeque<Waiter>,
+    usual_hold: Option<Duration>,
+    last_turn: Option<Instant>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.begun.is_empty() && self.new.is_empty()
+    }
+
+    pub fn last_turn(&self) -> Option<Instant> {
+        self.last_turn
+    }
+
+    /// `held` is how many units the tenant has at work.
+    pub fn push(&mut self, waiter: Waiter, held: usize) -> Result<(), Shed> {
+        if let Some(shed) = self.too_late(&waiter, self.begun.len() + self.new.len() + 1, held) {
+            return Err(shed);
+        }
+        if waiter.latest_start.is_some() { &mut self.new } else { &mut self.begun }.push_back(waiter);
+        Ok(())
+    }
+
+    /// Takes the next waiter out. Returns it unless it has left, or its turn has come too late.
+    pub fn pop(&mut self) -> Option<Sender<Result<Lease, Shed>>> {
+        let waiter = self.begun.pop_front().or_else(|| self.new.pop_front())?;
+        if let Some(shed) = self.too_late(&waiter, 0, 1) {
+            let _ = waiter.sender.send(Err(shed));
+            return None;
+        }
+        self.last_turn = Some(Instant::now());
+        Some(waiter.sender).filter(|sender| !sender.is_closed())
+    }
+
+    /// Takes in how long a unit was held, and sheds those at the back for whom that is bad news. Returns how many.
+    pub fn learn(&mut self, hold: Duration, held: usize) -> usize {
+        self.usual_hold = Some(self.usual_hold.map_or(hold, |usual| (usual * (SMOOTHING - 1) + hold) / SMOOTHING));
+        let before = self.new.len();
+        while let Some(shed) =
+            self.new.back().and_then(|last| self.too_late(last, self.begun.len() + self.new.len(), held))
+        {
+            let _ = self.new.pop_back().map(|last| last.sender.send(Err(shed)));
+        }
+        before - self.new.len()
+    }
+
+    /// `place` counts from 1 at the front.
+    fn too_late(&self, waiter: &Waiter, place: usize, held: usize) -> Option<Shed> {
+        let wait = self.usual_hold.unwrap_or_default().mul_f64(place as f64 / held.max(1) as f64);
+        (Instant::now() + wait > waiter.latest_start?)
+            .then(|| Shed { retry_after: wait.clamp(RETRY_AFTER, LONGEST_RETRY_AFTER) })
+    }
+}

@@ -1,0 +1,180 @@
+//! Callers are known before their requests are read, and none can take another's share.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use svcops::pb;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, transport::Channel};
+use tonic_types::StatusExt;
+
+use crate::{
+    access::as_user,
+    support::{
+        front::{Front, PASS, Treatment, is_from},
+        upload::stalled_upload,
+        webhook::Answer,
+        *,
+    },
+};
+
+on_real!(
+    a_caller_with_no_good_token_is_refused_from_the_headers,
+    a_token_is_reviewed_once,
+    a_tenant_behind_a_slow_webhook_holds_up_no_read_and_no_other_tenant,
+    a_throttled_tenant_holds_no_slot,
+    stalled_uploads_use_up_only_their_tenants_memory,
+    a_call_that_could_not_start_in_time_is_shed_with_retry_info,
+);
+
+async fn channel(w: &World) -> Channel {
+    Channel::from_shared(format!("http://{}", w.server.address())).unwrap().connect().await.unwrap()
+}
+
+async fn get(w: &World, token: &str) -> Result<(), Status> {
+    let request = pb::GetServiceRequest { namespace: w.ns.clone(), name: "web".into() };
+    w.client().get_service(as_user(token, request)).await.map(drop)
+}
+
+#[track_caller]
+fn is_shed(status: Status) {
+    let status = refused(Err::<(), _>(status), Code::Unavailable, "OVERLOADED", "try again");
+    assert!(status.get_details_retry_info().unwrap().retry_delay.is_some());
+}
+
+async fn a_caller_with_no_good_token_is_refused_from_the_headers(w: World) {
+    let caller = w.replica(&["--auth", "caller"]).await;
+    // These requests never end, so an answer shows that svcops did not wait to read them.
+    for token in [None, Some("wrong-token")] {
+        let status = stalled_upload(channel(&caller).await, token, 15).await;
+        refused(Err::<(), _>(status), Code::Unauthenticated, "BAD_CREDENTIALS", "token");
+    }
+}
+
+async fn a_token_is_reviewed_once(w: World) {
+    w.ensure(web("")).await;
+    let caller = w.replica(&["--auth", "caller"]).await;
+    let ensure = async || caller.client().ensure_service(as_user("svcops-token", w.request(web("")))).await.unwrap();
+    join_all((0..20).map(|_| ensure())).await;
+    w.count().await;
+    ensure().await;
+    assert_eq!(w.count().await, (1, 0));
+    assert!(caller.admin("/metrics").await.1.contains("resource=\"selfsubjectreviews\",status=\"2xx\"} 1\n"));
+}
+
+async fn a_tenant_behind_a_slow_webhook_holds_up_no_read_and_no_other_tenant(w: World) {
+    w.ensure(web("")).await;
+    w.grant(&["get", "list", "create"], &["services"]).await;
+    let (held, released) = (Arc::new(AtomicUsize::new(0)), CancellationToken::new());
+    let state = (held.clone(), released.clone());
+    w.webhook(move |write| {
+        let (held, released) = state.clone();
+        async move {
+            if write.name.starts_with("slow") {
+                held.fetch_add(1, SeqCst);
+                released.cancelled().await;
+            }
+            Answer::Allow
+        }
+    })
+    .await;
+    let caller = w.replica(&["--auth", "caller"]).await;
+    let batch = async |b: usize| {
+        let services = (0..32).map(|n| service(&format!("slow-{b}-{n}"), "headless")).collect();
+        let request = pb::EnsureAppServicesRequest {
+            namespace: w.ns.clone(),
+            app: format!("app-{b}"),
+            services,
+            dry_run: true,
+            ..Default::default()
+        };
+        caller.client().ensure_app_services(as_user("alice-token", request)).await.unwrap()
+    };
+    let others = async {
+        until("she has all that she can get", async || held.load(SeqCst) >= 64).await;
+        get(&caller, "alice-token").await.unwrap();
+        get(&caller, "admin-token").await.unwrap();
+        caller.client().ensure_service(as_user("admin-token", w.request(service("quick", "")))).await.unwrap();
+        assert_eq!(held.load(SeqCst), 64);
+        released.cancel();
+    };
+    tokio::join!(join_all((0..4).map(batch)), others);
+}
+
+async fn a_throttled_tenant_holds_no_slot(w: World) {
+    w.ensure(web("")).await;
+    let names = Arc::new(parking_lot::Mutex::new(std::collections::HashSet::new()));
+    let seen = names.clone();
+    let front = Front::start(&w.plane().dir, move |request| {
+        if !is_from(request, "alice") || request.method != "GET" {
+            return PASS;
+        }
+        seen.lock().insert(request.uri.to_string());
+        Treatment::Refuse(429)
+    });
+    let front = front.await;
+    let caller = w.replica(&[&front.flags()[..], &["--auth", "caller", "--max-api-requests", "4"]].concat()).await;
+    let read = async |n: usize| {
+        let request = pb::GetServiceRequest { namespace: w.ns.clone(), name: format!("s{n}") };
+        caller.client().get_service(as_user("alice-token", request)).await
+    };
+    let mut throttled: FuturesUnordered<_> = (0..20).map(read).collect();
+    let others = async {
+        until("all of her requests are backing off at once", async || names.lock().len() == 20).await;
+        get(&caller, "admin-token").await.unwrap();
+    };
+    tokio::select! {
+        first = throttled.next() => panic!("one gave up before the others had a turn: {first:?}"),
+        () = others => {}
+    }
+}
+
+async fn stalled_uploads_use_up_only_their_tenants_memory(w: World) {
+    w.ensure(web("")).await;
+    let caller = w.replica(&["--auth", "caller"]).await;
+    let upload = async || stalled_upload(channel(&caller).await, Some("alice-token"), 15).await;
+    let mut uploads: FuturesUnordered<_> = (0..5).map(|_| upload()).collect();
+    for _ in 0..4 {
+        is_shed(uploads.next().await.unwrap());
+    }
+    get(&caller, "admin-token").await.unwrap();
+    assert!(caller.admin("/metrics").await.1.contains("svcops_shed_calls_total 4\n"));
+}
+
+async fn a_call_that_could_not_start_in_time_is_shed_with_retry_info(w: World) {
+    w.ensure(web("")).await;
+    let slow = |request: &http::request::Parts| {
+        if request.uri.path().ends_with("/services/web") { Treatment::Delay(Duration::from_millis(500)) } else { PASS }
+    };
+    let front = Front::start(&w.plane().dir, slow).await;
+    let behind = w.replica(&[&front.flags()[..], &["--max-api-requests", "2"]].concat()).await;
+    let get = async |_| {
+        let mut request = tonic::Request::new(pb::GetServiceRequest { namespace: w.ns.clone(), name: "web".into() });
+        request.set_timeout(Duration::from_secs(8));
+        behind.client().get_service(request).await
+    };
+    let (served, shed): (Vec<_>, Vec<_>) = join_all((0..40).map(get)).await.into_iter().partition(Result::is_ok);
+    assert!(!served.is_empty() && !shed.is_empty());
+    shed.into_iter().filter_map(Result::err).for_each(is_shed);
+}
+
+#[tokio::test]
+async fn the_wait_beyond_a_share_is_refused_for_now_and_a_fixed_limit_for_good() {
+    let w = World::memory().await.replica(&["--max-waits", "8"]).await;
+    let _open = join_all((0..7).map(|_| w.watch("web", 600.0))).await;
+    let passing = refused(
+        w.wait("web", 1.0, Default::default()).await,
+        Code::ResourceExhausted,
+        "LIMIT_EXCEEDED",
+        "8 open waits",
+    );
+    let permanent =
+        refused(w.wait("web", 3601.0, Default::default()).await, Code::ResourceExhausted, "LIMIT_EXCEEDED", "3600s");
+    assert_eq!([passing, permanent].map(|status| status.get_details_retry_info().is_some()), [true, false]);
+}
