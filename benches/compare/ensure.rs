@@ -9,10 +9,10 @@ use crate::{
     Result, baselines,
     measure::{rate, rounds},
     report::{Report, Target::*, Unit::PerSecond},
-    rig::{Client, Rig, Svcops, each, ensure_request, manifest},
+    rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, each, ensure_request, manifest},
 };
 
-const PORT: i32 = 8080;
+pub const PORT: i32 = 8080;
 
 pub fn name(number: usize) -> String {
     format!("s{number}")
@@ -130,8 +130,7 @@ pub async fn as_caller(rig: &Rig, report: &mut Report) -> Result {
         Client::new(Channel::from_shared(format!("https://{}", svcops.address))?.tls_config(tls)?.connect().await?);
 
     let with_token = async |n: usize| {
-        let mut request = tonic::Request::new(ensure_request(&namespace, &name(n), PORT));
-        request.metadata_mut().insert("authorization", ["Bearer admin-token", "Bearer svcops-token"][n % 2].parse()?);
+        let request = as_user([QUIET, NOISY][n % 2], ensure_request(&namespace, &name(n), PORT))?;
         ensure(&secure, request, Outcome::Unchanged).await
     };
     let work = "`--auth caller` with TLS";

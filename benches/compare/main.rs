@@ -7,10 +7,16 @@ mod baselines;
 mod chart;
 mod churn;
 mod ensure;
+#[path = "../../tests/e2e/support/front.rs"]
+mod front;
 mod measure;
+mod memory;
+mod overload;
 mod report;
 mod rig;
 mod scale;
+#[path = "../../tests/e2e/support/upload.rs"]
+mod upload;
 mod waits;
 
 use std::{path::PathBuf, time::Duration};
@@ -65,12 +71,17 @@ enum Part {
     Latency,
     /// The cost of many open waits
     Waits,
+    /// More calls than can be served, and noisy tenants
+    Overload,
+    /// Every input that costs memory, at once
+    Memory,
     /// Memory while Services come and go (10 minutes)
     Churn,
     /// Syncing and searching a large cluster
     Scale,
 }
 
+#[derive(Clone, Copy)]
 pub struct Size {
     rounds: usize,
     /// How long each contender runs in each round.
@@ -147,6 +158,8 @@ async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
         Part::Find => apps::find(rig, report).await,
         Part::Latency => waits::latency(rig, report).await,
         Part::Waits => waits::many(rig, report).await,
+        Part::Overload => overload::run(rig, report).await,
+        Part::Memory => memory::run(rig, report).await,
         Part::Churn => churn::run(rig, report).await,
         Part::Scale => scale::run(rig, report).await,
     }

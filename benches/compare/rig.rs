@@ -1,6 +1,6 @@
 //! The control plane, the svcops processes in front of it, and the objects that the parts work on.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::{Path, PathBuf}, process::Stdio, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
@@ -19,9 +19,13 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
-use crate::{Result, Size};
+use crate::{Result, Size, front::Front};
 
 pub type Client = ServiceOpsClient<Channel>;
+
+/// Two of the control plane's users, both of whom may work on Services.
+pub const QUIET: &str = "admin";
+pub const NOISY: &str = "svcops";
 
 pub struct Rig {
     pub plane: PathBuf,
@@ -52,10 +56,19 @@ pub async fn each(count: usize, job: impl AsyncFn(usize) -> Result) -> Result {
 }
 
 pub fn resident_mib(process: &Child) -> Result<f64> {
+    status_mib(process, "VmRSS:")
+}
+
+fn status_mib(process: &Child, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id().ok_or("the process has ended")?))?;
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")).ok_or("no VmRSS")?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")).ok_or(field)?;
     Ok(kib.parse::<f64>()? / 1024.0)
+}
+
+pub fn as_user<T>(user: &str, message: T) -> Result<tonic::Request<T>> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert("authorization", format!("Bearer {user}-token").parse()?);
+    Ok(request)
 }
 
 /// The Service that every contender is asked for, in svcops' terms.
@@ -105,6 +118,14 @@ impl Rig {
 
     /// A svcops that serves and watches only `namespace`, so that it takes no CPU while a baseline works in another.
     pub async fn svcops(&self, namespace: &str, flags: &[String]) -> Result<Svcops> {
+        self.start(&self.plane.join("svcops.kubeconfig"), namespace, flags).await
+    }
+
+    pub async fn svcops_behind(&self, front: &Front, namespace: &str, flags: &[String]) -> Result<Svcops> {
+        self.start(front.kubeconfig.path(), namespace, flags).await
+    }
+
+    async fn start(&self, kubeconfig: &Path, namespace: &str, flags: &[String]) -> Result<Svcops> {
         let log = self.plane.join(format!("svcops-{}.log", fastrand::u64(..)));
         let child = Command::new(env!("CARGO_BIN_EXE_svcops"))
             .args([
@@ -116,7 +137,7 @@ impl Rig {
                 namespace,
             ])
             .arg("--kubeconfig")
-            .arg(self.plane.join("svcops.kubeconfig"))
+            .arg(kubeconfig)
             .args(flags)
             .env("RUST_LOG", "info")
             .stdout(Stdio::null())
@@ -173,11 +194,21 @@ impl Svcops {
         resident_mib(&self.child)
     }
 
+    pub fn peak_mib(&self) -> Result<f64> {
+        status_mib(&self.child, "VmHWM:")
+    }
+
+    /// A page from the admin port, which must answer 200.
+    pub async fn admin(&self, path: &str) -> Result<String> {
+        let (mut connection, mut text) = (TcpStream::connect(self.admin).await?, String::new());
+        connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        connection.read_to_string(&mut text).await?;
+        if text.split(' ').nth(1) == Some("200") { Ok(text) } else { Err(format!("{path} answered {text}").into()) }
+    }
+
     /// The sum of the samples of `name` whose line holds `label`.
     pub async fn metric(&self, name: &str, label: &str) -> Result<f64> {
-        let (mut connection, mut text) = (TcpStream::connect(self.admin).await?, String::new());
-        connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-        connection.read_to_string(&mut text).await?;
+        let text = self.admin("/metrics").await?;
         let samples = text.lines().filter(|line| line.starts_with(name) && line.contains(label));
         samples
             .map(|line| line.rsplit(' ').next().unwrap_or_default().parse::<f64>())

@@ -91,6 +91,7 @@ impl Front {
         Self { kubeconfig, freezes, _server: AbortOnDropHandle::new(server) }
     }
 
+    #[allow(dead_code, reason = "the benchmark has no use for it")]
     pub fn flags(&self) -> [&str; 2] {
         ["--kubeconfig", self.kubeconfig.path().to_str().unwrap()]
     }

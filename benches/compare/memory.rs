@@ -1,0 +1,152 @@
+//! Everything that is known to cost memory, all at once, while a well-behaved caller goes on.
+
+use std::{cell::RefCell, time::Duration};
+
+use futures::future::try_join_all;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use svcops::pb::{self, ensure_service_request::Source};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::transport::Channel;
+
+use crate::{
+    Result, baselines,
+    ensure::{PORT, name, ours},
+    measure::{milliseconds, progress},
+    overload::get,
+    report::{Report, round},
+    rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, definition, each, manifest},
+    upload::stalled_upload,
+};
+
+const WATCHED: &str = "large-0";
+
+pub async fn run(rig: &Rig, report: &mut Report) -> Result {
+    let (namespace, _, _) = ours(rig, 1).await?;
+    // At full size: 1,500 Services, 1,000 streams, and 60 of each kind of upload.
+    let (services, streams, uploads) = (rig.size.large * 3 / 20, rig.size.large / 10, rig.size.app * 3 / 5);
+    let api = rig.services(&namespace);
+    progress("Creating Services with large annotations");
+    each(services, async |n| {
+        let mut service = manifest(&format!("large-{n}"), "large", PORT);
+        service["metadata"]["annotations"] = json!({"large": "x".repeat(250_000)});
+        service["spec"]["clusterIP"] = "None".into();
+        baselines::create(&api, service).await
+    })
+    .await?;
+    let svcops = rig.svcops(&namespace, &["--auth=caller".into()]).await?;
+    let work = format!("Starting on {services} Services with 250 kB of annotations each");
+    report.figure(&work, format!("{} MiB at the peak", round(svcops.peak_mib()?)), "256 MiB");
+
+    progress("Applying every load at once");
+    let _unread = stalled_streams(&svcops, &namespace, streams).await?;
+    let changes = async {
+        for n in 0.. {
+            let patch = Patch::Merge(json!({"spec": {"selector": {"app": format!("web-{n}")}}}));
+            api.patch(WATCHED, &PatchParams::default(), &patch).await?;
+            sleep(Duration::from_millis(250)).await;
+        }
+        Result::Ok(())
+    };
+    let (client, reads, probes) = (svcops.client().await?, RefCell::default(), RefCell::default());
+    let read = async || Ok(client.clone().get_service(as_user(QUIET, get(&namespace))?).await.map(drop)?);
+    let probe = async || svcops.admin("/livez").await.map(drop);
+    let all = async {
+        let loads = costly_calls(&svcops, &namespace, uploads);
+        tokio::try_join!(changes, loads, keep_timing(read, &reads), keep_timing(probe, &probes))
+    };
+    // Each of them ends only by failing.
+    if let Ok(ended) = timeout(rig.size.turn * 10, all).await {
+        ended?;
+    }
+    let slowest = |times: &RefCell<Vec<f64>>| round(times.borrow().iter().copied().fold(0.0, f64::max));
+    let measured = format!(
+        "{} MiB at the peak; the slowest `/livez` took {} ms, and the slowest of another tenant's {} reads {} ms",
+        round(svcops.peak_mib()?),
+        slowest(&probes),
+        reads.borrow().len(),
+        slowest(&reads),
+    );
+    report.figure("Every costly input at once", measured, "384 MiB; 1 s; none fails");
+    drop(svcops);
+    baselines::delete_app(&api, "large", 32).await.map(drop)
+}
+
+async fn keep_timing(operation: impl AsyncFn() -> Result, times: &RefCell<Vec<f64>>) -> Result {
+    loop {
+        let started = Instant::now();
+        operation().await?;
+        times.borrow_mut().push(milliseconds(started.elapsed()));
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Streams on a Service with a large annotation, which nobody reads. A hundred share a connection.
+async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized>> {
+    let endpoint = Channel::from_shared(format!("http://{}", svcops.address))?.initial_stream_window_size(1_000);
+    let mut streams = Vec::new();
+    let mut client = Client::new(endpoint.connect().await?);
+    for n in 1..=count {
+        let timeout = Some(Duration::from_secs(600).try_into()?);
+        let request =
+            pb::WatchReadinessRequest { namespace: namespace.into(), name: WATCHED.into(), timeout, policy: None };
+        streams.push(client.watch_readiness(as_user(NOISY, request)?).await?);
+        if n % 100 == 0 {
+            client = Client::new(endpoint.connect().await?);
+        }
+    }
+    Ok(streams)
+}
+
+/// Repeats each costly call, with no token, a wrong one and a good one. Most are refused, which is as it should be.
+async fn costly_calls(svcops: &Svcops, namespace: &str, uploads: usize) -> Result {
+    let request = |source| pb::EnsureServiceRequest {
+        namespace: namespace.into(),
+        source: Some(source),
+        dry_run: true,
+        ..Default::default()
+    };
+    let large = request(Source::Manifest(format!("# {}\n", "x".repeat(1_000)).repeat(14 << 10)));
+    let aliased = request(Source::Manifest(aliases()));
+    let wide = request(Source::Service(wide_service()));
+
+    let stall = async |token: Option<&str>| -> Result {
+        loop {
+            stalled_upload(svcops.channel().await?, token, 15).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let send = async |user: &str, request: &pb::EnsureServiceRequest| -> Result {
+        let mut client = svcops.client().await?.max_decoding_message_size(usize::MAX);
+        loop {
+            let _ = client.ensure_service(as_user(user, request.clone())?).await;
+            sleep(Duration::from_secs(5)).await;
+        }
+    };
+    let token = format!("{NOISY}-token");
+    let stalls = (0..uploads).map(|_| None).chain((0..uploads / 10).map(|_| Some(token.as_str())));
+    let calls = [
+        ("wrong", &large, uploads * 2 / 3),
+        ("wrong", &aliased, uploads),
+        (NOISY, &large, uploads / 10),
+        (NOISY, &aliased, uploads / 10),
+        (NOISY, &wide, 2),
+    ];
+    let calls = calls.into_iter().flat_map(|(user, request, count)| (0..count).map(move |_| (user, request)));
+    let sends = calls.map(|(user, request)| send(user, request));
+    tokio::try_join!(try_join_all(stalls.map(stall)), try_join_all(sends)).map(drop)
+}
+
+/// 28 KiB that expand to nearly as many values as a manifest may have.
+fn aliases() -> String {
+    format!("kind: ConfigMap\na: &a [{}]\nb: [{}]\n", "x,".repeat(13_000), "*a,".repeat(37))
+}
+
+/// 1,500 ports and 1,500 external IPs, which would make over two million addresses.
+fn wide_service() -> pb::ServiceDefinition {
+    let mut service = definition(&name(1), "web", PORT);
+    let spec = service.spec.get_or_insert_default();
+    spec.ports = (1..=1_500).map(|port| pb::ServicePort { name: format!("p{port}"), port, ..Default::default() }).collect();
+    spec.external_ips = (0..1_500).map(|n| format!("198.18.{}.{}", n / 250, n % 250 + 1)).collect();
+    service
+}

@@ -1,0 +1,186 @@
+//! More calls than svcops can serve, and a quiet tenant beside a noisy one.
+
+use std::{cell::RefCell, time::Duration};
+
+use futures::future::{join_all, try_join_all};
+use svcops::pb::{self, Outcome};
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::Code;
+
+use crate::{
+    Result, Size,
+    ensure::{PORT, ensure, name, ours},
+    front::{Front, PASS, Treatment, is_from},
+    measure::{Samples, milliseconds, rate, rounds, turn},
+    report::{Report, Target::*, Unit::*, round},
+    rig::{Client, NOISY, QUIET, Rig, as_user, definition, ensure_request},
+};
+
+const REQUEST_TIME: Duration = Duration::from_millis(500);
+const DEADLINE: Duration = Duration::from_secs(4);
+/// As many callers as one tenant has slots, by default.
+const SLOTS: usize = 64;
+
+pub async fn run(rig: &Rig, report: &mut Report) -> Result {
+    // A turn has to outlast several deadlines, so there are fewer of them.
+    let size = Size { rounds: rig.size.rounds.min(3), turn: rig.size.turn * 4, ..rig.size };
+    let (namespace, _, _) = ours(rig, 1).await?;
+    beyond_capacity(rig, &size, &namespace, report).await?;
+    for noise in [Noise::SlowFlood, Noise::Throttled, Noise::SlowWebhook, Noise::Flood] {
+        beside(noise, rig, &namespace, report).await?;
+    }
+    Ok(())
+}
+
+fn is_for_one_service(request: &http::request::Parts) -> bool {
+    request.uri.path().contains("/services/")
+}
+
+async fn beyond_capacity(rig: &Rig, size: &Size, namespace: &str, report: &mut Report) -> Result {
+    let slow = |request: &_| if is_for_one_service(request) { Treatment::Delay(REQUEST_TIME) } else { PASS };
+    let front = Front::start(&rig.plane, slow).await;
+    let svcops = rig.svcops_behind(&front, namespace, &[]).await?;
+    let client = svcops.client().await?;
+    let request = || {
+        let mut request = tonic::Request::new(ensure_request(namespace, &name(0), PORT));
+        request.set_timeout(DEADLINE);
+        request
+    };
+    let call = async || client.clone().ensure_service(request()).await.map(drop).map_err(|status| status.code());
+    let endings = RefCell::new(Vec::new());
+
+    // Calls arrive at a steady pace, whatever became of those before. Successes per second of the whole turn, which
+    // lasts until the last call has ended.
+    let offer = async |times: f64| {
+        let pace = REQUEST_TIME.div_f64(times * SLOTS as f64);
+        let started = Instant::now();
+        let calls = (0..size.turn.div_duration_f64(pace) as u32).map(async |n| {
+            sleep_until(started + pace * n).await;
+            let sent = Instant::now();
+            (call().await, sent.elapsed())
+        });
+        let ended = join_all(calls).await;
+        let successes = ended.iter().filter(|(ending, _)| ending.is_ok()).count();
+        endings.borrow_mut().extend(ended);
+        Ok(successes as f64 / started.elapsed().as_secs_f64())
+    };
+    let turns = [
+        rate(size, SLOTS, async |_| ensure(&client, request(), Outcome::Unchanged).await),
+        turn(async || offer(2.0).await),
+        turn(async || offer(4.0).await),
+    ];
+    let [capacity, twice, four_times] = rounds("Beyond capacity", size, turns).await?;
+    for (times, served) in [(2, twice), (4, four_times)] {
+        let work = format!("Successes at {times}× capacity");
+        report.compare(&work, PerSecond, &served, [("capacity", capacity.clone(), AtLeast(0.8))]);
+    }
+
+    let endings = endings.into_inner();
+    let failures = || endings.iter().filter_map(|(ending, took)| Some((ending.err()?, milliseconds(*took))));
+    let shed = Samples(failures().filter(|(code, _)| *code == Code::Unavailable).map(|(_, took)| took).collect());
+    let shed_after = if shed.0.is_empty() { "no".into() } else { round(shed.median()) };
+    let others = failures().count() - shed.0.len();
+    let measured = format!("{} were shed, after {shed_after} ms at the median; {others} failed otherwise", shed.0.len());
+    report.figure(&format!("{} calls beyond capacity", endings.len()), measured, "refused at once");
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Noise {
+    /// Four times as many callers as the tenant has slots, with requests so slow that the slots are what runs out.
+    SlowFlood,
+    /// The API server answers the tenant with 429.
+    Throttled,
+    /// Four batches, whose writes take 5 s each.
+    SlowWebhook,
+    /// As `SlowFlood`, at full speed. What runs out is then the API server's processor.
+    Flood,
+}
+
+impl Noise {
+    fn name(self) -> &'static str {
+        match self {
+            Self::SlowFlood => "floods svcops' slots",
+            Self::Throttled => "is throttled",
+            Self::SlowWebhook => "is behind a 5 s webhook",
+            Self::Flood => "floods the processors",
+        }
+    }
+
+    fn treat(self, request: &http::request::Parts) -> Treatment {
+        let is_write = request.method == "POST" && request.uri.path().ends_with("/services");
+        match self {
+            _ if !is_from(request, NOISY) => PASS,
+            Self::SlowFlood if is_for_one_service(request) => Treatment::Delay(REQUEST_TIME),
+            Self::Throttled if is_for_one_service(request) => Treatment::Refuse(429),
+            Self::SlowWebhook if is_write => Treatment::Delay(Duration::from_secs(5)),
+            _ => PASS,
+        }
+    }
+
+    /// Goes on until it is dropped. Its calls may fail: that is the noisy tenant's lot.
+    async fn make(self, client: &Client, namespace: &str) -> Result {
+        let callers = if matches!(self, Self::SlowWebhook) { 4 } else { 4 * SLOTS };
+        let caller = async |number: usize| -> Result {
+            loop {
+                let is_served = if matches!(self, Self::SlowWebhook) {
+                    client.clone().ensure_app_services(as_user(NOISY, batch(namespace, number))?).await.is_ok()
+                } else {
+                    client.clone().get_service(as_user(NOISY, get(namespace))?).await.is_ok()
+                };
+                if !is_served {
+                    sleep(REQUEST_TIME).await;
+                }
+            }
+        };
+        try_join_all((0..callers).map(caller)).await.map(drop)
+    }
+}
+
+pub fn get(namespace: &str) -> pb::GetServiceRequest {
+    pb::GetServiceRequest { namespace: namespace.into(), name: name(0) }
+}
+
+fn batch(namespace: &str, number: usize) -> pb::EnsureAppServicesRequest {
+    pb::EnsureAppServicesRequest {
+        namespace: namespace.into(),
+        app: format!("batch-{number}"),
+        services: (0..32).map(|n| definition(&format!("batch-{number}-{n}"), "web", PORT)).collect(),
+        dry_run: true,
+        ..Default::default()
+    }
+}
+
+/// The median time of a read, from a caller who makes one every 10 ms.
+async fn quiet_time(time: Duration, read: impl AsyncFn() -> Result) -> Result<f64> {
+    let (started, mut times) = (Instant::now(), Samples::default());
+    while times.0.is_empty() || started.elapsed() < time {
+        let sent = Instant::now();
+        read().await?;
+        times.0.push(milliseconds(sent.elapsed()));
+        sleep(Duration::from_millis(10)).await;
+    }
+    Ok(times.median())
+}
+
+async fn beside(noise: Noise, rig: &Rig, namespace: &str, report: &mut Report) -> Result {
+    let size = Size { rounds: rig.size.rounds.min(3), ..rig.size };
+    let front = Front::start(&rig.plane, move |request| noise.treat(request)).await;
+    let svcops = rig.svcops_behind(&front, namespace, &["--auth=caller".into()]).await?;
+    let (noisy, quiet) = (svcops.client().await?, svcops.client().await?);
+    let read = async || Ok(quiet.clone().get_service(as_user(QUIET, get(namespace))?).await.map(drop)?);
+    let in_noise = async || {
+        let measured = async {
+            sleep(size.turn / 2).await;
+            quiet_time(size.turn, read).await
+        };
+        tokio::select! {
+            measured = measured => measured,
+            failed = noise.make(&noisy, namespace) => failed.and(Err("the noise has stopped".into())),
+        }
+    };
+    let work = format!("GetService, beside a tenant who {}", noise.name());
+    let [idle, ours] = rounds(&work, &size, [turn(async || quiet_time(size.turn, read).await), turn(in_noise)]).await?;
+    report.compare(&work, Milliseconds, &ours, [("alone", idle, AtLeast(0.5))]);
+    Ok(())
+}
