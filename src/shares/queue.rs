@@ -9,6 +9,10 @@ use super::{Lease, RETRY_AFTER, Shed};
 
 /// Each new sample counts for one part in this many, so that one slow request sheds nothing.
 const SMOOTHING: u32 = 16;
+/// Turns come in runs of one kind, so their mix is judged over more of them.
+const LONG_SMOOTHING: f64 = 128.0;
+/// New work is assumed to get at least this part of the turns.
+const LEAST_FOR_NEW: f64 = 0.25;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Waiter {
@@ -21,6 +25,8 @@ pub struct Queue {
     begun: VecDeque<Waiter>,
     new: VecDeque<Waiter>,
     usual_hold: Option<Duration>,
+    /// The part of recent turns that went to work that had begun. Those pass the new work that is waiting.
+    part_for_begun: f64,
     last_turn: Option<Instant>,
 }
 
@@ -50,6 +56,7 @@ impl Queue {
             return None;
         }
         self.last_turn = Some(Instant::now());
+        self.part_for_begun += (f64::from(waiter.latest_start.is_none()) - self.part_for_begun) / LONG_SMOOTHING;
         Some(waiter.sender).filter(|sender| !sender.is_closed())
     }
 
@@ -67,7 +74,8 @@ impl Queue {
 
     /// `place` counts from 1 at the front.
     fn too_late(&self, waiter: &Waiter, place: usize, held: usize) -> Option<Shed> {
-        let wait = self.usual_hold.unwrap_or_default().mul_f64(place as f64 / held.max(1) as f64);
+        let units_for_new = held.max(1) as f64 * (1.0 - self.part_for_begun).max(LEAST_FOR_NEW);
+        let wait = self.usual_hold.unwrap_or_default().mul_f64(place as f64 / units_for_new);
         (Instant::now() + wait > waiter.latest_start?)
             .then(|| Shed { retry_after: wait.clamp(RETRY_AFTER, LONGEST_RETRY_AFTER) })
     }

@@ -88,10 +88,17 @@ impl Liveness {
 
 /// Stands above the queue, so that a request that has no slot yet gives up on a hung server too.
 pub async fn watch_queue<B: 'static>(liveness: Arc<Liveness>, request: Request, next: Next<B>) -> Outcome<B> {
-    tokio::select! {
+    let (arrived, resets) = (Instant::now(), liveness.resets.subscribe());
+    let outcome = tokio::select! {
         biased;
         outcome = next.run(request) => outcome,
         () = liveness.until_hung() => Err(Failure::Hung(SILENCE)),
+    };
+    // A queue behind a hung server is shed as it drains, but load is not the cause.
+    let has_hung = || resets.has_changed().unwrap_or_default() && !liveness.has_answered_since(arrived);
+    match outcome {
+        Err(Failure::Shed(_)) if has_hung() => Err(Failure::Hung(SILENCE)),
+        outcome => outcome,
     }
 }
 
