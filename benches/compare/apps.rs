@@ -105,7 +105,7 @@ pub async fn delete(rig: &Rig, report: &mut Report) -> Result {
         &work,
         Milliseconds,
         &ours,
-        [("one by one", one_by_one, AtLeast(3.0)), ("raw, 32 at a time", floor, Unset)],
+        [("one by one", one_by_one, Unset), ("raw, 32 at a time", floor, AtLeast(0.95))],
     );
     Ok(())
 }

@@ -1,15 +1,17 @@
 //! EnsureService. Each caller has a Service of its own.
 
-use std::cell::Cell;
+use std::{cell::Cell, time::Duration};
 
 use svcops::pb::{self, Outcome};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 
 use crate::{
     Result, baselines,
+    cached::Cached,
+    front::{Front, Treatment},
     measure::{rate, rounds},
     report::{Report, Target::*, Unit::PerSecond},
-    rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, each, ensure_request, manifest},
+    rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, connect, each, ensure_request, manifest},
 };
 
 pub const PORT: i32 = 8080;
@@ -49,9 +51,9 @@ fn same(n: usize) -> serde_json::Value {
 }
 
 /// Reads and writes for each call that svcops has served.
-async fn cost(svcops: &Svcops, outcome: &str, creations: usize) -> Result<String> {
+async fn cost(svcops: &Svcops, outcome: &str) -> Result<String> {
     let calls = svcops.metric("svcops_outcomes_total", outcome).await?;
-    let (reads, writes) = (svcops.requests("\"get\"").await? - creations as f64, svcops.requests("\"patch\"").await?);
+    let (reads, writes) = (svcops.requests("\"get\"").await?, svcops.requests("\"patch\"").await?);
     Ok(format!("{:.2} reads and {:.2} writes a call", reads / calls, writes / calls))
 }
 
@@ -84,7 +86,7 @@ pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
             ("one `kubectl apply` at a time", kubectl, Unset),
         ],
     );
-    report.figure(&work, cost(&svcops, "UNCHANGED", callers).await?, "one read, no write");
+    report.figure(&work, cost(&svcops, "UNCHANGED").await?, "one read, no write");
     Ok(())
 }
 
@@ -92,7 +94,7 @@ pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
 /// does, by raising the generation label. Both cases are shown.
 pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
     let (size, callers) = (&rig.size, rig.size.callers);
-    for (case, has_pod) in [("with a Pod", true), ("with no Pods", false)] {
+    for (case, has_pod, target) in [("with a Pod", true, 1.0), ("with no Pods", false, 0.9)] {
         let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
         for namespace in [&namespace, api.namespace().unwrap_or_default()].into_iter().filter(|_| has_pod) {
             rig.pod(namespace).await?;
@@ -109,9 +111,72 @@ pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
             }),
         ];
         let [ours, floor] = rounds(&work, size, turns).await?;
-        report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, AtLeast(0.85))]);
-        report.figure(&work, cost(&svcops, "UPDATED", callers).await?, "one read, one write");
+        report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, AtLeast(target))]);
+        report.figure(&work, cost(&svcops, "UPDATED").await?, "one write");
     }
+    Ok(())
+}
+
+/// One caller works through the Services in turn, so that every cache is current.
+pub async fn distant(rig: &Rig, report: &mut Report) -> Result {
+    let (size, count) = (&rig.size, rig.size.callers);
+    let front = Front::start(&rig.plane, |_| Treatment::Delay(Duration::from_millis(10))).await;
+    let (namespace, _, _) = ours(rig, count).await?;
+    let svcops = rig.svcops_behind(&front, &namespace, &[]).await?;
+    let client = svcops.client().await?;
+    let far_away = async || {
+        let near = theirs(rig, count).await?;
+        Result::Ok(kube::Api::namespaced(connect(front.kubeconfig.path()).await?, near.namespace().unwrap_or_default()))
+    };
+    let (api, cached) = (far_away().await?, Cached::start(far_away().await?).await?);
+    let counter = Cell::new(0);
+    let next = || {
+        let n = counter.replace(counter.get() + 1);
+        (name(n as usize % count), 10_000 + n % 50_000)
+    };
+    let next_manifest = || {
+        let (name, port) = next();
+        manifest(&name, &name, port)
+    };
+    let work = "EnsureService, changed, one caller, 10 ms away";
+    let turns = [
+        rate(size, 1, async |_| {
+            let (name, port) = next();
+            ensure(&client, ensure_request(&namespace, &name, port), Outcome::Updated).await
+        }),
+        rate(size, 1, async |_| baselines::get_and_patch(&api, next_manifest()).await),
+        rate(size, 1, async |_| cached.update(next_manifest()).await),
+    ];
+    let [ours, raw, cached] = rounds(work, size, turns).await?;
+    report.compare(
+        work,
+        PerSecond,
+        &ours,
+        [("raw GET + PATCH", raw, AtLeast(1.5)), ("the cached way", cached, AtLeast(0.85))],
+    );
+    Ok(())
+}
+
+pub async fn known(rig: &Rig, report: &mut Report) -> Result {
+    let (size, callers) = (&rig.size, rig.size.callers);
+    let (namespace, svcops, client) = ours(rig, callers).await?;
+    let api = rig.services(&namespace);
+    let mut versions = Vec::new();
+    for n in 0..callers {
+        versions.push(api.get(&name(n)).await?.metadata.resource_version.unwrap_or_default());
+    }
+    let knowing = async |n: usize| {
+        let request = pb::EnsureServiceRequest {
+            known_version: versions[n].clone(),
+            ..ensure_request(&namespace, &name(n), PORT)
+        };
+        ensure(&client, request, Outcome::Unchanged).await
+    };
+    let work = format!("EnsureService, unchanged, with `known_version`, {callers} callers");
+    let turns = [rate(size, callers, knowing), rate(size, callers, async |n| Ok(api.get(&name(n)).await.map(drop)?))];
+    let [ours, get] = rounds(&work, size, turns).await?;
+    report.compare(&work, PerSecond, &ours, [("raw GET", get, AtLeast(4.0))]);
+    report.figure(&work, cost(&svcops, "UNCHANGED").await?, "no request");
     Ok(())
 }
 

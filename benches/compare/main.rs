@@ -4,6 +4,7 @@
 
 mod apps;
 mod baselines;
+mod cached;
 mod chart;
 mod churn;
 mod ensure;
@@ -15,6 +16,7 @@ mod overload;
 mod report;
 mod rig;
 mod scale;
+mod sets;
 #[path = "../../tests/e2e/support/upload.rs"]
 mod upload;
 mod waits;
@@ -59,6 +61,10 @@ enum Part {
     Unchanged,
     /// EnsureService with a new port
     Changed,
+    /// The same, with the API server 10 ms away
+    Distant,
+    /// EnsureService with `known_version`
+    Known,
     /// `--auth caller` with TLS
     Caller,
     /// EnsureAppServices
@@ -69,6 +75,10 @@ enum Part {
     Find,
     /// How soon AwaitReady answers
     Latency,
+    /// AwaitAllReady
+    Sets,
+    /// CheckReadiness among many Pods
+    Inspection,
     /// The cost of many open waits
     Waits,
     /// More calls than can be served, and noisy tenants
@@ -152,11 +162,15 @@ async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
     match part {
         Part::Unchanged => ensure::unchanged(rig, report).await,
         Part::Changed => ensure::changed(rig, report).await,
+        Part::Distant => ensure::distant(rig, report).await,
+        Part::Known => ensure::known(rig, report).await,
         Part::Caller => ensure::as_caller(rig, report).await,
         Part::Batch => apps::batch(rig, report).await,
         Part::Delete => apps::delete(rig, report).await,
         Part::Find => apps::find(rig, report).await,
         Part::Latency => waits::latency(rig, report).await,
+        Part::Sets => sets::all_at_once(rig, report).await,
+        Part::Inspection => sets::inspection(rig, report).await,
         Part::Waits => waits::many(rig, report).await,
         Part::Overload => overload::run(rig, report).await,
         Part::Memory => memory::run(rig, report).await,

@@ -82,7 +82,7 @@ async fn keep_timing(operation: impl AsyncFn() -> Result, times: &RefCell<Vec<f6
 }
 
 /// Streams on a Service with a large annotation, which nobody reads. A hundred share a connection.
-async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized>> {
+async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized + use<>>> {
     let endpoint = Channel::from_shared(format!("http://{}", svcops.address))?.initial_stream_window_size(1_000);
     let mut streams = Vec::new();
     let mut client = Client::new(endpoint.connect().await?);
@@ -146,7 +146,8 @@ fn aliases() -> String {
 fn wide_service() -> pb::ServiceDefinition {
     let mut service = definition(&name(1), "web", PORT);
     let spec = service.spec.get_or_insert_default();
-    spec.ports = (1..=1_500).map(|port| pb::ServicePort { name: format!("p{port}"), port, ..Default::default() }).collect();
+    spec.ports =
+        (1..=1_500).map(|port| pb::ServicePort { name: format!("p{port}"), port, ..Default::default() }).collect();
     spec.external_ips = (0..1_500).map(|n| format!("198.18.{}.{}", n / 250, n % 250 + 1)).collect();
     service
 }

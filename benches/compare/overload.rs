@@ -80,7 +80,8 @@ async fn beyond_capacity(rig: &Rig, size: &Size, namespace: &str, report: &mut R
     let shed = Samples(failures().filter(|(code, _)| *code == Code::Unavailable).map(|(_, took)| took).collect());
     let shed_after = if shed.0.is_empty() { "no".into() } else { round(shed.median()) };
     let others = failures().count() - shed.0.len();
-    let measured = format!("{} were shed, after {shed_after} ms at the median; {others} failed otherwise", shed.0.len());
+    let measured =
+        format!("{} were shed, after {shed_after} ms at the median; {others} failed otherwise", shed.0.len());
     report.figure(&format!("{} calls beyond capacity", endings.len()), measured, "refused at once");
     Ok(())
 }

@@ -1,6 +1,12 @@
 //! The control plane, the svcops processes in front of it, and the objects that the parts work on.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::{Path, PathBuf}, process::Stdio, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
@@ -95,10 +101,14 @@ pub fn manifest(name: &str, app: &str, target_port: i32) -> Value {
     })
 }
 
+pub async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
+    let file = Kubeconfig::read_from(kubeconfig)?;
+    Ok(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?.try_into()?)
+}
+
 impl Rig {
     pub async fn new(plane: PathBuf, size: Size) -> Result<Self> {
-        let file = Kubeconfig::read_from(plane.join("admin.kubeconfig"))?;
-        let kube = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?.try_into()?;
+        let kube = connect(&plane.join("admin.kubeconfig")).await?;
         Ok(Self { plane, kube, size })
     }
 

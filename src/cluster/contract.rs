@@ -310,7 +310,9 @@ async fn a_pod_selector_asks_for_all_of_the_services_own(b: Backend) {
 
 /// The memory backend has no users. `tests/e2e/access.rs` has the refusal.
 async fn whoever_may_list_is_authorised_to(b: Backend) {
-    assert!(b.cluster.authorize_list(&b.call, &b.namespace).await.is_ok());
+    for right in [super::Right::Get, super::Right::List] {
+        assert!(b.cluster.is_allowed(&b.call, right, &b.namespace).await.unwrap());
+    }
 }
 
 async fn a_field_is_recorded_as_its_writers(b: Backend) {

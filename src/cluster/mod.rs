@@ -114,6 +114,13 @@ pub enum Change {
 
 pub type Sink<'a> = &'a (dyn Fn(Change) + Send + Sync);
 
+/// A way of reading Services.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Right {
+    Get,
+    List,
+}
+
 #[async_trait]
 pub trait Cluster: Send + Sync {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>>;
@@ -144,8 +151,8 @@ pub trait Cluster: Send + Sync {
     fn reset_watches(&self) {}
     /// The name of the user whose token the call has. `None` if the token is good, but the cluster gives no name.
     async fn user_name(&self, call: &Call) -> Reply<Option<String>>;
-    /// Fails unless the caller may list the namespace's Services.
-    async fn authorize_list(&self, call: &Call, namespace: &Namespace) -> Reply<()>;
+    /// Whether the caller has the right on all of the namespace's Services.
+    async fn is_allowed(&self, call: &Call, right: Right, namespace: &Namespace) -> Reply<bool>;
 
     /// `None` also if the cluster has no ServiceExport API.
     async fn get_export(&self, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>>;

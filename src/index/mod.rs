@@ -3,6 +3,7 @@
 //! There are two watches, of Services and of EndpointSlices, for the whole cluster or for each served namespace. A change
 //! wakes only the waiters of the Service that it concerns.
 
+mod ahead;
 mod lag;
 mod sets;
 mod state;
@@ -124,14 +125,26 @@ impl Index {
         self.shard(key.namespace()).ok()?.state.read().version_of(key)
     }
 
-    /// Compares the index with a live read, which cannot be older than what the index had `before` it.
+    /// The newest copy of a Service that this replica has seen, or `Some(None)` if it knows of no such Service. `None` if
+    /// the index is not to be trusted.
+    pub fn latest(&self, key: &ServiceKey) -> Option<Option<Service>> {
+        let shard = self.shard(key.namespace()).ok()?;
+        if *shard.lag.lock() == Lag::Backwards {
+            return None;
+        }
+        shard.state.read().latest(key)
+    }
+
+    /// Compares the index with what a live read or a write returned, which cannot be older than what it had `before`.
     pub fn note_read(&self, live: &Service, before: Option<u64>) {
         let Ok(shard) = self.shard(live.key().namespace()) else { return };
         let Some(index_version) = shard.state.read().version() else { return };
         if before > Some(live.metadata.version()) {
             *shard.lag.lock() = Lag::Backwards;
-        } else {
+        } else if live.metadata.version() > index_version {
             shard.lag.lock().note_read(live.metadata.version(), index_version);
+            let slim = live.clone().slimmed();
+            shard.state.write().remember(slim);
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::sets::Inbox;
+use super::{ahead::Ahead, sets::Inbox};
 use crate::{
     cluster::{Change, Watched},
     model::{
@@ -32,6 +32,7 @@ pub struct Snapshot {
 #[derive(Default)]
 pub struct State {
     services: BTreeMap<ServiceKey, Stored>,
+    ahead: Ahead,
     /// The names of each app's candidates for its main Service.
     apps: HashMap<Namespace, HashMap<App, BTreeSet<Box<str>>>>,
     /// By Service.
@@ -98,6 +99,18 @@ impl State {
         self.services.get(key).filter(|_| self.is_synced()).map(|stored| stored.version)
     }
 
+    /// `None` while the watches are not in sync.
+    pub fn latest(&self, key: &ServiceKey) -> Option<Option<Service>> {
+        self.is_synced().then(|| self.ahead.get(key).cloned().or_else(|| self.services.get(key)?.parse()))
+    }
+
+    /// Keeps a Service that the watch has yet to deliver.
+    pub fn remember(&mut self, service: Service) {
+        if self.is_synced() && service.metadata.version() > self.version {
+            self.ahead.remember(service);
+        }
+    }
+
     pub fn listings(&self) -> u64 {
         self.service_feed.listings
     }
@@ -118,12 +131,14 @@ impl State {
             Change::Service(service) => self.put_service(&service.slimmed()),
             Change::ServiceGone { key, version } => {
                 self.version = self.version.max(version);
+                self.ahead.catch_up(&key, version);
                 self.remove_service(&key);
             }
             Change::Slice(slice) => self.put_slice(slice),
             Change::SliceGone(slice) => self.remove_slice(&ServiceKey::stored(&slice.namespace, &slice.name)),
         }
         if self.is_synced() != was_synced {
+            self.ahead = Ahead::default();
             self.waiters.values().for_each(|waiters| waiters.wake.send_replace(()));
             self.set_waiters.values().flatten().for_each(|inbox| inbox.post_everything());
         }
@@ -148,6 +163,7 @@ impl State {
         let (key, metadata) = (service.key(), &service.metadata);
         self.remove_service(&key);
         self.version = self.version.max(metadata.version());
+        self.ahead.catch_up(&key, metadata.version());
         let apps: Box<[App]> = App::claiming(&metadata.labels).filter(|app| app.is_main(metadata)).collect();
         for app in &apps {
             self.apps

@@ -1,4 +1,4 @@
-//! Decides whether a caller may be answered from the index, by asking the API server and remembering a yes briefly.
+//! Decides whether a caller may be answered from the index, by asking the API server and remembering its answer briefly.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -6,33 +6,45 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    cluster::{Call, Cluster, call::CallerId},
-    model::{error::Result, names::Namespace},
+    cluster::{Call, Cluster, Fault, Right, call::CallerId},
+    model::{
+        error::{Reason, Result},
+        names::Namespace,
+    },
 };
 
 /// How long a revoked right or token can go on working.
 const LIFETIME: Duration = Duration::from_secs(10);
-const MOST_GRANTS: usize = 10_000;
+const MOST_ANSWERS: usize = 10_000;
+
+type Question = (CallerId, Right, Namespace);
 
 #[derive(Default)]
-pub struct Grants(Mutex<HashMap<(CallerId, Namespace), Instant>>);
+pub struct Grants(Mutex<HashMap<Question, (bool, Instant)>>);
 
 impl Grants {
-    pub async fn require(&self, cluster: &dyn Cluster, call: &Call, namespace: &Namespace) -> Result<()> {
+    /// Whether the caller has the right on all of the namespace's Services. After a no, a live request decides, so a
+    /// right that was granted a moment ago, or on one Service alone, still works.
+    pub async fn has(&self, cluster: &dyn Cluster, call: &Call, right: Right, namespace: &Namespace) -> Result<bool> {
         if call.token.is_none() {
-            return Ok(());
+            return Ok(true);
         }
-        let (key, asked) = ((call.caller(), namespace.clone()), Instant::now());
-        if self.0.lock().get(&key).is_some_and(|granted| granted.elapsed() < LIFETIME) {
-            return Ok(());
+        let (question, asked) = ((call.caller(), right, namespace.clone()), Instant::now());
+        if let Some((answer, _)) = self.0.lock().get(&question).filter(|(_, asked)| asked.elapsed() < LIFETIME) {
+            return Ok(*answer);
         }
-        cluster.authorize_list(call, namespace).await?;
-        let mut grants = self.0.lock();
-        if grants.len() >= MOST_GRANTS {
-            grants.clear();
+        let answer = match cluster.is_allowed(call, right, namespace).await {
+            // Some clusters do not let everyone ask.
+            Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => false,
+            Err(Fault::Failed(error)) if error.is_lost_reply => return Ok(false),
+            answer => answer?,
+        };
+        let mut answers = self.0.lock();
+        if answers.len() >= MOST_ANSWERS {
+            answers.clear();
         }
-        grants.insert(key, asked);
-        Ok(())
+        answers.insert(question, (answer, asked));
+        Ok(answer)
     }
 }
 
@@ -42,14 +54,19 @@ mod tests {
     use crate::cluster::{call::Token, memory::MemoryCluster};
 
     #[tokio::test(start_paused = true)]
-    async fn a_grant_is_one_callers_for_one_namespace_and_ten_seconds() {
+    async fn a_grant_is_one_callers_for_one_right_one_namespace_and_ten_seconds() {
         let (grants, cluster) = (Grants::default(), MemoryCluster::default());
-        for (millis, token, namespace, reviews) in
-            [(0, "a", "x", 1), (9_999, "a", "x", 1), (0, "b", "x", 2), (0, "a", "y", 3), (1, "a", "x", 4)]
-        {
+        for (millis, token, right, namespace, reviews) in [
+            (0, "a", Right::List, "x", 1),
+            (9_999, "a", Right::List, "x", 1),
+            (0, "b", Right::List, "x", 2),
+            (0, "a", Right::List, "y", 3),
+            (0, "a", Right::Get, "x", 4),
+            (1, "a", Right::List, "x", 5),
+        ] {
             tokio::time::advance(Duration::from_millis(millis)).await;
             let call = Call { token: Token::new(token), ..Call::own(LIFETIME) };
-            grants.require(&cluster, &call, &Namespace::new(namespace).unwrap()).await.unwrap();
+            assert!(grants.has(&cluster, &call, right, &Namespace::new(namespace).unwrap()).await.unwrap());
             assert_eq!(cluster.requests_and_writes().0, reviews);
         }
     }

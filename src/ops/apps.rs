@@ -2,7 +2,7 @@
 
 use super::{Addressed, Answer, Deletion, Ops, answer::all_or_error, retry::persistently};
 use crate::{
-    cluster::{Call, Page, Paging},
+    cluster::{Call, Page, Paging, Right},
     model::{
         app::{App, Group},
         ensure::outcome::ServiceResult,
@@ -41,8 +41,9 @@ impl Ops {
         let shard = self.index.shard(namespace)?;
         let mut indexed = None;
         // The index knows Services by app, not by any label.
-        if let (true, Group::App(app)) = (allow_stale, group) {
-            self.grants.require(&*self.cluster, call, namespace).await?;
+        if let (true, Group::App(app)) = (allow_stale, group)
+            && self.grants.has(&*self.cluster, call, Right::List, namespace).await?
+        {
             indexed = shard.main_services(namespace, app);
         }
         let services = match indexed {

@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Addressed, Answer, Ops, Source,
+    from_index::Shortcut,
     ready_pods::PodCheck,
     retry::{Backoff, persistently},
 };
@@ -44,9 +45,9 @@ pub enum Pass {
 }
 
 /// A real write that got no answer, and so may have taken effect.
-struct Unanswered {
-    live: Option<Service>,
-    plan: Plan,
+pub struct Unanswered {
+    pub live: Option<Service>,
+    pub plan: Plan,
 }
 
 impl Ops {
@@ -66,24 +67,50 @@ impl Ops {
     ) -> Answer<Addressed<ServiceResult>> {
         self.serves(definition.key.namespace())?;
         call.ticket.reserve_memory(definition.weight())?;
-        let live = self.read_live(call, &definition.key).await?;
-        let result = self.ensure_from(call, definition, intent, live, Pass::Final).await?;
+        let result = match self.ensure_from_index(call, definition, intent).await? {
+            Shortcut::Done(result) => result,
+            Shortcut::NotTaken => {
+                let live = self.read_live(call, &definition.key).await?;
+                self.ensure_from(call, definition, intent, live, Pass::Final).await?
+            }
+            Shortcut::Refused(refusal) => {
+                let live = self.read_live(call, &definition.key).await?;
+                refusal.check(live.as_ref())?;
+                Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?
+            }
+            Shortcut::Unanswered(write) => {
+                let live = self.get_persistently(call, &definition.key).await.map_err(may_have_been_written)?;
+                Box::pin(self.plan_and_write(call, definition, intent, live, Pass::Final, Some(write))).await?
+            }
+        };
         Ok(self.address_result(call, result).await)
     }
 
-    /// `live` is what a read during this call returned. After a lost race or a lost reply, this reads and plans again.
+    /// `live` is what a read during this call returned.
     pub(super) async fn ensure_from(
+        self: &Arc<Self>,
+        call: &Call,
+        definition: &Definition,
+        intent: &Intent,
+        live: Option<Service>,
+        pass: Pass,
+    ) -> Result<ServiceResult> {
+        self.plan_and_write(call, definition, intent, live, pass, None).await
+    }
+
+    /// After a lost race or a lost reply, this reads and plans again.
+    async fn plan_and_write(
         self: &Arc<Self>,
         call: &Call,
         definition: &Definition,
         intent: &Intent,
         mut live: Option<Service>,
         pass: Pass,
+        mut unanswered: Option<Unanswered>,
     ) -> Result<ServiceResult> {
         let started = Instant::now();
         let dry_run = intent.dry_run || pass == Pass::Rehearsal;
         let mut backoff = Backoff::default();
-        let mut unanswered: Option<Unanswered> = None;
         loop {
             let mut plan = match plan(definition, live.as_ref(), intent) {
                 Err(error)
@@ -112,9 +139,7 @@ impl Ops {
                 Err(Fault::Failed(error)) if matches!(plan.action, Action::Recreate(_)) && !dry_run => {
                     return Err(definition.blame(error));
                 }
-                Err(Fault::Failed(error))
-                    if matches!(error.reason, Reason::AlreadyAllocated | Reason::QuotaExceeded) =>
-                {
+                Err(Fault::Failed(error)) if may_be_a_lost_race(&error) => {
                     if backoff.tries() >= SECOND_LOOKS || backoff.pause(call, &definition.key).await.is_err() {
                         return Err(error);
                     }
@@ -128,7 +153,7 @@ impl Ops {
                 Err(_lost_race) => backoff.pause(call, &definition.key).await?,
             }
             live = self.get_persistently(call, &definition.key).await.map_err(|error| match unanswered {
-                Some(_) => error.note("a write got no answer, and may have taken effect"),
+                Some(_) => may_have_been_written(error),
                 None => error,
             })?;
         }
@@ -162,14 +187,14 @@ impl Ops {
         if pass == Pass::Final { intent.protection.check(&plan.risks) } else { Ok(()) }
     }
 
-    async fn write(
+    pub(super) async fn write(
         self: &Arc<Self>,
         call: &Call,
         action: &Action,
         live: Option<&Service>,
         dry_run: bool,
     ) -> Reply<ServiceResult> {
-        match (action, live) {
+        let result = match (action, live) {
             (Action::Create(target), _) => {
                 let written = self.cluster.create(call, target, dry_run).await?;
                 Ok(ServiceResult::judge(None, target, written, dry_run))
@@ -185,7 +210,11 @@ impl Ops {
             (Action::Nothing, _) | (_, None) => {
                 Err(Error::new(Reason::Unexpected, "svcops has a bug: its plan does not fit the live Service").into())
             }
+        }?;
+        if let Some(stored) = result.service.as_ref().filter(|_| !dry_run) {
+            self.index.note_read(stored, None);
         }
+        Ok(result)
     }
 
     /// Asks the cluster whether it knows the fields that svcops does not. A dry run of a creation checks the fields
@@ -201,6 +230,14 @@ impl Ops {
             _ => Ok(()),
         }
     }
+}
+
+pub fn may_be_a_lost_race(error: &Error) -> bool {
+    matches!(error.reason, Reason::AlreadyAllocated | Reason::QuotaExceeded)
+}
+
+fn may_have_been_written(error: Error) -> Error {
+    error.note("a write got no answer, and may have taken effect")
 }
 
 impl Unanswered {

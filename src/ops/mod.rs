@@ -12,6 +12,7 @@ mod export;
 mod facts;
 mod flights;
 mod follow;
+mod from_index;
 mod lifecycle;
 mod load_balancer;
 mod manifests;

@@ -27,11 +27,11 @@ on_both!(
 );
 
 async fn an_unchanged_service_costs_one_read_and_a_changed_one_a_read_and_a_write(w: World) {
-    assert_eq!((w.ensure(web("ClusterIP")).await.outcome(), w.count().await), (Created, (2, 1)));
+    assert_eq!((w.ensure(web("ClusterIP")).await.outcome(), w.count().await), (Created, (1, 1)));
     assert_eq!((w.ensure(web("ClusterIP")).await.outcome(), w.count().await), (Unchanged, (1, 0)));
     assert_eq!(
         (w.ensure(web("ClusterIP").with(|s| s.ports[0].port = 81)).await.outcome(), w.count().await),
-        (Updated, (2, 1))
+        (Updated, (1, 1))
     );
 }
 

@@ -51,6 +51,7 @@ mod export;
 mod export_apis;
 mod export_controllers;
 mod faults;
+mod from_index;
 mod grpcurl;
 mod intercept;
 mod large;

@@ -7,9 +7,13 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use svcops::pb::{self, Outcome::*, service_port::Target};
 
-use crate::support::*;
+use crate::support::{
+    front::{Front, PASS},
+    *,
+};
 
 on_both!(after_each_ensure_the_service_matches_and_a_repeat_writes_nothing);
+on_real!(so_it_does_through_two_replicas_whose_indexes_are_held_back);
 
 const SERVICES: usize = 8;
 const STEPS: usize = 30;
@@ -182,26 +186,45 @@ fn expected(sent: &pb::ServiceSpec, live: &Value) -> Value {
 }
 
 async fn after_each_ensure_the_service_matches_and_a_repeat_writes_nothing(w: World) {
+    play(&w, &[&w], &[]).await;
+}
+
+async fn so_it_does_through_two_replicas_whose_indexes_are_held_back(w: World) {
+    let fronts = [Front::start(&w.plane().dir, |_| PASS).await, Front::start(&w.plane().dir, |_| PASS).await];
+    play(&w, &[&w.replica(&fronts[0].flags()).await, &w.replica(&fronts[1].flags()).await], &fronts).await;
+}
+
+/// The `replicas` take turns. Each of the `fronts` holds back its replica's watches at random.
+async fn play(w: &World, replicas: &[&World], fronts: &[Front]) {
     let seed = seed();
     let (mut rng, mut seen, mut edits) = (Rng::with_seed(seed), BTreeMap::<pb::Outcome, usize>::new(), 0);
     let mut co_owned = 0;
-    let ensure = async |definition: &pb::ServiceDefinition, recreate: bool| {
-        let keep = vec![format!("spec.selector[{KEPT_KEY}]")];
-        w.try_ensure(definition.clone(), |r| (r.keep, r.recreate) = (keep, recreate)).await
-    };
     for name in (0..SERVICES).map(|n| format!("s{n}")) {
         let pin = free_node_port();
+        let mut sent: Vec<pb::ServiceDefinition> = Vec::new();
         for step in 0..STEPS {
+            fronts.iter().for_each(|front| front.hold_watches(rng.u8(..3) > 0));
+            let ensure = async |definition: &pb::ServiceDefinition, recreate: bool, known: &Value| {
+                let keep = vec![format!("spec.selector[{KEPT_KEY}]")];
+                let known = known["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+                let edit =
+                    |r: &mut pb::EnsureServiceRequest| (r.keep, r.recreate, r.known_version) = (keep, recreate, known);
+                replicas[step % replicas.len()].try_ensure(definition.clone(), edit).await
+            };
             // Some edits do not suit the Service's type, and the cluster refuses them.
             edits += usize::from(step > 0 && rng.bool() && w.try_edit(&name, random_edit(&mut rng)).await.is_ok());
             if step > 0 && rng.u8(..4) > 0 {
                 let _unsuited = w.try_edit_as("some-controller", &name, controllers_write(&mut rng)).await;
             }
-            let (definition, before) =
-                (random_definition(&mut rng, &name, pin), w.read(&name).await.unwrap_or_default());
+            // An old index would find nothing to do for a definition that comes again.
+            let again = sent.iter().rev().take(2).nth(rng.usize(..8)).cloned();
+            let definition = again.unwrap_or_else(|| random_definition(&mut rng, &name, pin));
+            sent.push(definition.clone());
+            let before = w.read(&name).await.unwrap_or_default();
+            let known = if rng.bool() { &before } else { &Value::Null };
             let context = format!("seed {seed}, {name}, step {step}\nbefore: {}\nsent: {definition:?}", before["spec"]);
-            let result = match ensure(&definition, false).await {
-                Err(status) if reason(&status) == "IMMUTABLE_FIELD" => ensure(&definition, true).await,
+            let result = match ensure(&definition, false, known).await {
+                Err(status) if reason(&status) == "IMMUTABLE_FIELD" => ensure(&definition, true, known).await,
                 other => other,
             };
             let result = result.unwrap_or_else(|status| panic!("{}\n{context}", status.message()));
@@ -231,7 +254,7 @@ async fn after_each_ensure_the_service_matches_and_a_repeat_writes_nothing(w: Wo
             }
             w.count().await;
             assert_eq!(
-                (ensure(&definition, false).await.unwrap().outcome(), w.count().await),
+                (ensure(&definition, false, &Value::Null).await.unwrap().outcome(), w.count().await),
                 (Unchanged, (1, 0)),
                 "{context}"
             );

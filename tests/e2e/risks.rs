@@ -84,7 +84,7 @@ async fn a_harmless_change_has_no_risk(w: World) {
     for edit in edits {
         edit(&mut service);
         let result = w.try_ensure(service.clone(), |r| r.protect = true).await.unwrap();
-        assert_eq!((result.outcome(), result.risks, w.count().await), (Updated, vec![], (2, 1)));
+        assert_eq!((result.outcome(), result.risks, w.count().await), (Updated, vec![], (1, 1)));
     }
     assert_eq!(w.try_ensure(service, |r| r.protect = true).await.unwrap().outcome(), Unchanged);
     assert_eq!(w.count().await, (1, 0));

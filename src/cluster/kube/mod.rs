@@ -36,7 +36,7 @@ use self::{
     replies::{List, found},
     request::{Collection, Request, page},
 };
-use super::{Call, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
+use super::{Call, Cluster, Fence, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
 use crate::{
     metrics::Metrics,
     model::{
@@ -158,10 +158,14 @@ impl Cluster for KubeCluster {
         Ok(answer.json::<SelfSubjectReview>()?.status.and_then(|status| status.user_info?.username))
     }
 
-    async fn authorize_list(&self, call: &Call, namespace: &Namespace) -> Reply<()> {
+    async fn is_allowed(&self, call: &Call, right: Right, namespace: &Namespace) -> Reply<bool> {
+        let verb = match right {
+            Right::Get => "get",
+            Right::List => "list",
+        };
         let attributes = ResourceAttributes {
             namespace: Some(namespace.to_string()),
-            verb: Some("list".into()),
+            verb: Some(verb.into()),
             resource: Some("services".into()),
             ..ResourceAttributes::default()
         };
@@ -169,10 +173,7 @@ impl Cluster for KubeCluster {
         let question = SelfSubjectAccessReview { spec, ..Default::default() };
         let request = Collection::of::<SelfSubjectAccessReview>(None).review(&question);
         let review: SelfSubjectAccessReview = self.clients.send(call, request).await?.json()?;
-        if review.status.is_some_and(|status| status.allowed) {
-            return Ok(());
-        }
-        Err(Fault::Failed(Error::new(Reason::Forbidden, format!("the caller may not list Services in {namespace}"))))
+        Ok(review.status.is_some_and(|status| status.allowed))
     }
 
     async fn get_export(&self, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {

@@ -21,7 +21,9 @@ use self::{
     intercept::{Request, Rules, Verb},
     store::Store,
 };
-use super::{Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Sink, Watched, logged};
+use super::{
+    Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged,
+};
 use crate::model::{
     ensure::outcome::Written,
     error::Error,
@@ -107,9 +109,9 @@ impl Cluster for MemoryCluster {
         self.request(Verb::Authorize.unnamed(), |_| Ok(None)).await
     }
 
-    async fn authorize_list(&self, _: &Call, _: &Namespace) -> Reply<()> {
+    async fn is_allowed(&self, _: &Call, _: Right, _: &Namespace) -> Reply<bool> {
         // There are no users here; the server refuses `--auth caller` with this backend.
-        self.request(Verb::Authorize.unnamed(), |_| Ok(())).await
+        self.request(Verb::Authorize.unnamed(), |_| Ok(true)).await
     }
 
     async fn get_export(&self, _: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>> {

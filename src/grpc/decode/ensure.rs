@@ -21,6 +21,7 @@ pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
         keep: Keep::parse_all(&request.keep)?,
         protection: Protection::new(request.protect, &request.allow)?,
         expected_version: given(request.expected_version),
+        known_version: given(request.known_version).map(|text| known_version(&text)).transpose()?,
     };
     let source = match request.source {
         Some(ensure_service_request::Source::Service(service)) => {
@@ -32,6 +33,10 @@ pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
         None => return Err(Error::invalid("service", "is required, or else manifest")),
     };
     Ok(EnsureRequest { source, intent })
+}
+
+fn known_version(text: &str) -> Result<u64> {
+    text.parse().map_err(|_| Error::invalid("known_version", "must be the resource_version of an earlier result"))
 }
 
 pub fn delete(request: pb::DeleteServiceRequest) -> Result<DeleteRequest> {

@@ -7,6 +7,7 @@ use crate::model::{
 };
 
 const ARGO_MANAGER: &str = "argocd-controller";
+const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 
 /// Each tool that still tracks the Service, and so may revert or delete it: `Helm (release "shop")`. A mark that `ours`
 /// lists came with a definition, and means nothing.
@@ -26,7 +27,7 @@ pub fn tracking(metadata: &Metadata, ours: &Record) -> Vec<String> {
     let written_by_argo = |_: &&String| metadata.managed_fields.spec_fields().contains_key(ARGO_MANAGER);
     let application = annotation("argocd.argoproj.io/tracking-id")
         .or_else(|| label("argocd.argoproj.io/instance"))
-        .or_else(|| label("app.kubernetes.io/instance").filter(written_by_argo));
+        .or_else(|| label(INSTANCE_LABEL).filter(written_by_argo));
     if let Some(id) = application {
         tools.push(format!("Argo CD (application {})", quoted(id.split(':').next().unwrap_or(id))));
     }
@@ -40,6 +41,12 @@ pub fn tracking(metadata: &Metadata, ours: &Record) -> Vec<String> {
         tools.push(format!("its controller, {} {}", clip(&owner.kind, 80), quoted(&owner.name)));
     }
     tools
+}
+
+/// Whether `tracking` would have to look at the field managers.
+pub fn needs_field_managers(metadata: &Metadata) -> bool {
+    let is_ours = || Record::read(metadata).is_some_and(|ours| ours.labels.iter().any(|own| own == INSTANCE_LABEL));
+    metadata.labels.contains_key(INSTANCE_LABEL) && !is_ours()
 }
 
 /// The clients that have written the spec, for a Service that has no better mark.

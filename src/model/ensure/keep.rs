@@ -120,11 +120,15 @@ pub fn rollouts_key(spec: &mut Spec, live: &Spec) {
     }
 }
 
+pub fn may_have_assigned_addresses(live: &Spec) -> bool {
+    live.is_load_balancer() && (!live.external_ips.is_empty() || live.load_balancer_ip.is_some())
+}
+
 /// Keeps the addresses that a controller, such as OpenShift's or kube-vip, has given a LoadBalancer. Anyone who may patch
 /// a Service could divert traffic in the same way, so each one that is kept is named in a warning.
 pub fn assigned_addresses(spec: &mut Spec, live: &Service) -> Vec<String> {
     let mut warnings = Vec::new();
-    if !spec.is_load_balancer() || !live.spec.is_load_balancer() {
+    if !spec.is_load_balancer() || !may_have_assigned_addresses(&live.spec) {
         return warnings;
     }
     let mut is_assigned = |field: &str, value: String| {

@@ -12,6 +12,7 @@ use crate::model::{
     app::{
         App, ownership,
         record::{self, GENERATION_LABEL, Record},
+        tools,
     },
     error::{Error, Reason, Result, Violation},
     finding::{Finding, Risk},
@@ -31,6 +32,7 @@ pub struct Intent {
     pub keep: Vec<Keep>,
     pub protection: Protection,
     pub expected_version: Option<String>,
+    pub known_version: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -83,6 +85,11 @@ pub fn plan(definition: &Definition, live: Option<&Service>, intent: &Intent) ->
         _ => Vec::new(),
     };
     Ok(Plan { action, risks, warnings })
+}
+
+/// Whether a plan for this Service could depend on who set which of its fields.
+pub fn needs_field_managers(live: &Service) -> bool {
+    keep::may_have_assigned_addresses(&live.spec) || tools::needs_field_managers(&live.metadata)
 }
 
 pub fn not_found(key: &ServiceKey) -> Error {

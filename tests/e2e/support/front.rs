@@ -15,7 +15,7 @@ use http_body_util::{BodyExt, BodyStream, Empty, StreamBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
 pub enum Treatment {
@@ -31,6 +31,7 @@ pub struct Front {
     /// svcops' own kubeconfig, by way of the front.
     pub kubeconfig: tempfile::NamedTempFile,
     freezes: Arc<AtomicUsize>,
+    held: watch::Sender<bool>,
     _server: AbortOnDropHandle<()>,
 }
 
@@ -57,8 +58,10 @@ impl Front {
 
         let freezes = Arc::<AtomicUsize>::default();
         let counter = freezes.clone();
+        let (held, is_held) = watch::channel(false);
         let service = service_fn(move |request: Request<Incoming>| {
             let (client, treat, freezes) = (client.clone(), treat.clone(), counter.clone());
+            let is_held = is_held.clone();
             async move {
                 let (mut head, body) = request.into_parts();
                 match treat(&head) {
@@ -75,9 +78,19 @@ impl Front {
                 let response = client.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?;
                 let begun_after = freezes.load(SeqCst);
                 let flows = move |_: &_| std::future::ready(!is_watch || freezes.load(SeqCst) == begun_after);
+                let when_released = move |frame| {
+                    let mut is_held = is_held.clone();
+                    async move {
+                        let _ = is_held.wait_for(|is_held| !is_watch || !is_held).await;
+                        frame
+                    }
+                };
                 let frames = |body| {
-                    BodyExt::map_err(StreamBody::new(BodyStream::new(body).filter(flows)), tower::BoxError::from)
-                        .boxed_unsync()
+                    BodyExt::map_err(
+                        StreamBody::new(BodyStream::new(body).filter(flows).then(when_released)),
+                        tower::BoxError::from,
+                    )
+                    .boxed_unsync()
                 };
                 Ok::<_, tower::BoxError>(response.map(frames))
             }
@@ -88,12 +101,18 @@ impl Front {
                 tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(connection), service.clone()));
             }
         });
-        Self { kubeconfig, freezes, _server: AbortOnDropHandle::new(server) }
+        Self { kubeconfig, freezes, held, _server: AbortOnDropHandle::new(server) }
     }
 
     #[allow(dead_code, reason = "the benchmark has no use for it")]
     pub fn flags(&self) -> [&str; 2] {
         ["--kubeconfig", self.kubeconfig.path().to_str().unwrap()]
+    }
+
+    /// While they are held, watches deliver nothing. Afterwards they deliver all that they kept back.
+    #[allow(dead_code, reason = "the benchmark has no use for it")]
+    pub fn hold_watches(&self, is_held: bool) {
+        self.held.send_replace(is_held);
     }
 
     /// The watches that are open stay open, and say no more. New ones work.

@@ -1,0 +1,102 @@
+//! Spares an ensure its read, by planning from the index.
+//!
+//! That is safe for a write because it is fenced: if the index was behind, the API server refuses it. Whatever else the
+//! index suggests, be it an error, a re-creation or that nothing differs, is left to a live read. The one exception is
+//! the caller's to ask for: with `known_version`, a copy that is at least that new may answer `UNCHANGED`.
+
+use std::sync::Arc;
+
+use super::{Ops, ensure::Unanswered};
+use crate::{
+    cluster::{Call, Fault, Right},
+    model::{
+        ensure::{
+            definition::Definition,
+            outcome::{Outcome, ServiceResult},
+            plan::{self, Action, Intent, Plan},
+            risks,
+        },
+        error::{Error, Reason, Result},
+        service::Service,
+    },
+};
+
+pub enum Shortcut {
+    Done(ServiceResult),
+    /// Nothing was written.
+    NotTaken,
+    /// The write may have taken effect.
+    Unanswered(Unanswered),
+    Refused(Refusal),
+}
+
+/// A refusal of a write that may have been the wrong one.
+pub struct Refusal {
+    /// The resourceVersion that it was planned on. `None` for a creation.
+    planned_on: Option<u64>,
+    error: Error,
+}
+
+impl Refusal {
+    /// Fails if `live` shows that the plan was right, so that the same write is not sent twice.
+    pub fn check(self, live: Option<&Service>) -> Result<()> {
+        let was_current = live.map(|live| live.metadata.version()) == self.planned_on;
+        if was_current && !super::ensure::may_be_a_lost_race(&self.error) { Err(self.error) } else { Ok(()) }
+    }
+}
+
+impl Ops {
+    pub(super) async fn ensure_from_index(
+        self: &Arc<Self>,
+        call: &Call,
+        definition: &Definition,
+        intent: &Intent,
+    ) -> Result<Shortcut> {
+        let Some((copy, plan)) = self.plan_from_index(definition, intent) else { return Ok(Shortcut::NotTaken) };
+        // The result tells what the Service was, and the API server will not be asked whether the caller may know that.
+        if copy.is_some() && !self.grants.has(&*self.cluster, call, Right::Get, definition.key.namespace()).await? {
+            return Ok(Shortcut::NotTaken);
+        }
+        if let (Action::Nothing, Some(copy)) = (&plan.action, &copy) {
+            return Ok(Shortcut::Done(plan.annotate(ServiceResult::of(copy.clone(), Outcome::Unchanged))));
+        }
+        Ok(match self.write(call, &plan.action, copy.as_ref(), false).await {
+            Ok(result) => Shortcut::Done(plan.annotate(result)),
+            Err(Fault::Failed(error)) if error.is_lost_reply => Shortcut::Unanswered(Unanswered { live: copy, plan }),
+            // A read would only add to the load, or come too late.
+            Err(Fault::Failed(error)) if matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) => {
+                return Err(error);
+            }
+            Err(Fault::Failed(error)) => Shortcut::Refused(Refusal {
+                planned_on: copy.map(|copy| copy.metadata.version()),
+                error: definition.blame(error),
+            }),
+            Err(_lost_race) => Shortcut::NotTaken,
+        })
+    }
+
+    /// The index's copy of the Service and a plan for it, if that plan can be carried out with no other request.
+    fn plan_from_index(&self, definition: &Definition, intent: &Intent) -> Option<(Option<Service>, Plan)> {
+        if intent.dry_run || definition.unverified.is_some() {
+            return None;
+        }
+        let copy = self.index.latest(&definition.key)?;
+        if copy.as_ref().is_some_and(|copy| copy.metadata.lacks_annotations || plan::needs_field_managers(copy)) {
+            return None;
+        }
+        let plan = plan::plan(definition, copy.as_ref(), intent).ok()?;
+        let is_usable = match (&plan.action, &copy) {
+            (Action::Create(_), _) => true,
+            (Action::Patch(target), Some(copy)) => {
+                let needs_pods = intent.protection.is_on && risks::moves_selector(copy, target);
+                !needs_pods && intent.protection.check(&plan.risks).is_ok()
+            }
+            (Action::Nothing, Some(copy)) => {
+                intent.expected_version.is_none()
+                    && intent.known_version.is_some_and(|known| copy.metadata.version() >= known)
+            }
+            _ => false,
+        };
+        is_usable.then_some((copy, plan))
+    }
+}
