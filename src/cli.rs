@@ -1,16 +1,12 @@
 //! The `svcops` command.
 
-use std::{
-    io::{IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use clap::Parser;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::{
     Config, Error, Server,
-    server::config::{Backend, Flags, LogFormat},
+    server::config::{Backend, Flags},
 };
 
 #[derive(Parser)]
@@ -21,7 +17,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Command::Serve(flags) = Command::parse();
-    start_logging(flags.log_format);
+    let _telemetry = crate::server::telemetry::start(flags.log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(Error::new).and_then(|runtime| {
         let outcome = runtime.block_on(serve(flags));
         // Dropping the runtime would wait for whatever the shutdown has cut off.
@@ -34,15 +30,6 @@ pub fn main() -> ExitCode {
             eprintln!("svcops: {error}");
             ExitCode::FAILURE
         }
-    }
-}
-
-fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).init(),
     }
 }
 

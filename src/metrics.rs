@@ -15,6 +15,8 @@ pub struct Metrics {
     registry: Registry,
     calls: By<2, Counter>,
     call_seconds: By<1, Histogram>,
+    errors: By<2, Counter>,
+    certificate_expiry: By<1, Gauge>,
     outcomes: By<2, Counter>,
     api_requests: By<3, Counter>,
     watch_restarts: By<1, Counter>,
@@ -37,10 +39,19 @@ impl Default for Metrics {
         }
         let mut registry = Registry::with_prefix("svcops");
         let r = &mut registry;
+        let build: By<1, Gauge> = add(r, "build_info", "Always 1, with the version as a label", By::default());
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         let histograms = || By::new_with_constructor(|| Histogram::new(SECONDS));
         Self {
             calls: add(r, "calls", "Finished calls, by RPC and gRPC code", By::default()),
             call_seconds: add(r, "call_duration_seconds", "How long calls took, by RPC", histograms()),
+            errors: add(r, "errors", "Failed calls, by RPC and reason", By::default()),
+            certificate_expiry: add(
+                r,
+                "certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires",
+                By::default(),
+            ),
             outcomes: add(r, "outcomes", "What calls did to Services, dry runs aside", By::default()),
             api_requests: add(
                 r,
@@ -67,6 +78,21 @@ impl Metrics {
     pub fn call(&self, rpc: &'static str, code: &'static str, took: Duration) {
         self.calls.get_or_create(&[("rpc", rpc), ("code", code)]).inc();
         self.call_seconds.get_or_create(&[("rpc", rpc)]).observe(took.as_secs_f64());
+    }
+
+    pub fn error(&self, rpc: &'static str, reason: &'static str) {
+        self.errors.get_or_create(&[("rpc", rpc), ("reason", reason)]).inc();
+    }
+
+    /// With no certificate there is no series, as a 0 would read as expired.
+    pub fn certificate_expires(&self, since_epoch: Option<Duration>) {
+        match since_epoch {
+            Some(time) => {
+                let seconds = time.as_secs().try_into().unwrap_or(i64::MAX);
+                self.certificate_expiry.get_or_create(&[("certificate", "serving")]).set(seconds);
+            }
+            None => self.certificate_expiry.clear(),
+        }
     }
 
     pub fn outcome(&self, rpc: &'static str, outcome: &'static str) {

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Ticket;
+use super::{Ticket, logged::Effects};
 use crate::shares::Tenant;
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Call {
     pub is_default_deadline: bool,
     /// The W3C trace context to pass on.
     pub traceparent: Option<Arc<str>>,
+    /// What the log says of the writes that are made with this copy of the call.
+    pub effects: Option<Arc<Effects>>,
 }
 
 /// A caller's bearer token. It has no `Display`, and its `Debug` hides it.
@@ -39,6 +41,7 @@ impl Call {
             deadline: Instant::now() + time,
             is_default_deadline: false,
             traceparent: None,
+            effects: None,
         }
     }
 
@@ -54,6 +57,10 @@ impl Call {
     /// For a request that asks to wait for `time`. A deadline of svcops' own makes room for that.
     pub fn waiting(&self, time: Duration) -> Self {
         if self.is_default_deadline { self.until(self.deadline + time) } else { self.clone() }
+    }
+
+    pub fn with_effects(&self, effects: Effects) -> Self {
+        Self { effects: Some(Arc::new(effects)), ..self.clone() }
     }
 
     pub fn remaining(&self) -> Duration {

@@ -1,10 +1,40 @@
 //! One log line for each write, whichever backend makes it.
 
-use super::{Fault, Reply};
-use crate::model::{finding::Named, service::Metadata};
+use super::{Call, Fault, Reply};
+use crate::model::{
+    ensure::diff::{self, Path},
+    finding::{Finding, Named, Risk},
+    phrases::{some_of, words},
+    service::{Metadata, Service},
+};
+
+/// What a write changes and what it may break. Only the planner knows, so it tells the log through the `Call`.
+///
+/// It has paths and never values, as an annotation may hold a secret.
+#[derive(Debug, Default)]
+pub struct Effects {
+    changes: String,
+    risks: String,
+}
+
+impl Effects {
+    pub fn new(paths: impl IntoIterator<Item = Path>, risks: &[Finding<Risk>]) -> Self {
+        let mut risks: Vec<_> = risks.iter().map(|risk| risk.reason.name()).collect();
+        risks.sort_unstable();
+        risks.dedup();
+        Self { changes: words(&some_of(paths, 20), 2_000), risks: risks.join(", ") }
+    }
+
+    /// Leaves out svcops' own records, which change with every write.
+    pub fn of_change(live: &Service, target: &Service, risks: &[Finding<Risk>]) -> Self {
+        let changes = diff::changes(live, target).into_iter().filter(|change| !change.is_bookkeeping());
+        Self::new(changes.map(|change| change.path), risks)
+    }
+}
 
 /// Logs when it is dropped, so that a write whose caller hung up is logged too.
 struct Line<'a> {
+    call: &'a Call,
     verb: &'static str,
     kind: &'static str,
     object: &'a Metadata,
@@ -13,6 +43,7 @@ struct Line<'a> {
 
 /// Awaits `write`, and logs it unless it is a dry run.
 pub async fn write<T>(
+    call: &Call,
     verb: &'static str,
     kind: &'static str,
     object: &Metadata,
@@ -22,7 +53,7 @@ pub async fn write<T>(
     if dry_run {
         return write.await;
     }
-    let mut line = Line { verb, kind, object, outcome: "ABANDONED" };
+    let mut line = Line { call, verb, kind, object, outcome: "ABANDONED" };
     let reply = write.await;
     line.outcome = match &reply {
         Ok(_) => "OK",
@@ -36,7 +67,19 @@ pub async fn write<T>(
 
 impl Drop for Line<'_> {
     fn drop(&mut self) {
-        let Self { verb, kind, object, outcome } = *self;
-        tracing::info!(target: "svcops::write", verb, kind, namespace = object.namespace, name = object.name, outcome, "write");
+        let Self { call, verb, kind, object, outcome } = *self;
+        let effects = call.effects.as_deref();
+        tracing::info!(
+            target: "svcops::write",
+            verb,
+            kind,
+            namespace = object.namespace,
+            name = object.name,
+            outcome,
+            caller = words(&call.tenant.to_string(), 300),
+            changes = effects.map_or("", |effects| &effects.changes),
+            risks = effects.map_or("", |effects| &effects.risks),
+            "write"
+        );
     }
 }

@@ -1,10 +1,8 @@
-//! What a call's metadata says: who is calling, until when, and in which trace.
+//! What a call's metadata says: who is calling, and until when.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use tonic::metadata::MetadataMap;
-use tracing::Span;
 
 use crate::{
     cluster::{Call, call::Token},
@@ -25,10 +23,6 @@ pub enum Auth {
     Gateway,
     /// Each call's bearer token goes to the API server.
     Caller,
-}
-
-fn text<'a>(metadata: &'a MetadataMap, key: &'static str) -> Option<&'a str> {
-    metadata.get(key)?.to_str().ok()
 }
 
 /// `tenant` is who the connection says is calling. A token may later prove to be someone else's.
@@ -52,6 +46,7 @@ pub fn read(headers: &http::HeaderMap, auth: Auth, tenant: Tenant) -> Result<Cal
         deadline: Instant::now() + time,
         is_default_deadline: timeout.is_none(),
         traceparent: None,
+        effects: None,
     })
 }
 
@@ -75,26 +70,6 @@ fn grpc_timeout(header: &str) -> Option<Duration> {
     Some(unit.saturating_mul(digits.parse().ok()?).min(Duration::from_secs(86_400)))
 }
 
-/// The call's span and, if the call is part of a W3C trace, the `traceparent` that names this span as the parent.
-pub fn span(rpc: &'static str, metadata: &MetadataMap) -> (Span, Option<Arc<str>>) {
-    let Some([trace_id, parent_id, flags]) = text(metadata, "traceparent").and_then(traceparent) else {
-        return (tracing::info_span!("call", rpc), None);
-    };
-    let span_id = format!("{:016x}", fastrand::u64(1..));
-    let span = tracing::info_span!("call", rpc, trace_id, parent_id, span_id);
-    (span, Some(format!("00-{trace_id}-{span_id}-{flags}").into()))
-}
-
-fn traceparent(header: &str) -> Option<[&str; 3]> {
-    let mut parts = header.split('-');
-    let mut hex = |length| {
-        parts.next().filter(|part| part.len() == length && part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
-    };
-    let (version, trace_id, parent_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
-    let set = |id: &str| id.bytes().any(|digit| digit != b'0');
-    (version != "ff" && set(trace_id) && set(parent_id)).then_some([trace_id, parent_id, flags])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,18 +89,5 @@ mod tests {
             ["2H", "2M", "2S", "2000m", "2000000u", "99999999H"].map(|text| grpc_timeout(text).unwrap().as_secs());
         assert_eq!(read, [7200, 120, 2, 2, 2, 86_400]);
         assert_eq!(["", "S", "2", "-1S", "2s"].map(grpc_timeout), [None; 5]);
-    }
-
-    #[test]
-    fn a_malformed_traceparent_is_ignored() {
-        let (trace, parent) = ("a".repeat(32), "b".repeat(16));
-        assert_eq!(traceparent(&format!("00-{trace}-{parent}-01")), Some([trace.as_str(), &parent, "01"]));
-        for header in [
-            format!("00-{}-{parent}-01", "0".repeat(32)),
-            format!("ff-{trace}-{parent}-01"),
-            format!("00-{trace}-x\"y-01"),
-        ] {
-            assert_eq!(traceparent(&header), None, "{header}");
-        }
     }
 }

@@ -1,20 +1,27 @@
-//! What every handler does around its operation: trace and count.
+//! What every handler does around its operation: it runs in the call's span, and a shutdown waits for it.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
 use prost::Message;
-use tokio::time::Instant;
-use tokio_util::task::task_tracker::TaskTrackerToken;
-use tonic::{Code, Request, Response, Status};
-use tracing::{Instrument, Span};
+use tonic::{Request, Response, Status};
+use tracing::Instrument;
 
-use super::{call, gate, outcomes::Writes, progress, status};
+use super::{
+    gate,
+    observe::{HasSubject, Record},
+    outcomes::Writes,
+    progress,
+};
 use crate::{
     cluster::Call,
     metrics::Metrics,
+    model::error::{Error, Reason, Result},
     ops::{Answer, Ops, Progress, Wait},
 };
+
+/// Most clients accept gzip unasked, and for a smaller answer it costs more time than it saves.
+const WORTH_COMPRESSING: usize = 4 << 10;
 
 pub struct Handlers {
     pub ops: Arc<Ops>,
@@ -27,59 +34,45 @@ pub struct Context {
     pub call: Call,
 }
 
-/// Counts the call when dropped: as CANCELLED, unless it was finished.
-struct Record {
-    rpc: &'static str,
-    started: Instant,
-    code: Code,
-    metrics: Arc<Metrics>,
-    span: Span,
-    _in_progress: TaskTrackerToken,
-}
-
 impl Handlers {
-    fn begin<R: Message>(&self, rpc: &'static str, mut request: Request<R>) -> (Record, Result<(Context, R), Status>) {
-        let (span, traceparent) = call::span(rpc, request.metadata());
-        let _in_progress = self.ops.lifecycle.work.token();
-        let record = Record {
-            rpc,
-            started: Instant::now(),
-            code: Code::Cancelled,
-            metrics: self.metrics.clone(),
-            span,
-            _in_progress,
-        };
-        let call = gate::admitted(&mut request).map(|call| Call { traceparent, ..call });
-        let context = call.map(|call| Context { ops: self.ops.clone(), call });
-        (record, context.map(|context| (context, request.into_inner())).map_err(Status::from))
+    fn begin<R: Message + HasSubject>(&self, mut request: Request<R>) -> Result<(Arc<Record>, Context, R)> {
+        let record = request.extensions_mut().remove::<Arc<Record>>();
+        let record = record.ok_or_else(|| Error::new(Reason::Unexpected, "svcops has a bug: a call has no record"))?;
+        record.set_subject(request.get_ref().subject());
+        let call = Call { traceparent: record.traceparent.clone(), ..gate::admitted(&mut request)? };
+        Ok((record, Context { ops: self.ops.clone(), call }, request.into_inner()))
     }
 
-    pub(super) fn unary<R: Message, T, F: Future<Output = Answer<T>>>(
+    pub(super) fn unary<R: Message + HasSubject, T: Message, F: Future<Output = Answer<T>>>(
         &self,
-        rpc: &'static str,
         request: Request<R>,
         handle: impl FnOnce(Context, R) -> F,
     ) -> impl Future<Output = Result<Response<T>, Status>> {
-        let (mut record, begun) = self.begin(rpc, request);
+        let in_progress = self.ops.lifecycle.work.token();
         // Boxed, so that the handler's future is not held twice: once as a capture and once while it is awaited.
-        let handling =
-            begun.map(|(context, request)| Box::pin(handle(context, request).instrument(record.span.clone())));
+        let handling = self
+            .begin(request)
+            .map(|(record, context, request)| Box::pin(handle(context, request).instrument(record.span.clone())))
+            .map_err(Status::from);
         async move {
-            let result = async { Ok(handling?.await?) }.await;
-            record.finish(result.as_ref().err());
-            result.map(Response::new)
+            let _in_progress = in_progress;
+            let mut response = Response::new(handling?.await?);
+            if response.get_ref().encoded_len() < WORTH_COMPRESSING {
+                response.disable_compression();
+            }
+            Ok(response)
         }
     }
 
     /// As `unary`, and counts the outcomes.
-    pub(super) async fn writing<R: Message + Writes<T>, T, F: Future<Output = Answer<T>>>(
+    pub(super) async fn writing<R: Message + HasSubject + Writes<T>, T: Message, F: Future<Output = Answer<T>>>(
         &self,
         rpc: &'static str,
         request: Request<R>,
         handle: impl FnOnce(Context, R) -> F,
     ) -> Result<Response<T>, Status> {
         let is_dry_run = request.get_ref().is_dry_run();
-        let response = self.unary(rpc, request, handle).await?;
+        let response = self.unary(request, handle).await?;
         if !is_dry_run {
             for result in R::results(response.get_ref()) {
                 self.metrics.outcome(rpc, result.outcome().as_str_name().trim_start_matches("OUTCOME_"));
@@ -88,20 +81,16 @@ impl Handlers {
         Ok(response)
     }
 
-    /// Starts a wait, and gives its verdicts. The call is counted when the stream ends.
-    pub(super) async fn streaming<R: Message, F: Future<Output = Answer<Wait>>>(
+    /// Starts a wait, and gives its verdicts.
+    pub(super) async fn streaming<R: Message + HasSubject, F: Future<Output = Answer<Wait>>>(
         &self,
-        rpc: &'static str,
         request: Request<R>,
         start: impl FnOnce(Context, R) -> F,
     ) -> Result<BoxStream<'static, progress::Message>, Status> {
-        let (mut record, begun) = self.begin(rpc, request);
-        let start = async {
-            let (context, request) = begun?;
-            Ok(start(context, request).await?)
-        };
-        let mut wait = start.instrument(record.span.clone()).await.inspect_err(|error| record.finish(Some(error)))?;
+        let in_progress = self.ops.lifecycle.work.token();
+        let (record, context, request) = self.begin(request)?;
         let span = record.span.clone();
+        let mut wait = start(context, request).instrument(span.clone()).await?;
         let verdicts = progress::stream(move |mailbox| {
             let follow = async move {
                 let last = loop {
@@ -111,29 +100,15 @@ impl Handlers {
                         Err(error) => break Err(Status::from(error)),
                     }
                 };
-                record.finish(last.as_ref().err());
-                drop((record, wait));
+                // Now, as a caller that has stopped reading may never be sent the status.
+                if let Err(status) = &last {
+                    record.finish(status);
+                }
+                drop((record, wait, in_progress));
                 mailbox.close(last);
             };
             follow.instrument(span)
         });
         Ok(verdicts.boxed())
-    }
-}
-
-impl Record {
-    fn finish(&mut self, error: Option<&Status>) {
-        self.code = error.map_or(Code::Ok, Status::code);
-        if let Some(error) = error.filter(|error| error.code() == Code::Internal) {
-            tracing::error!(parent: &self.span, error = error.message(), "a call failed unexpectedly");
-        }
-    }
-}
-
-impl Drop for Record {
-    fn drop(&mut self) {
-        let (code, took) = (status::code_name(self.code), self.started.elapsed());
-        self.metrics.call(self.rpc, code, took);
-        tracing::debug!(parent: &self.span, code, seconds = took.as_secs_f64(), "finished");
     }
 }

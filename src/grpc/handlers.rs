@@ -24,7 +24,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn get_service(&self, request: Request<pb::GetServiceRequest>) -> Reply<pb::GetServiceResponse> {
-        self.unary("GetService", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let service = cx.ops.get(&cx.call, &decode::key(r.namespace, r.name)?).await?;
             let manifest = service.value.to_json().to_string();
             Ok(pb::GetServiceResponse { manifest, service: Some(encode::service(service)) })
@@ -52,7 +52,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn find_app_service(&self, request: Request<pb::FindAppServiceRequest>) -> Reply<pb::FindAppServiceResponse> {
-        self.unary("FindAppService", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let service = cx.ops.find(&cx.call, decode::apps::find(r)?).await?;
             Ok(pb::FindAppServiceResponse { service: Some(encode::service(service)) })
         })
@@ -63,7 +63,7 @@ impl ServiceOps for Handlers {
         &self,
         request: Request<pb::ListAppServicesRequest>,
     ) -> Reply<pb::ListAppServicesResponse> {
-        self.unary("ListAppServices", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let page = cx.ops.list(&cx.call, decode::apps::list(r)?).await?;
             let services = page.items.into_iter().map(encode::service).collect();
             Ok(pb::ListAppServicesResponse { services, next_page_token: page.next })
@@ -83,7 +83,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn await_ready(&self, request: Request<pb::AwaitReadyRequest>) -> Reply<pb::AwaitReadyResponse> {
-        self.unary("AwaitReady", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let request = readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?;
             Ok(pb::AwaitReadyResponse {
                 readiness: encode::verdicts(cx.ops.await_ready(&cx.call, request).await?).pop(),
@@ -95,7 +95,7 @@ impl ServiceOps for Handlers {
     type WatchReadinessStream = BoxStream<'static, Result<pb::WatchReadinessResponse, Status>>;
 
     async fn watch_readiness(&self, request: Request<pb::WatchReadinessRequest>) -> Reply<Self::WatchReadinessStream> {
-        let verdicts = self.streaming("WatchReadiness", request, async |cx, r| {
+        let verdicts = self.streaming(request, async |cx, r| {
             cx.ops
                 .watch_readiness(&cx.call, readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?)
                 .await
@@ -105,7 +105,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn check_readiness(&self, request: Request<pb::CheckReadinessRequest>) -> Reply<pb::CheckReadinessResponse> {
-        self.unary("CheckReadiness", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let subject = readiness::one(r.namespace, r.name)?;
             let verdicts = cx.ops.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
             Ok(pb::CheckReadinessResponse { readiness: encode::verdicts(verdicts).pop() })
@@ -114,7 +114,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn await_all_ready(&self, request: Request<pb::AwaitAllReadyRequest>) -> Reply<pb::AwaitAllReadyResponse> {
-        self.unary("AwaitAllReady", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let request = readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?;
             Ok(pb::AwaitAllReadyResponse { services: encode::verdicts(cx.ops.await_ready(&cx.call, request).await?) })
         })
@@ -127,7 +127,7 @@ impl ServiceOps for Handlers {
         &self,
         request: Request<pb::WatchAllReadinessRequest>,
     ) -> Reply<Self::WatchAllReadinessStream> {
-        let verdicts = self.streaming("WatchAllReadiness", request, async |cx, r| {
+        let verdicts = self.streaming(request, async |cx, r| {
             cx.ops
                 .watch_readiness(
                     &cx.call,
@@ -143,7 +143,7 @@ impl ServiceOps for Handlers {
         &self,
         request: Request<pb::CheckAllReadinessRequest>,
     ) -> Reply<pb::CheckAllReadinessResponse> {
-        self.unary("CheckAllReadiness", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let subject = readiness::set(r.namespace, r.services)?;
             let verdicts = cx.ops.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
             Ok(pb::CheckAllReadinessResponse { services: encode::verdicts(verdicts) })
@@ -152,7 +152,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn export_service(&self, request: Request<pb::ExportServiceRequest>) -> Reply<pb::ExportServiceResponse> {
-        self.unary("ExportService", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let exported = cx.ops.export(&cx.call, decode::export::export(r)?).await?;
             Ok(pb::ExportServiceResponse { export: Some(encode::export(exported.export)), warnings: exported.warnings })
         })
@@ -160,7 +160,7 @@ impl ServiceOps for Handlers {
     }
 
     async fn get_export(&self, request: Request<pb::GetExportRequest>) -> Reply<pb::GetExportResponse> {
-        self.unary("GetExport", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let export = cx.ops.get_export(&cx.call, &decode::key(r.namespace, r.name)?).await?;
             Ok(pb::GetExportResponse { export: Some(encode::export(export)) })
         })
@@ -171,7 +171,7 @@ impl ServiceOps for Handlers {
         &self,
         request: Request<pb::UnexportServiceRequest>,
     ) -> Reply<pb::UnexportServiceResponse> {
-        self.unary("UnexportService", request, async |cx, r| {
+        self.unary(request, async |cx, r| {
             let outcome = cx.ops.unexport(&cx.call, &decode::key(r.namespace, r.name)?).await?;
             Ok(pb::UnexportServiceResponse { outcome: encode::outcome(outcome).into() })
         })

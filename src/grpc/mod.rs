@@ -7,6 +7,7 @@ mod decode;
 mod encode;
 mod gate;
 mod handlers;
+mod observe;
 mod outcomes;
 mod progress;
 mod status;
@@ -16,9 +17,8 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/server/svcops.v1.rs"));
 }
 
-use tonic::service::Routes;
+use tonic::{codec::CompressionEncoding, service::Routes};
 use tonic_health::pb::health_server::{Health, HealthServer};
-use tower::ServiceBuilder;
 
 pub use self::{call::Auth, context::Handlers, generated::service_ops_server::SERVICE_NAME};
 use crate::model::limits;
@@ -40,12 +40,13 @@ pub fn routes(
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     let ops = handlers.ops.clone();
-    let server =
-        generated::service_ops_server::ServiceOpsServer::new(handlers).max_decoding_message_size(limits::REQUEST_BYTES);
+    let metrics = handlers.metrics.clone();
+    let server = generated::service_ops_server::ServiceOpsServer::new(handlers)
+        .max_decoding_message_size(limits::REQUEST_BYTES)
+        .accept_compressed(CompressionEncoding::Gzip)
+        .send_compressed(CompressionEncoding::Gzip);
     let server = gate::Gate::new(server, ops, auth, memory);
-    let service =
-        tonic::service::LayerExt::named_layer(&ServiceBuilder::new().map_response(status::name_size_limit), server);
-    Ok(Routes::new(service)
+    Ok(Routes::new(observe::Observed::new(server, metrics))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))

@@ -13,7 +13,6 @@ use crate::{
         ensure::outcome::{Outcome, ServiceResult},
         error::{Error, Reason},
         finding::{Finding, Named, Risk},
-        limits,
         phrases::clip,
         readiness::Readiness,
     },
@@ -39,6 +38,7 @@ pub fn code(reason: Reason) -> Code {
         Forbidden | NamespaceNotServed => Code::PermissionDenied,
         QuotaExceeded | LimitExceeded => Code::ResourceExhausted,
         ClusterUnreachable | Overloaded | ShuttingDown => Code::Unavailable,
+        Unsupported => Code::Unimplemented,
         Contended => Code::Aborted,
         Unexpected => Code::Internal,
     }
@@ -58,6 +58,7 @@ pub fn code_name(code: Code) -> &'static str {
         Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
         Code::Unavailable => "UNAVAILABLE",
         Code::Aborted => "ABORTED",
+        Code::Unimplemented => "UNIMPLEMENTED",
         Code::Internal => "INTERNAL",
         _ => "UNKNOWN",
     }
@@ -229,19 +230,6 @@ fn partial(results: Vec<ServiceResult>, room: usize) -> pb::PartialResults {
         omitted: encode::int(total - ranked.len()),
         results: ranked.into_iter().map(|(.., result)| result).collect(),
     }
-}
-
-/// tonic refuses an oversized request with OUT_OF_RANGE, a code that nothing else here gives, and with no reason.
-pub fn name_size_limit(response: http::Response<tonic::body::Body>) -> http::Response<tonic::body::Body> {
-    if response
-        .headers()
-        .get(Status::GRPC_STATUS)
-        .is_none_or(|code| Code::from_bytes(code.as_bytes()) != Code::OutOfRange)
-    {
-        return response;
-    }
-    Status::from(limits::exceeded(format_args!("a request may be at most {} MiB", limits::REQUEST_BYTES >> 20)))
-        .into_http()
 }
 
 #[cfg(test)]

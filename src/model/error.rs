@@ -40,6 +40,7 @@ named! {
         UploadTimeout = "UPLOAD_TIMEOUT",
         ShuttingDown = "SHUTTING_DOWN",
         Contended = "CONTENDED",
+        Unsupported = "UNSUPPORTED",
         Unexpected = "UNEXPECTED",
     }
 }

@@ -10,7 +10,7 @@ use super::{
     retry::{Backoff, persistently},
 };
 use crate::{
-    cluster::{Call, Fault, Fence, Reply},
+    cluster::{Call, Fault, Fence, Reply, logged::Effects},
     model::{
         ensure::{
             definition::Definition,
@@ -106,7 +106,7 @@ impl Ops {
             }
             Box::pin(self.weigh_risks(call, &mut plan, live.as_ref(), intent, pass)).await?;
 
-            match self.write(call, &plan.action, live.as_ref(), dry_run).await {
+            match self.write(call, &plan, live.as_ref(), dry_run).await {
                 Ok(result) => return Ok(plan.annotate(result)),
                 // A failed re-creation may have deleted and restored the Service, and must not do so again.
                 Err(Fault::Failed(error)) if matches!(plan.action, Action::Recreate(_)) && !dry_run => {
@@ -165,11 +165,15 @@ impl Ops {
     async fn write(
         self: &Arc<Self>,
         call: &Call,
-        action: &Action,
+        plan: &Plan,
         live: Option<&Service>,
         dry_run: bool,
     ) -> Reply<ServiceResult> {
-        match (action, live) {
+        let call = &match (live, plan.action.target()) {
+            (Some(live), Some(target)) if !dry_run => call.with_effects(Effects::of_change(live, target, &plan.risks)),
+            _ => call.clone(),
+        };
+        match (&plan.action, live) {
             (Action::Create(target), _) => {
                 let written = self.cluster.create(call, target, dry_run).await?;
                 Ok(ServiceResult::judge(None, target, written, dry_run))

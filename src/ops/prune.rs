@@ -12,10 +12,11 @@ use serde_json::json;
 
 use super::{Deletion, Ops, concurrently, retry::Backoff};
 use crate::{
-    cluster::{Call, Fault, Fence},
+    cluster::{Call, Fault, Fence, logged::Effects},
     model::{
         app::record::PRUNED_AT_ANNOTATION,
         ensure::{
+            diff::Path,
             outcome::{Outcome, ServiceResult},
             risks,
         },
@@ -52,6 +53,7 @@ impl Ops {
 
     async fn mark_kept(&self, call: &Call, service: &mut Service) -> Result<()> {
         let key = service.key();
+        let call = &call.with_effects(Effects::new([Path::Annotation(PRUNED_AT_ANNOTATION.into())], &[]));
         let mut backoff = Backoff::default();
         loop {
             // A patch that changes nothing gives no new resourceVersion, and two replicas' clocks may agree.
@@ -81,6 +83,8 @@ impl Ops {
 
     async fn prune_one(&self, call: &Call, listed: Service, is_surplus: IsSurplus<'_>, dry_run: bool) -> ServiceResult {
         let key = listed.key();
+        let risks = risks::of_prune(&listed);
+        let call = &call.with_effects(Effects::new([], &risks));
         let is_still_surplus = |live: &Service| {
             if live.metadata.uid != listed.metadata.uid || !is_surplus(live) {
                 return Ok(false);
@@ -101,9 +105,7 @@ impl Ops {
         ))
         .await
         {
-            Ok(result) if matches!(result.outcome, Outcome::Deleted | Outcome::Terminating) => {
-                result.risking(risks::of_prune(&listed))
-            }
+            Ok(result) if matches!(result.outcome, Outcome::Deleted | Outcome::Terminating) => result.risking(risks),
             Ok(result) => result,
             Err(error) => ServiceResult::failed(key, error),
         }

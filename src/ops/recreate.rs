@@ -7,7 +7,7 @@ use super::{
     retry::{Backoff, persistently},
 };
 use crate::{
-    cluster::{Call, Fault, Fence, LONGEST_REQUEST, Propagation, Reply},
+    cluster::{Call, Fault, Fence, LONGEST_REQUEST, Propagation, Reply, logged::Effects},
     model::{
         ensure::{
             carry_over, diff,
@@ -86,6 +86,8 @@ impl Ops {
             other => other,
         };
 
+        // What follows only puts things back.
+        let call = &call.with_effects(Effects::default());
         // Whichever Service has taken the old one's place, even one whose creation went unanswered, gets the export.
         let successor = match &created {
             Ok(written) => Some(written.service.clone()),
@@ -112,7 +114,7 @@ impl Ops {
     /// Restores `old` after its replacement was refused with `error`, and says how that went.
     async fn put_back(&self, call: &Call, old: &Service, error: Error) -> Fault {
         let copy = Service::new(old.metadata.portable(), old.spec.clone());
-        let note = match self.create_insistently(call, &copy).await {
+        let note = match self.create_insistently(&call.with_effects(Effects::default()), &copy).await {
             Ok(_) if old.spec.selects_pods() => "the old Service was put back, with a new UID".into(),
             Ok(_) => format!("the old Service was put back, with a new UID; {LOSES_ENDPOINTS}"),
             Err(Fault::AlreadyExists) => return Fault::AlreadyExists,

@@ -1,15 +1,20 @@
 //! The admin port: probes and metrics in plain HTTP.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpListener, sync::watch};
-use tokio_util::sync::CancellationToken;
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpListener, sync::watch, time::timeout};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::listen::accept;
 use crate::{index::Health, metrics::Metrics};
+
+/// To send one request and read its answer.
+const CONNECTION_TIME: Duration = Duration::from_secs(10);
+const LAST_CHANCE: Duration = Duration::from_millis(1);
+const BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub struct Admin {
@@ -18,14 +23,25 @@ pub struct Admin {
     pub draining: CancellationToken,
 }
 
-pub async fn serve(listener: TcpListener, admin: Admin) {
+/// Beyond `max_connections`, the oldest is closed. A probe needs a moment, so that is one that has stalled.
+pub async fn serve(listener: TcpListener, admin: Admin, max_connections: usize) {
+    let mut open: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
     loop {
-        let (connection, admin) = (accept(&listener).await, admin.clone());
+        let connection = accept(&listener).await;
+        open.retain(|task| !task.is_finished());
+        if open.len() >= max_connections
+            && let Some(mut oldest) = open.pop_front()
+        {
+            // In a burst, even the oldest may not have had its turn yet.
+            let _ = timeout(LAST_CHANCE, &mut oldest).await;
+        }
+        let admin = admin.clone();
         let service =
             service_fn(move |request| std::future::ready(Ok::<_, Infallible>(admin.answer(request.uri().path()))));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10)).keep_alive(false);
-        tokio::spawn(http.serve_connection(TokioIo::new(connection), service));
+        http.keep_alive(false).max_buf_size(BUFFER_BYTES);
+        let serving = timeout(CONNECTION_TIME, http.serve_connection(TokioIo::new(connection), service));
+        open.push_back(AbortOnDropHandle::new(tokio::spawn(serving)));
     }
 }
 

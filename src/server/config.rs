@@ -1,6 +1,6 @@
 //! The server's flags.
 
-use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Parser, ValueEnum, value_parser};
 
@@ -39,6 +39,12 @@ pub(crate) struct Flags {
     /// The address for /livez, /readyz and /metrics, in plain HTTP [default: off]
     #[arg(long, env = "SVCOPS_ADMIN_LISTEN", value_name = "IP:PORT")]
     pub admin_listen: Option<SocketAddr>,
+    /// How many gRPC connections may be open; beyond that, idle ones are closed and new ones wait
+    #[arg(long, env = "SVCOPS_MAX_CONNECTIONS", value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub max_connections: u32,
+    /// When a client is asked to connect again, such as 90s, 30m or 2h; its open calls go on. 0 is never
+    #[arg(long, env = "SVCOPS_MAX_CONNECTION_AGE", value_name = "DURATION", default_value = "30m", value_parser = duration)]
+    pub max_connection_age: Duration,
 
     /// Whose rights calls are made with
     #[arg(long, env = "SVCOPS_AUTH", default_value = "gateway")]
@@ -106,6 +112,19 @@ fn domain(text: &str) -> Result<String, String> {
     names::dns_name(&domain).map(|()| domain)
 }
 
+fn duration(text: &str) -> Result<Duration, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit {
+        "ms" => Some(Duration::from_millis(1)),
+        "s" | "" => Some(Duration::from_secs(1)),
+        "m" => Some(Duration::from_secs(60)),
+        "h" => Some(Duration::from_secs(3600)),
+        _ => None,
+    };
+    let duration = unit.and_then(|unit| unit.checked_mul(number.parse().ok()?));
+    duration.ok_or_else(|| "use a whole number and a unit, such as 90s, 30m or 2h".into())
+}
+
 fn host(text: &str) -> Result<String, String> {
     text.parse::<std::net::IpAddr>().map(|ip| ip.to_string()).or_else(|_| domain(text))
 }
@@ -162,6 +181,15 @@ mod tests {
             ("--backend memory --auth caller".into(), false),
         ] {
             assert_eq!(Config::from_args(flags.split(' ')).unwrap().0.check().is_ok(), allowed, "{flags}");
+        }
+    }
+
+    #[test]
+    fn a_duration_is_a_whole_number_and_a_unit() {
+        let seconds = ["0", "90", "2000ms", "90s", "30m", "2h"].map(|text| duration(text).unwrap().as_secs());
+        assert_eq!(seconds, [0, 90, 2, 90, 1800, 7200]);
+        for text in ["", "m", "-1s", "1.5h", "1d", "99999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
         }
     }
 

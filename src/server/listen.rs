@@ -1,29 +1,25 @@
-//! Accepts connections, and serves gRPC on them.
+//! Accepts gRPC connections, up to a number, and gives each a task.
 
 use std::{io, sync::Arc, time::Duration};
 
-use futures::stream;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::mpsc,
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
-use tonic::{service::Routes, transport::server::Connected};
+use tokio_util::task::TaskTracker;
 
-use super::tls::Tls;
+use super::{connection::Connections, tls::Tls};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
-/// A caller that vanishes without closing its connection is noticed after these two, and its waits are freed.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// How often idle connections are asked to leave while a new one waits.
+const CROWDED_INTERVAL: Duration = Duration::from_millis(250);
 
 pub async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((connection, _)) => {
-                // tonic sets this only on listeners of its own. Without it, each call takes 40 ms.
+                // Without this, each call takes 40 ms.
                 let _ = connection.set_nodelay(true);
                 return connection;
             }
@@ -35,49 +31,49 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-pub async fn serve(
-    listener: TcpListener,
-    tls: Option<Arc<Tls>>,
-    routes: Routes,
-    stop: CancellationToken,
-) -> Result<(), tonic::transport::Error> {
-    let Some(tls) = tls else {
-        return serve_with(listener, routes, stop, |connection| std::future::ready(Ok(connection))).await;
-    };
-    serve_with(listener, routes, stop, move |connection| tls.acceptor().accept(connection)).await
-}
-
-async fn serve_with<C, F>(
-    listener: TcpListener,
-    routes: Routes,
-    stop: CancellationToken,
-    handshake: impl Fn(TcpStream) -> F,
-) -> Result<(), tonic::transport::Error>
-where
-    C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
-    F: Future<Output = io::Result<C>> + Send + 'static,
-{
-    let (sender, mut accepted) = mpsc::unbounded_channel::<io::Result<C>>();
-    // This owns the listener, so that a shutdown closes it at once and new clients go to another replica.
-    let accepting = async move {
+/// Returns once `connections` are told to stop, and all have closed.
+pub async fn serve(listener: TcpListener, tls: Option<Arc<Tls>>, connections: Connections, max_connections: usize) {
+    let connections = Arc::new(connections);
+    let places = Arc::new(Semaphore::new(max_connections));
+    let open = TaskTracker::new();
+    let accepting = async {
         loop {
-            // Each handshake has its own task, so that a client that stalls in one holds up nobody.
-            let (handshake, sender) = (timeout(HANDSHAKE_TIME, handshake(accept(&listener).await)), sender.clone());
-            tokio::spawn(async move {
-                match handshake.await.map_err(io::Error::from).flatten() {
-                    Ok(connection) => drop(sender.send(Ok(connection))),
-                    Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
-                }
+            // While this one waits for a place, later ones wait in the kernel's backlog, where they cost nothing.
+            let stream = accept(&listener).await;
+            let place = find_place(&places, &connections).await;
+            let serving = shake_hands_and_serve(stream, tls.clone(), connections.clone());
+            open.spawn(async move {
+                serving.await;
+                drop(place);
             });
         }
     };
-    let server = tonic::transport::Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .serve_with_incoming_shutdown(
-            routes.prepare(),
-            stream::poll_fn(move |cx| accepted.poll_recv(cx)),
-            stop.cancelled(),
-        );
-    tokio::join!(server, stop.run_until_cancelled(accepting)).0
+    connections.stop.run_until_cancelled(accepting).await;
+    // At once, so that new clients go to another replica.
+    drop(listener);
+    open.close();
+    open.wait().await;
+}
+
+async fn find_place(places: &Arc<Semaphore>, connections: &Connections) -> OwnedSemaphorePermit {
+    let mut has_warned = false;
+    loop {
+        if let Ok(Ok(place)) = timeout(CROWDED_INTERVAL, places.clone().acquire_owned()).await {
+            return place;
+        }
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("--max-connections is reached: idle connections are closed, and new ones wait");
+        }
+        connections.crowded.notify_waiters();
+    }
+}
+
+async fn shake_hands_and_serve(stream: TcpStream, tls: Option<Arc<Tls>>, connections: Arc<Connections>) {
+    let Some(tls) = tls else { return connections.serve(stream).await };
+    let handshake = timeout(HANDSHAKE_TIME, tls.acceptor().accept(stream));
+    let Some(shaken) = connections.stop.run_until_cancelled(handshake).await else { return };
+    match shaken.map_err(io::Error::from).flatten() {
+        Ok(stream) => connections.serve(stream).await,
+        Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+    }
 }

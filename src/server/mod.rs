@@ -3,7 +3,11 @@
 mod admin;
 mod background;
 pub(crate) mod config;
+mod connection;
+mod descriptors;
 mod listen;
+mod otlp;
+pub(crate) mod telemetry;
 mod tls;
 
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
@@ -11,7 +15,6 @@ use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{
     net::TcpListener,
     sync::watch,
-    task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -21,6 +24,7 @@ pub use self::config::Config;
 use self::{
     background::Background,
     config::{Backend, Flags},
+    connection::Connections,
 };
 use crate::{
     cluster::{
@@ -64,7 +68,7 @@ pub struct Server {
     lifecycle: Lifecycle,
     health: HealthReporter,
     stop_listening: CancellationToken,
-    grpc: AbortOnDropHandle<Result<(), tonic::transport::Error>>,
+    grpc: AbortOnDropHandle<()>,
     background: Background,
 }
 
@@ -106,7 +110,8 @@ impl Server {
         metrics: Arc<Metrics>,
         mut background: Background,
     ) -> Result<Self, Error> {
-        let tls = tls::Tls::load(&flags)?;
+        let tls = tls::Tls::load(&flags, metrics.clone())?;
+        let shares = descriptors::share_out(flags.max_connections as usize);
         let (listener, address) = bind("--listen", flags.listen).await?;
         let mut namespaces = flags.namespaces;
         namespaces.sort();
@@ -130,7 +135,7 @@ impl Server {
             let (listener, address) = bind("--admin-listen", wanted).await?;
             let state =
                 admin::Admin { metrics: metrics.clone(), synced: synced.clone(), draining: lifecycle.draining.clone() };
-            background.spawn("the admin port", admin::serve(listener, state));
+            background.spawn("the admin port", admin::serve(listener, state, shares.admin));
             admin_address = Some(address);
         }
         let (health, health_service) = tonic_health::server::health_reporter();
@@ -157,7 +162,13 @@ impl Server {
             background.spawn("the reloading of TLS files", tls.clone().follow_files());
         }
         let stop_listening = CancellationToken::new();
-        let grpc: JoinHandle<_> = tokio::spawn(listen::serve(listener, tls, routes, stop_listening.clone()));
+        let connections = Connections {
+            routes: routes.prepare(),
+            max_age: Some(flags.max_connection_age).filter(|age| !age.is_zero()),
+            crowded: Arc::default(),
+            stop: stop_listening.clone(),
+        };
+        let grpc = tokio::spawn(listen::serve(listener, tls, connections, shares.grpc));
         tracing::info!(%address, admin_address = admin_address.map(tracing::field::display), "listening");
         let grpc = AbortOnDropHandle::new(grpc);
         Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, background })
@@ -192,10 +203,7 @@ impl Server {
                 let _ = self.shutdown().await;
                 Err(error)
             }
-            ended = &mut self.grpc => {
-                let cause = ended.map_err(Error::new).and_then(|served| served.map_err(Error::new)).err();
-                Err(background::death("the gRPC listener", cause))
-            }
+            ended = &mut self.grpc => Err(background::death("the gRPC listener", ended.err().map(Error::new))),
         }
     }
 
@@ -216,7 +224,7 @@ impl Server {
             () = hurry => tracing::warn!(calls = work.len(), "cutting off calls that have not finished"),
         }
         match timeout(FLUSH_TIME, &mut self.grpc).await {
-            Ok(ended) => ended.map_err(Error::new)?.map_err(Error::new),
+            Ok(ended) => ended.map_err(Error::new),
             Err(_streams_still_open) => Ok(()),
         }
     }

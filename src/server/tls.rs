@@ -9,8 +9,10 @@ use rustls::{
     server::WebPkiClientVerifier,
 };
 use tokio_rustls::TlsAcceptor;
+use x509_cert::{Certificate, der::Decode};
 
 use super::{Error, config::Flags};
+use crate::metrics::Metrics;
 
 /// Kubernetes rotates a Secret by swapping a symlink, which comparing the contents notices and inotify may not.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -18,6 +20,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Tls {
     files: Files,
     current: RwLock<Arc<ServerConfig>>,
+    metrics: Arc<Metrics>,
 }
 
 #[derive(Clone)]
@@ -35,15 +38,23 @@ struct Contents {
 }
 
 impl Tls {
-    pub fn load(flags: &Flags) -> Result<Option<Arc<Self>>, Error> {
+    pub fn load(flags: &Flags, metrics: Arc<Metrics>) -> Result<Option<Arc<Self>>, Error> {
         let (Some(cert), Some(key)) = (flags.tls_cert.clone(), flags.tls_key.clone()) else { return Ok(None) };
         let files = Files { cert, key, client_ca: flags.tls_client_ca.clone() };
-        let config = files.read().and_then(|contents| contents.config()).map_err(Error::new)?;
-        Ok(Some(Arc::new(Self { files, current: RwLock::new(config) })))
+        let contents = files.read().map_err(Error::new)?;
+        let config = contents.config().map_err(Error::new)?;
+        contents.report_expiry(&metrics);
+        Ok(Some(Arc::new(Self { files, current: RwLock::new(config), metrics })))
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
         self.current.read().clone().into()
+    }
+
+    fn install(&self, contents: &Contents) -> Result<(), String> {
+        *self.current.write() = contents.config()?;
+        contents.report_expiry(&self.metrics);
+        Ok(())
     }
 
     /// Files that do not make a valid whole, as in the middle of a rotation, leave the old settings in use.
@@ -53,11 +64,8 @@ impl Tls {
             let files = self.files.clone();
             let Ok(contents) = tokio::task::spawn_blocking(move || files.read()).await else { return };
             if seen.as_ref() != Some(&contents) {
-                match contents.as_ref().map_err(String::clone).and_then(Contents::config) {
-                    Ok(config) => {
-                        *self.current.write() = config;
-                        tracing::info!("loaded the TLS files");
-                    }
+                match contents.as_ref().map_err(String::clone).and_then(|contents| self.install(contents)) {
+                    Ok(()) => tracing::info!("loaded the TLS files"),
                     Err(error) => tracing::warn!(error, "keeping the earlier TLS files"),
                 }
                 seen = Some(contents);
@@ -85,6 +93,14 @@ fn certificates(flag: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, 
 }
 
 impl Contents {
+    /// A chain is good until the first of its certificates expires.
+    fn report_expiry(&self, metrics: &Metrics) {
+        let chain = certificates("--tls-cert", &self.cert).unwrap_or_default();
+        let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
+        let first = parsed.map(|certificate| certificate.tbs_certificate.validity.not_after.to_unix_duration()).min();
+        metrics.certificate_expires(first);
+    }
+
     fn config(&self) -> Result<Arc<ServerConfig>, String> {
         // ring is kube's provider, and the only one that builds with no more than a C compiler.
         #[allow(deprecated)]

@@ -1,4 +1,4 @@
-//! Probes, metrics, the log and traces.
+//! Probes, metrics and the log.
 
 use serde_json::Value;
 use svcops::pb;
@@ -21,6 +21,8 @@ async fn metrics_count_calls_outcomes_and_requests_and_are_all_documented(w: Wor
         r#"svcops_call_duration_seconds_count{rpc="EnsureService"} 4"#,
         r#"svcops_outcomes_total{rpc="EnsureService",outcome="CREATED"} 1"#,
         r#"svcops_api_requests_total{verb="get",resource="services",status="2xx"} 2"#,
+        r#"svcops_errors_total{rpc="EnsureService",reason="IMMUTABLE_FIELD"} 1"#,
+        concat!(r#"svcops_build_info{version=""#, env!("CARGO_PKG_VERSION"), r#""} 1"#),
         "svcops_open_waits 0",
         "svcops_watch_healthy 1",
         r#"svcops_watch_restarts_total{resource="endpointslices"} 0"#,
@@ -82,4 +84,83 @@ async fn each_write_is_one_log_line_in_the_callers_trace() {
         writes,
         ["create", "patch"].map(|verb| [verb, "Service", "shop", "web", "OK", "EnsureAppServices", trace])
     );
+}
+
+fn texts<const N: usize>(line: &Value, fields: [&str; N]) -> [String; N] {
+    fields.map(|field| line[field].as_str().unwrap_or_else(|| panic!("no {field} in {line}")).to_owned())
+}
+
+#[tokio::test]
+async fn a_writes_line_has_the_caller_the_changed_paths_and_the_risks() {
+    let svcops = Process::serve(&["--backend", "memory"]).await;
+    let mut client = connect(svcops.address).await;
+    let moved = web("ClusterIP").with(|spec| spec.ports = vec![port("http", 81)]).annotated("note=private");
+    let headless = web("headless").with(|spec| spec.ports = vec![port("http", 81)]).annotated("note=private");
+    for services in [vec![web("ClusterIP"), service("edge", "LoadBalancer")], vec![moved], vec![headless]] {
+        let request = pb::EnsureAppServicesRequest {
+            namespace: "shop".into(),
+            app: "web".into(),
+            services,
+            prune: true,
+            recreate: true,
+            ..Default::default()
+        };
+        client.ensure_app_services(request).await.unwrap();
+    }
+
+    let lines = svcops.lines("write");
+    assert!(lines.iter().all(|line| line["caller"] == "127.0.0.1"), "{lines:?}");
+    let writes: Vec<_> = lines.iter().map(|line| texts(line, ["verb", "name", "changes", "risks"])).collect();
+    let has = |verb: &str, name: &str, change: &str, risk: &str| {
+        writes.iter().any(|w| w[0] == verb && w[1] == name && w[2].contains(change) && w[3].contains(risk))
+    };
+    assert!(has("patch", "web", "spec.ports, metadata.annotations[note]", "PORT_REMOVED"), "{writes:?}");
+    assert!(has("delete", "edge", "", "LOAD_BALANCER_RELEASED"), "{writes:?}");
+    assert!(has("create", "web", "spec.clusterIP", ""), "{writes:?}");
+    assert!(!svcops.log().contains("private"));
+}
+
+fn get(name: &str) -> pb::GetServiceRequest {
+    pb::GetServiceRequest { namespace: "shop".into(), name: name.into() }
+}
+
+#[tokio::test]
+async fn each_failed_call_is_one_line_and_a_callers_text_stays_text() {
+    let svcops = Process::serve(&["--backend", "memory"]).await;
+    let mut client = connect(svcops.address).await;
+    client.get_service(get("db")).await.unwrap_err();
+    client.get_service(get(&format!("a\n\u{1b}[2J\u{9b}b {}", "c".repeat(100_000)))).await.unwrap_err();
+    Verdicts::open(client, "shop", "late", 0.05).await.end().await.unwrap_err();
+
+    let lines = svcops.lines("a call failed");
+    let failures: Vec<_> = lines.iter().map(|l| texts(l, ["rpc", "caller", "namespace", "name", "reason"])).collect();
+    let tidied = format!("a [2J b {}...", "c".repeat(245));
+    assert_eq!(
+        failures,
+        [
+            ["GetService", "127.0.0.1", "shop", "db", "SERVICE_NOT_FOUND"],
+            ["GetService", "127.0.0.1", "shop", &tidied, "INVALID_FIELD"],
+            ["WatchReadiness", "127.0.0.1", "shop", "late", "NOT_READY"],
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_flood_of_failures_is_logged_in_part_and_the_rest_are_counted() {
+    let svcops = Process::serve(&["--backend", "memory"]).await;
+    let mut client = connect(svcops.address).await;
+    for _ in 0..400 {
+        client.get_service(get("db")).await.unwrap_err();
+    }
+    client.get_service(get("Not a name")).await.unwrap_err();
+
+    let logged = svcops.lines("a call failed");
+    assert!(logged.len() < 400);
+    assert_eq!(logged.last().unwrap()["reason"], "INVALID_FIELD");
+    until("the log accounts for every failure", async || {
+        let reports = svcops.lines("more calls failed than were logged");
+        reports.iter().map(|line| line["suppressed"].as_u64().unwrap()).sum::<u64>() + logged.len() as u64 == 401
+    })
+    .await;
+    assert!(svcops.metrics().await.contains(r#"svcops_errors_total{rpc="GetService",reason="SERVICE_NOT_FOUND"} 400"#));
 }

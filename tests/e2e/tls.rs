@@ -61,3 +61,16 @@ async fn half_of_a_rotation_leaves_the_old_certificate_in_use() {
     let error = Server::start(Config::from_args(flags).unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("--tls-cert and --tls-key do not go together"), "{error}");
 }
+
+#[tokio::test]
+async fn the_expiry_metric_follows_rotation_and_is_absent_without_tls() {
+    let (files, ca) = (Files(tempfile::tempdir().unwrap()), Ca::new());
+    let flags = files.install(&ca.issue_until(2040), &ca);
+    let svcops = binary::Process::serve(&[&flags[0], &flags[1], "--backend=memory"]).await;
+    let series = r#"svcops_certificate_expiry_timestamp_seconds{certificate="serving"}"#;
+    assert!(svcops.metrics().await.contains(&format!("{series} 2208988800\n")));
+
+    files.install(&ca.issue_until(2060), &ca);
+    until("the new expiry shows", async || svcops.metrics().await.contains(&format!("{series} 2840140800\n"))).await;
+    assert!(!World::memory().await.admin("/metrics").await.1.contains(series));
+}

@@ -107,7 +107,7 @@ impl Cluster for KubeCluster {
     ) -> Reply<Page<Service>> {
         let request = services(namespace).list(&labelled(labels, paging));
         let answer = self.clients.send(call, request).await?;
-        if !paging.token.is_empty() && matches!(answer.status.as_u16(), 400 | 410) {
+        if !paging.token.is_empty() && (matches!(answer.status.as_u16(), 400 | 410) || answer.is_from_the_future()) {
             return Err(Error::invalid("page_token", "is not valid or has expired; start from the first page").into());
         }
         let list: List<Service> = answer.json()?;
@@ -116,7 +116,7 @@ impl Cluster for KubeCluster {
 
     async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
         let request = services(service.key().namespace()).create(&service.to_json(), dry_run);
-        logged::write("create", "Service", &service.metadata, dry_run, self.write(call, request)).await
+        logged::write(call, "create", "Service", &service.metadata, dry_run, self.write(call, request)).await
     }
 
     async fn patch(&self, call: &Call, Fence(object): Fence<'_>, mut patch: Value, dry_run: bool) -> Reply<Written> {
@@ -124,7 +124,7 @@ impl Cluster for KubeCluster {
         patch["metadata"]["resourceVersion"] = object.resource_version.as_str().into();
         let key = object.key();
         let request = services(key.namespace()).merge_patch(key.name(), &patch, dry_run);
-        logged::write("patch", "Service", object, dry_run, self.write(call, request)).await
+        logged::write(call, "patch", "Service", object, dry_run, self.write(call, request)).await
     }
 
     async fn delete(
@@ -136,7 +136,7 @@ impl Cluster for KubeCluster {
     ) -> Reply<Option<Service>> {
         let request = services(fence.0.key().namespace()).delete(fence, propagation, dry_run);
         let delete = async { self.clients.send(call, request).await?.json::<Service>() };
-        let last = logged::write("delete", "Service", fence.0, dry_run, delete).await?;
+        let last = logged::write(call, "delete", "Service", fence.0, dry_run, delete).await?;
         Ok(Some(last).filter(|last| last.metadata.is_terminating() && !last.metadata.finalizers.is_empty()))
     }
 
@@ -181,11 +181,12 @@ impl Cluster for KubeCluster {
 
     async fn create_export(&self, call: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
         let create = self.exports.create(&self.clients, call, export);
-        logged::write("create", "ServiceExport", &export.metadata, false, create).await
+        logged::write(call, "create", "ServiceExport", &export.metadata, false, create).await
     }
 
     async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool> {
-        logged::write("delete", "ServiceExport", fence.0, false, self.exports.delete(&self.clients, call, fence)).await
+        logged::write(call, "delete", "ServiceExport", fence.0, false, self.exports.delete(&self.clients, call, fence))
+            .await
     }
 
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {

@@ -81,6 +81,18 @@ impl Answer {
         self.status == StatusCode::NOT_FOUND && self.api_status().and_then(|status| status.details?.name).is_none()
     }
 
+    /// Whether the request named a resourceVersion that the cluster has not reached. The watch cache says so with a
+    /// cause, and etcd only in words.
+    pub fn is_from_the_future(&self) -> bool {
+        if !self.status.is_server_error() {
+            return false;
+        }
+        let status = self.api_status().unwrap_or_default();
+        let causes = status.details.and_then(|details| details.causes).unwrap_or_default();
+        causes.iter().any(|cause| cause.reason.as_deref() == Some("ResourceVersionTooLarge"))
+            || status.message.is_some_and(|message| message.contains("required revision is a future revision"))
+    }
+
     pub fn fault(&self) -> Fault {
         let code = self.status.as_u16();
         let status = self.api_status().unwrap_or_default();

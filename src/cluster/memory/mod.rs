@@ -69,30 +69,30 @@ impl Cluster for MemoryCluster {
         .await
     }
 
-    async fn create(&self, _: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
+    async fn create(&self, call: &Call, service: &Service, dry_run: bool) -> Reply<Written> {
         let request = Verb::Create.of(&service.metadata.name).dry_run(dry_run);
         let create = self.request(request, |store| store.create(service.clone(), SVCOPS, dry_run));
-        let service = logged::write("create", "Service", &service.metadata, dry_run, create).await?;
+        let service = logged::write(call, "create", "Service", &service.metadata, dry_run, create).await?;
         Ok(Written { service, warnings: Vec::new() })
     }
 
-    async fn patch(&self, _: &Call, fence: Fence<'_>, patch: Value, dry_run: bool) -> Reply<Written> {
+    async fn patch(&self, call: &Call, fence: Fence<'_>, patch: Value, dry_run: bool) -> Reply<Written> {
         let request = Verb::Patch.of(&fence.0.name).dry_run(dry_run);
         let write = self.request(request, |store| store.patch(fence, &patch, SVCOPS, dry_run));
-        let service = logged::write("patch", "Service", fence.0, dry_run, write).await?;
+        let service = logged::write(call, "patch", "Service", fence.0, dry_run, write).await?;
         Ok(Written { service, warnings: Vec::new() })
     }
 
     async fn delete(
         &self,
-        _: &Call,
+        call: &Call,
         fence: Fence<'_>,
         propagation: Propagation,
         dry_run: bool,
     ) -> Reply<Option<Service>> {
         let request = Verb::Delete.of(&fence.0.name).dry_run(dry_run);
         let delete = self.request(request, |store| store.delete(fence, propagation, dry_run));
-        logged::write("delete", "Service", fence.0, dry_run, delete).await
+        logged::write(call, "delete", "Service", fence.0, dry_run, delete).await
     }
 
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
@@ -116,19 +116,19 @@ impl Cluster for MemoryCluster {
         self.request(Verb::GetExport.of(key.name()), |store| Ok(store.exports.get(key).cloned())).await
     }
 
-    async fn create_export(&self, _: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
+    async fn create_export(&self, call: &Call, export: &ServiceExport) -> Reply<ServiceExport> {
         let request = Verb::CreateExport.of(&export.metadata.name);
         let create = self.request(request, |store| store.create_export(export.clone()));
-        logged::write("create", "ServiceExport", &export.metadata, false, create).await
+        logged::write(call, "create", "ServiceExport", &export.metadata, false, create).await
     }
 
-    async fn delete_export(&self, _: &Call, fence: Fence<'_>) -> Reply<bool> {
+    async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool> {
         let delete = self.request(Verb::DeleteExport.of(&fence.0.name), |store| {
             let key = fence.0.key();
             store::check(fence, &store.exports.get(&key).ok_or(Fault::Gone)?.metadata)?;
             Ok(store.delete_export(&key))
         });
-        logged::write("delete", "ServiceExport", fence.0, false, delete).await
+        logged::write(call, "delete", "ServiceExport", fence.0, false, delete).await
     }
 
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {

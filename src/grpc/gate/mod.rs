@@ -16,7 +16,10 @@ use tonic::{Status, body::Body, server::NamedService};
 use tower::{Service, ServiceExt};
 
 use self::memory::weight_of_request;
-use super::call::{self, Auth};
+use super::{
+    call::{self, Auth},
+    observe::Record,
+};
 use crate::{
     cluster::{Call, Ticket},
     model::error::{Error, Reason, Result},
@@ -68,6 +71,9 @@ impl Keeper {
                     Box::pin(self.ops.identify(&call)).await?
                 }
             };
+        }
+        if let Some(record) = head.extensions.get::<Arc<Record>>() {
+            record.set_caller(&call.tenant);
         }
         call.ticket = Arc::new(self.ticket_for(&call)?);
         let body = memory::read_request(body, &call).await?;

@@ -34,7 +34,16 @@ impl World {
 
 impl Process {
     pub async fn serve(flags: &[&str]) -> Self {
+        Self::serve_with(flags, &[]).await
+    }
+
+    pub async fn serve_with(flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(SVCOPS);
+        // Spans go only where the test says, whatever the developer's shell has set.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("OTEL_")) {
+            command.env_remove(name);
+        }
+        command.envs(variables.iter().copied());
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--log-format", "json"])
             .args(flags);
@@ -51,7 +60,10 @@ impl Process {
     /// As `start`, but it need not have reached its cluster.
     pub async fn listening(mut command: Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        command.env("RUST_LOG", "svcops=trace").stdout(Stdio::null()).stderr(log.reopen().unwrap()).kill_on_drop(true);
+        if command.as_std().get_envs().all(|(name, _)| name != "RUST_LOG") {
+            command.env("RUST_LOG", "svcops=trace");
+        }
+        command.stdout(Stdio::null()).stderr(log.reopen().unwrap()).kill_on_drop(true);
         let mut child = command.spawn().unwrap();
         let line = eventually("svcops listens", async || {
             let text = std::fs::read_to_string(&log).unwrap();
@@ -67,6 +79,17 @@ impl Process {
 
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The log's lines that have this message.
+    pub fn lines(&self, message: &str) -> Vec<Value> {
+        let log = self.log();
+        let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines.map(|line| line.parse::<Value>().unwrap()).filter(|line| line["message"] == message).collect()
+    }
+
+    pub async fn metrics(&self) -> String {
+        http_get(self.admin, "/metrics").await.1
     }
 
     pub async fn signal(&self, signal: &str) {

@@ -24,11 +24,15 @@ impl Ca {
 
     /// For the name localhost.
     pub fn issue(&self) -> Pair {
+        self.issue_until(4096)
+    }
+
+    /// As `issue`, and it expires as `year` begins.
+    pub fn issue_until(&self, year: i32) -> Pair {
         let key = KeyPair::generate().unwrap();
-        (
-            CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &self.0).unwrap().pem(),
-            key.serialize_pem(),
-        )
+        let mut params = CertificateParams::new(["localhost".into()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 }
 

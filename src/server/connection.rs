@@ -1,0 +1,123 @@
+//! Serves gRPC on one connection, and decides when the connection ends.
+//!
+//! This uses hyper directly. tonic's server can neither bound a stream's send buffer nor close one idle connection.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use hyper::{body::Incoming, server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::{service::Routes, transport::server::Connected};
+use tower::ServiceExt;
+
+/// A caller that vanishes without closing its connection is noticed after these two, and its waits are freed.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+const FIRST_CALL_TIME: Duration = Duration::from_secs(10);
+/// For a client that was about to make its first call when it was told to go.
+const PARTING_TIME: Duration = Duration::from_secs(1);
+/// A connection this new keeps its place, or newcomers would push each other out before any made a call.
+const NEWCOMER_TIME: Duration = Duration::from_secs(1);
+
+/// What a client may send that nothing has read yet. A request that is being read is not held back by this.
+const RECEIVE_WINDOW: u32 = 256 << 10;
+/// A stream whose client does not read is asked for no more messages beyond this. A larger message still goes whole.
+const SEND_BUFFER: usize = 16 << 10;
+const HEADER_BYTES: u32 = 16 << 10;
+/// Above the default limit on open waits, so that a client meets that error instead of queueing in silence.
+const STREAMS: u32 = 25_000;
+
+/// What all connections share.
+pub struct Connections {
+    pub routes: Routes,
+    pub max_age: Option<Duration>,
+    /// Tells connections with no call in progress that a new one is waiting for a place.
+    pub crowded: Arc<Notify>,
+    pub stop: CancellationToken,
+}
+
+/// hyper runs each call as a task, until its last message is sent. So the tasks tell whether a connection is idle.
+#[derive(Clone, Default)]
+struct Calls(TaskTracker);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Calls {
+    fn execute(&self, call: F) {
+        self.0.spawn(call);
+    }
+}
+
+impl Connections {
+    pub async fn serve(&self, io: impl AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static) {
+        let calls = Calls::default();
+        let first_call = CancellationToken::new();
+        let service = service_fn({
+            let routes = self.routes.clone();
+            let peer = io.connect_info();
+            let first_call = first_call.clone();
+            move |mut request: http::Request<Incoming>| {
+                first_call.cancel();
+                request.extensions_mut().insert(peer.clone());
+                routes.clone().oneshot(request)
+            }
+        });
+        let mut connection = pin!(http2_settings(calls.clone()).serve_connection(TokioIo::new(io), service));
+
+        tokio::select! {
+            ended = &mut connection => return note(ended),
+            () = self.stop.cancelled() => {}
+            () = self.old_age() => {}
+            () = self.crowded_out(&calls) => {}
+            Err(_silent) = timeout(FIRST_CALL_TIME, first_call.cancelled()) => {}
+        }
+        // GOAWAY sends new calls to a new connection. Open ones go on for as long as they take, so no wait is cut.
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            ended = &mut connection => note(ended),
+            // A client that never spoke will not answer the GOAWAY either.
+            Err(_silent) = timeout(PARTING_TIME, first_call.cancelled()) => {}
+        }
+    }
+
+    async fn old_age(&self) {
+        match self.max_age {
+            // Clients that came together do not all come back together.
+            Some(age) => sleep(age.mul_f64(0.9 + fastrand::f64() / 5.0)).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn crowded_out(&self, calls: &Calls) {
+        sleep(NEWCOMER_TIME).await;
+        loop {
+            self.crowded.notified().await;
+            if calls.0.is_empty() {
+                return;
+            }
+        }
+    }
+}
+
+fn http2_settings(calls: Calls) -> http2::Builder<Calls> {
+    let mut settings = http2::Builder::new(calls);
+    settings
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .initial_connection_window_size(RECEIVE_WINDOW)
+        .initial_stream_window_size(RECEIVE_WINDOW)
+        .max_send_buf_size(SEND_BUFFER)
+        .max_header_list_size(HEADER_BYTES)
+        .max_concurrent_streams(STREAMS);
+    settings
+}
+
+fn note(ended: hyper::Result<()>) {
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a connection failed");
+    }
+}
