@@ -76,6 +76,15 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# Alert rules for the Prometheus Operator. They select the series of the ServiceMonitor above.
+prometheusRule:
+  enabled: false
+  # For the PrometheusRule, so that your Prometheus picks it up.
+  labels: {}
+
+# More variables for the container: SVCOPS_* for other flags, OTEL_* to export spans.
+extraEnv: []
+
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -136,6 +136,7 @@ async fn the_default_install_serves_callers_over_tls(w: World) {
 async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
     w.install_exports().await;
     w.plane().install_crd("monitoring.coreos.com", "v1", "ServiceMonitor").await;
+    w.plane().install_crd("monitoring.coreos.com", "v1", "PrometheusRule").await;
     let (ca, tenant) = (Ca::new(), w.plane().new_namespace().await);
     let (cert, key) = ca.issue();
     let secret =
@@ -144,12 +145,15 @@ async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
     let values = [
         "auth=gateway,tls.existingSecret=own,tls.clientCASecret=own,nodeAddress=edge.example.com",
         "networkPolicy.enabled=true,serviceMonitor.enabled=true,priorityClassName=,nodeSelector.pool=infra",
+        "prometheusRule.enabled=true,extraEnv[0].name=SVCOPS_MAX_CONNECTION_AGE,extraEnv[0].value=1h",
         &format!("namespaces={{{tenant}}}"),
     ];
     let (deployment, root) = (install(&w, &values).await, TempDir::new().unwrap());
-    for path in
-        ["networking.k8s.io/v1/namespaces/NS/networkpolicies", "monitoring.coreos.com/v1/namespaces/NS/servicemonitors"]
-    {
+    for path in [
+        "networking.k8s.io/v1/namespaces/NS/networkpolicies",
+        "monitoring.coreos.com/v1/namespaces/NS/servicemonitors",
+        "monitoring.coreos.com/v1/namespaces/NS/prometheusrules",
+    ] {
         assert!(w.plane().get(&format!("/apis/{}/svcops", path.replace("NS", &w.ns))).await.is_some(), "{path}");
     }
 

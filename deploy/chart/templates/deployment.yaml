@@ -71,6 +71,7 @@ spec:
             {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
+            {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: admin, containerPort: 8080}
