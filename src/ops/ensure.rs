@@ -11,7 +11,7 @@ use super::{
     retry::{Backoff, persistently},
 };
 use crate::{
-    cluster::{Call, Fault, Fence, Reply},
+    cluster::{Call, Fault, Fence, Reply, logged::Effects},
     model::{
         ensure::{
             definition::Definition,
@@ -133,7 +133,7 @@ impl Ops {
             }
             Box::pin(self.weigh_risks(call, &mut plan, live.as_ref(), intent, pass)).await?;
 
-            match self.write(call, &plan.action, live.as_ref(), dry_run).await {
+            match self.write(call, &plan, live.as_ref(), dry_run).await {
                 Ok(result) => return Ok(plan.annotate(result)),
                 // A failed re-creation may have deleted and restored the Service, and must not do so again.
                 Err(Fault::Failed(error)) if matches!(plan.action, Action::Recreate(_)) && !dry_run => {
@@ -190,11 +190,15 @@ impl Ops {
     pub(super) async fn write(
         self: &Arc<Self>,
         call: &Call,
-        action: &Action,
+        plan: &Plan,
         live: Option<&Service>,
         dry_run: bool,
     ) -> Reply<ServiceResult> {
-        let result = match (action, live) {
+        let call = &match (live, plan.action.target()) {
+            (Some(live), Some(target)) if !dry_run => call.with_effects(Effects::of_change(live, target, &plan.risks)),
+            _ => call.clone(),
+        };
+        let result = match (&plan.action, live) {
             (Action::Create(target), _) => {
                 let written = self.cluster.create(call, target, dry_run).await?;
                 Ok(ServiceResult::judge(None, target, written, dry_run))

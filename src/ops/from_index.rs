@@ -60,7 +60,7 @@ impl Ops {
         if let (Action::Nothing, Some(copy)) = (&plan.action, &copy) {
             return Ok(Shortcut::Done(plan.annotate(ServiceResult::of(copy.clone(), Outcome::Unchanged))));
         }
-        Ok(match self.write(call, &plan.action, copy.as_ref(), false).await {
+        Ok(match self.write(call, &plan, copy.as_ref(), false).await {
             Ok(result) => Shortcut::Done(plan.annotate(result)),
             Err(Fault::Failed(error)) if error.is_lost_reply => Shortcut::Unanswered(Unanswered { live: copy, plan }),
             // A read would only add to the load, or come too late.

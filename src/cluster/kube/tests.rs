@@ -11,8 +11,8 @@ use tokio::{net::TcpListener, sync::mpsc};
 
 use super::*;
 use crate::{
-    cluster::{Change, call::Token},
-    model::app::{App, Scheme},
+    cluster::{Change, Fault, call::Token},
+    model::{app::{App, Scheme}, error::Reason},
 };
 
 struct Scripted {
