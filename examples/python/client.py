@@ -4,6 +4,7 @@ Usage: python client.py [HOST:PORT]
 """
 
 import sys
+from pathlib import Path
 
 import grpc
 from google.protobuf.duration_pb2 import Duration
@@ -18,6 +19,8 @@ from svcops.v1.service_pb2 import ServiceDefinition, ServicePort, ServiceSpec
 
 NAMESPACE = "default"
 NAME = "python-example"
+# Tells gRPC which failed calls to repeat, and how often.
+SERVICE_CONFIG: Path = Path(__file__).resolve().parents[2] / "proto/svcops/v1/service_config.json"
 
 
 def reason_of(error: grpc.RpcError) -> str | None:
@@ -51,7 +54,8 @@ def wait(client: ServiceOpsStub) -> None:
 
 
 def main(address: str) -> None:
-    with grpc.insecure_channel(address) as channel:
+    options: list[tuple[str, str]] = [("grpc.service_config", SERVICE_CONFIG.read_text())]
+    with grpc.insecure_channel(address, options) as channel:
         client = ServiceOpsStub(channel)
         print(ensure(client, NAME))
         wait(client)

@@ -9,6 +9,7 @@ import { ErrorInfoSchema } from "./gen/error_info_pb.js";
 import { ReadinessState } from "./gen/svcops/v1/readiness_pb.js";
 import { Outcome } from "./gen/svcops/v1/result_pb.js";
 import { ServiceOps } from "./gen/svcops/v1/service_ops_pb.js";
+import { withRetries } from "./retry.js";
 
 const namespace = "default";
 const name = "typescript-example";
@@ -40,10 +41,10 @@ async function wait(client: Client<typeof ServiceOps>): Promise<void> {
 
 const address: string = process.argv[2] ?? "127.0.0.1:50051";
 const client = createClient(ServiceOps, createGrpcTransport({ baseUrl: `http://${address}` }));
-console.log(await ensure(client, name));
-await wait(client);
+console.log(await withRetries(() => ensure(client, name)));
+await withRetries(() => wait(client));
 try {
-  await ensure(client, "another-app");
+  await withRetries(() => ensure(client, "another-app"));
 } catch (error: unknown) {
   if (reasonOf(error) !== "NOT_OWNED") {
     throw error;
