@@ -84,6 +84,17 @@ impl<Request: Message + Name + Default> Decoder for BoundedDecoder<Request> {
     }
 }
 
+/// How many strings, numbers and messages a request holds. A small one is not worth counting, and gets an estimate.
+pub fn values_in<Request: Message + Name>(request: &Request) -> Result<usize, Error> {
+    let bytes = request.encoded_len();
+    if bytes <= SMALL {
+        return Ok(bytes / 4);
+    }
+    let mut tally = Tally::default();
+    tally.message(&format!(".{}", Request::full_name()), &request.encode_to_vec())?;
+    Ok(tally.values)
+}
+
 fn malformed(problem: impl std::fmt::Display) -> Error {
     Error::invalid("request", format!("is not a valid message: {problem}"))
 }

@@ -72,6 +72,10 @@ async fn each_risky_change_is_named_and_protect_refuses_it(w: World) {
 
 async fn a_harmless_change_has_no_risk(w: World) {
     w.ensure(walled()).await;
+    // The simulator's write of the address would cost a conflict.
+    if w.try_plane().is_none() {
+        w.ready("web").await;
+    }
     let edits: [fn(&mut pb::ServiceDefinition); 5] = [
         |service| service.labels = map("tier=front"),
         |service| service.spec.as_mut().unwrap().ports.push(port("https", 443)),

@@ -94,7 +94,10 @@ async fn a_tenant_behind_a_slow_webhook_holds_up_no_read_and_no_other_tenant(w: 
             dry_run: true,
             ..Default::default()
         };
-        caller.client().ensure_app_services(as_user("alice-token", request)).await.unwrap()
+        let mut request = as_user("alice-token", request);
+        // Long enough that none of her writes is shed, however long the first ones were held.
+        request.set_timeout(10 * PATIENCE);
+        caller.client().ensure_app_services(request).await.unwrap()
     };
     let others = async {
         until("she has all that she can get", async || held.load(SeqCst) >= 64).await;
@@ -140,11 +143,12 @@ async fn stalled_uploads_use_up_only_their_tenants_memory(w: World) {
     let caller = w.replica(&["--auth", "caller"]).await;
     let upload = async || stalled_upload(channel(&caller).await, Some("alice-token"), 15).await;
     let mut uploads: FuturesUnordered<_> = (0..5).map(|_| upload()).collect();
-    for _ in 0..4 {
+    // Each is charged 48 MB, and her share is 112 MiB.
+    for _ in 0..3 {
         is_shed(uploads.next().await.unwrap());
     }
     get(&caller, "admin-token").await.unwrap();
-    assert!(caller.admin("/metrics").await.1.contains("svcops_shed_calls_total 4\n"));
+    assert!(caller.admin("/metrics").await.1.contains("svcops_shed_calls_total 3\n"));
 }
 
 async fn a_call_that_could_not_start_in_time_is_shed_with_retry_info(w: World) {

@@ -26,10 +26,10 @@ const UPLOAD_TIME: Duration = Duration::from_secs(30);
 /// A response smaller than this fits in the connection's buffers, which have bounds of their own.
 const LARGE_RESPONSE: usize = 32 << 10;
 
-/// About how much memory a call with a request of this size takes: some for any call, three copies of the bytes, and what
-/// they decode to, which the limit on a request's values caps.
-pub fn weight_of_request(bytes: usize) -> usize {
-    (8 << 10) + 3 * bytes + (64 * bytes).min(40 << 20)
+/// About how much memory a call with such a request takes: some for any call, three copies of the bytes, and what each value
+/// decodes to.
+pub fn weight_of_request(bytes: usize, values: usize) -> usize {
+    (8 << 10) + 3 * bytes + 160 * values
 }
 
 /// Reads the request's one message. Its length comes first, so nothing more is read unless there is room for all of it.
@@ -48,7 +48,7 @@ pub async fn read_request(mut body: Body, call: &Call) -> Result<Body> {
                 if length > limits::REQUEST_BYTES {
                     break;
                 }
-                call.ticket.reserve_memory(weight_of_request(length))?;
+                call.ticket.reserve_memory(weight_of_request(length, 0))?;
                 received.reserve((PREFIX + length).saturating_sub(received.len()));
                 expected = Some(PREFIX + length);
             }

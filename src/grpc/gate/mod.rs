@@ -18,6 +18,7 @@ use tower::{Service, ServiceExt};
 use self::memory::weight_of_request;
 use super::{
     call::{self, Auth},
+    codec,
     observe::Record,
 };
 use crate::{
@@ -47,14 +48,13 @@ impl<S> Gate<S> {
 }
 
 /// The call that the gate has let in.
-pub fn admitted<R: prost::Message>(request: &mut tonic::Request<R>) -> Result<Call> {
+pub fn admitted<R: prost::Name + prost::Message>(request: &mut tonic::Request<R>) -> Result<Call> {
     let call = request.extensions_mut().remove::<Call>();
     let call =
         call.ok_or_else(|| Error::new(Reason::Unexpected, "svcops has a bug: a call has not come through the gate"))?;
-    // The gate saw only the compressed size.
-    if request.metadata().contains_key("grpc-encoding") {
-        call.ticket.reserve_memory(weight_of_request(request.get_ref().encoded_len()))?;
-    }
+    // The gate saw only a length, and that perhaps compressed.
+    let message = request.get_ref();
+    call.ticket.reserve_memory(weight_of_request(message.encoded_len(), codec::values_in(message)?))?;
     Ok(call)
 }
 
@@ -82,7 +82,7 @@ impl Keeper {
     }
 
     fn ticket_for(&self, call: &Call) -> Result<Ticket, Error> {
-        let lease = self.memory.try_take(&call.tenant, weight_of_request(0));
+        let lease = self.memory.try_take(&call.tenant, weight_of_request(0, 0));
         Ok(Ticket::new(lease.map_err(|shed| shed.into_error("memory for requests"))?))
     }
 }
