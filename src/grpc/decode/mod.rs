@@ -13,7 +13,7 @@ use crate::{
     cluster::Propagation,
     model::{
         app::{App, Group, Scheme},
-        error::{Error, Result},
+        error::{Error, Result, Violation},
         limits,
         manifest::Scope,
         names::{self, Labels, Namespace, ServiceKey},
@@ -51,7 +51,10 @@ fn app(name: String, scheme: i32) -> Result<App> {
 /// An app, or in its place a selector on the Services' own labels.
 fn group(prefix: &str, name: String, scheme: i32, selector: Labels) -> Result<Group> {
     if selector.is_empty() {
-        return app(name, scheme).map(Group::App);
+        let within = |bad: Violation| Violation { field: format!("{prefix}{}", bad.field), ..bad };
+        return app(name, scheme)
+            .map(Group::App)
+            .map_err(|error| Error::from_violations(error.reason, error.violations.into_iter().map(within).collect()));
     }
     let field = format!("{prefix}selector");
     if !name.is_empty() || scheme != 0 {

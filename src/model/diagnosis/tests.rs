@@ -195,6 +195,16 @@ const CAUSES: &str = r#"
   says: logs p0 -c app --previous
 - {case: long after a crash, slices: *none, pods: [*restarted], events: [[p0, Unhealthy, "Readiness probe failed: 503"]], blockers: [PODS_NOT_READY], causes: [PROBE_FAILING], says: "503"}
 - {case: a slow init container, slices: *none, pods: [{status: {conditions: [], initContainerStatuses: [{name: wait, state: {running: {}}}]}}], blockers: [PODS_NOT_READY], causes: [INITIALIZING], says: init container wait}
+- case: a fix that is starting, beside the crashing Pod that it replaces
+  slices: *none
+  pods:
+    - &old_crash {metadata: {creationTimestamp: "2020-01-01T00:00:00Z"}, status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1}}}]}}
+    - metadata: &fix {creationTimestamp: "2020-01-02T00:00:00Z", labels: {pod-template-hash: i}, ownerReferences: [{kind: ReplicaSet, name: web-i, controller: true}]}
+      status: {phase: Pending, conditions: []}
+  blockers: [PODS_NOT_READY]
+  says: "p0: of an older revision"
+- {case: an old Pod that crashes once the new one is ready, slices: [{}], min: 2, pods: [*old_crash, {metadata: *fix}], blockers: [PODS_NOT_READY], causes: [CRASHING]}
+- {case: a Pod whose name is no clue, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[w, FailedCreate, pods "quota-0" violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
 - {case: a gate, slices: *none, pods: [{spec: {readinessGates: [{conditionType: a/b}]}, status: {conditions: []}}], blockers: [PODS_NOT_READY], causes: [READINESS_GATE], says: gate a/b}
 - case: the Pod that has the named port is the one that crashes
   slices: [{ports: []}]

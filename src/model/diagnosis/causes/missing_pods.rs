@@ -101,14 +101,15 @@ pub fn pods_not_created(workload: &Workload, reader: &mut Reader) -> Option<Find
         }
         None => return None,
     };
-    let remedy = if words.contains("quota") {
+    // The words also name the Pod, which may well be called "quota" or "webhook".
+    let remedy = if words.contains("webhook \"") {
+        "correct the Pod template, or ask who runs that webhook"
+    } else if words.contains("exceeded quota") || words.contains("failed quota") {
         "raise the ResourceQuota, or make the Pods fit it"
     } else if words.contains("violates PodSecurity") {
         "correct the template's securityContext, or the namespace's Pod security level"
-    } else if words.contains("service account") || words.contains("serviceaccount") {
+    } else if words.contains("service account") || words.contains("serviceaccount \"") {
         "create the ServiceAccount, or correct serviceAccountName"
-    } else if words.contains("webhook") {
-        "correct the Pod template, or ask who runs that webhook"
     } else {
         "correct the Pod template, or whatever refuses it"
     };

@@ -1,8 +1,11 @@
 //! Why Pods are not ready. Pods of one workload that are stuck in the same way make one cause.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use k8s_openapi::jiff::SignedDuration;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::Trace;
 use crate::model::{
@@ -13,6 +16,7 @@ use crate::model::{
 
 const MOUNT_FAILURES: [&str; 5] =
     ["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox", "NetworkNotReady"];
+const REVISION_LABELS: [&str; 3] = ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"];
 /// A claim with one of these waits for its Pod to be scheduled, and not the other way round.
 const WAITS_FOR_POD: [&str; 2] = ["WaitForFirstConsumer", "WaitForPodScheduled"];
 /// A container that has run this long since its last crash and still fails its probe is not between two crashes.
@@ -34,8 +38,13 @@ pub fn trace(pods: &[&Pod], reader: &mut Reader) -> Trace {
     pods.sort_by_key(|pod| Reverse(pod.created));
     let mut groups: Vec<(ObjectName, Symptom, Vec<&Pod>)> = Vec::new();
     let mut others: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    let replaced = replaced_revisions(&pods);
     for pod in pods {
         let Some(trouble) = &pod.trouble else { continue };
+        if revision(pod).is_some_and(|revision| replaced.contains(&revision)) {
+            others.entry("of an older revision, which is being replaced".into()).or_default().push(&pod.name);
+            continue;
+        }
         match symptom(pod, trouble, reader) {
             Err(state) => others.entry(state).or_default().push(&pod.name),
             Ok(symptom) => {
@@ -71,6 +80,29 @@ pub fn trace(pods: &[&Pod], reader: &mut Reader) -> Trace {
         causes: groups.into_iter().map(finding).collect(),
         notes: others.iter().take(3).map(|(state, names)| format!("{}: {state}", some_of(names, 3))).collect(),
     }
+}
+
+/// A workload, and the hash of one version of its Pod template.
+type Revision<'a> = (&'a ObjectName, &'a String);
+
+fn revision(pod: &Pod) -> Option<Revision<'_>> {
+    Some((pod.owner.as_ref()?, REVISION_LABELS.iter().find_map(|&label| pod.labels.get(label))?))
+}
+
+/// The revisions that a later one, with Pods that are not ready yet, is about to replace. A Deployment keeps its crashing
+/// Pods until those of the fix are ready, and a wait for the fix must not fail fast on them.
+fn replaced_revisions<'a>(pods: &[&'a Pod]) -> BTreeSet<Revision<'a>> {
+    let mut began: BTreeMap<Revision, Timestamp> = BTreeMap::new();
+    let mut unready = BTreeSet::new();
+    for pod in pods.iter().filter(|pod| !matches!(pod.trouble, Some(Trouble::Leaving { .. }))) {
+        let (Some(revision), Some(created)) = (revision(pod), pod.created) else { continue };
+        began.entry(revision).and_modify(|first| *first = created.min(*first)).or_insert(created);
+        if pod.trouble.is_some() {
+            unready.insert(revision);
+        }
+    }
+    let is_replaced = |old: &Revision| unready.iter().any(|new| new.0 == old.0 && began[new] > began[old]);
+    unready.iter().copied().filter(is_replaced).collect()
 }
 
 /// `Err` has the state of a Pod that shows none of the known causes.

@@ -10,7 +10,10 @@ use k8s_openapi::{
 };
 
 use super::ObjectName;
-use crate::model::{names::Labels, phrases::words};
+use crate::model::{
+    names::Labels,
+    phrases::{count, words},
+};
 
 /// A StatefulSet adds this to each Pod's labels, and a Service for one member selects by it.
 const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
@@ -105,6 +108,7 @@ impl From<Deployment> for Workload {
         let status = deployment.status.unwrap_or_default();
         let wanted = spec.replicas.unwrap_or(1);
         let (made, updated) = (status.replicas.unwrap_or(0), status.updated_replicas.unwrap_or(0));
+        let old = usize::try_from(made - updated).unwrap_or(0);
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let rollout = if deployment.metadata.generation > status.observed_generation {
             Some(NOT_OBSERVED.into())
@@ -112,7 +116,7 @@ impl From<Deployment> for Workload {
             Some("it has exceeded its progress deadline".into())
         } else {
             too_few(Some(updated), wanted, "updated")
-                .or_else(|| (made > updated).then(|| format!("{} of its Pods are still the old ones", made - updated)))
+                .or_else(|| (old > 0).then(|| format!("it still has {}", count(old, "old Pod"))))
                 .or_else(|| too_few(status.available_replicas, updated, "available"))
         };
         let failure =
