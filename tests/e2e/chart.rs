@@ -11,6 +11,7 @@ use crate::{
     support::{
         binary::{Process, SVCOPS, http_get},
         certs::{Ca, tls_channel},
+        workloads::{Kind, Workload},
         *,
     },
 };
@@ -136,7 +137,8 @@ async fn the_default_install_serves_callers_over_tls(w: World) {
 async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
     w.install_exports().await;
     w.plane().install_crd("monitoring.coreos.com", "v1", "ServiceMonitor").await;
-    let (ca, tenant) = (Ca::new(), w.plane().new_namespace().await);
+    let ca = Ca::new();
+    let tenant = World::real().await;
     let (cert, key) = ca.issue();
     let secret =
         json!({"metadata": {"name": "own"}, "stringData": {"tls.crt": cert, "tls.key": key, "ca.crt": ca.pem()}});
@@ -144,7 +146,7 @@ async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
     let values = [
         "auth=gateway,tls.existingSecret=own,tls.clientCASecret=own,nodeAddress=edge.example.com",
         "networkPolicy.enabled=true,serviceMonitor.enabled=true,priorityClassName=,nodeSelector.pool=infra",
-        &format!("namespaces={{{tenant}}}"),
+        &format!("namespaces={{{}}}", tenant.ns),
     ];
     let (deployment, root) = (install(&w, &values).await, TempDir::new().unwrap());
     for path in
@@ -154,11 +156,23 @@ async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
     }
 
     let svcops = run(&w, &deployment, &root).await;
-    for (rpc, result) in
-        every_rpc(Client::new(tls_channel(svcops.address, "localhost", &ca.pem(), Some(&ca.issue()))), &tenant, "")
-            .await
-    {
+    let mut client = Client::new(tls_channel(svcops.address, "localhost", &ca.pem(), Some(&ca.issue())));
+    for (rpc, result) in every_rpc(client.clone(), &tenant.ns, "").await {
         assert!(result.is_ok(), "{rpc}: {result:?}");
+    }
+
+    // Explaining these two takes every kind of look-up in a namespace.
+    let _kubelet = tenant.run_workloads().await;
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "records"}}]);
+    tenant.deploy(&Workload::new(Kind::StatefulSet, "db").pod("volumes", volumes)).await;
+    tenant.deploy(&Workload::new(Kind::Job, "idle").replicas(0)).await;
+    for (name, cause) in [("db", "VOLUME_PENDING"), ("idle", "SCALED_TO_ZERO")] {
+        tenant.ensure(service(name, "ClusterIP")).await;
+        tenant.verdict_where(name, Default::default(), |verdict| found(&table::causes(verdict)) == [cause]).await;
+        let request = pb::CheckReadinessRequest { namespace: tenant.ns.clone(), name: name.into(), policy: None };
+        let verdict = client.check_readiness(request).await.unwrap().into_inner().readiness.unwrap();
+        assert_eq!(found(&table::causes(&verdict)), [cause]);
+        assert!(!format!("{verdict:?}").contains("could not be looked up"), "{verdict:?}");
     }
     assert!(!w.may(&format!("system:serviceaccount:{}:svcops", w.ns), "list", "services").await);
 }

@@ -59,13 +59,17 @@ async fn unready_pods_are_named_with_their_reasons(w: World) {
     w.ensure(web("ClusterIP")).await;
 
     w.blocked("web", Default::default(), &["PODS_NOT_READY"]).await;
-    assert_eq!(
-        w.check("web", Default::default()).await.unwrap().blockers[0].message,
-        "0 ready endpoints of 1 wanted; crash: CrashLoopBackOff (container app: exited with code 137, OOMKilled); \
-         pull: ImagePullBackOff (container app: no such image); \
-         probe: NotReady (container app is running but not ready; see its readiness probe); \
-         homeless: Unschedulable (Insufficient cpu)"
-    );
+    let blocker = w.check("web", Default::default()).await.unwrap().blockers.remove(0);
+    assert!(blocker.message.contains("0 ready endpoints of 1 wanted"), "{blocker:?}");
+    for (pod, reason, words) in [
+        ("Pod/crash", "CRASHING", &["CrashLoopBackOff", "container app", "exited with code 137, OOMKilled"][..]),
+        ("Pod/pull", "IMAGE_PULL", &["ImagePullBackOff", "container app", "no such image"]),
+        ("Pod/probe", "PROBE_FAILING", &["container app runs", "readiness probe"]),
+        ("Pod/homeless", "UNSCHEDULABLE", &["Unschedulable", "Insufficient cpu"]),
+    ] {
+        let causes: Vec<_> = blocker.causes.iter().filter(|cause| cause.object == pod).cloned().collect();
+        assert!(table::is_only(&causes, reason, pod, words) && blocker.message.contains(pod), "{pod}: {blocker:?}");
+    }
 }
 
 async fn an_unresolved_port_lists_the_names_that_containers_have(w: World) {

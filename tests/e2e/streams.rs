@@ -12,12 +12,14 @@ on_real!(a_stream_follows_a_service_from_nothing_to_ready);
 async fn a_stream_follows_a_service_from_nothing_to_ready(w: World) {
     let mut verdicts = w.watch("web", 600.0).await;
     verdicts.until(&["SERVICE_NOT_FOUND"]).await;
-    w.ensure(web("ClusterIP")).await;
+    // Other namespaces have Pods with app=web, which would be pointed out.
+    let labels = format!("app={}", w.ns);
+    w.ensure(web("ClusterIP").with(|s| s.selector = map(&labels))).await;
     assert_eq!(
         verdicts.until(&["NO_MATCHING_PODS"]).await.blockers[0].message,
-        "app=web matches no Pods; the namespace has no Pods"
+        format!("{labels} matches no Pods; the namespace has no Pods")
     );
-    w.pod("web-0", "app=web", false).await;
+    w.pod("web-0", &labels, false).await;
     verdicts.until(&["PODS_NOT_READY"]).await;
     w.set_ready("web-0", true).await;
     assert_eq!(verdicts.until(&[]).await.state(), ReadinessState::Ready);

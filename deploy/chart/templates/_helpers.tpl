@@ -40,7 +40,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 - apiGroups: [multicluster.x-k8s.io, net.gke.io]
   resources: [serviceexports]
   verbs: [get, create, delete]
+{{- /* The rest is only to explain verdicts, and to warn. */}}
 - apiGroups: [""]
-  resources: [pods, events]
+  resources: [pods, events, persistentvolumeclaims]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [list]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
   verbs: [list]
 {{- end }}

@@ -24,7 +24,7 @@ metadata:
   labels: {{- include "svcops.labels" $ | nindent 4 }}
 rules:
   {{- include "svcops.rules" $ | nindent 2 }}
-  {{- if not (or $namespace $.Values.nodeAddress) }}
+  {{- if and (not $namespace) (or (not $.Values.nodeAddress) (eq $.Values.auth "gateway")) }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]

@@ -8,12 +8,15 @@ pub mod front;
 pub mod gateways;
 mod held;
 pub mod kubeconfig;
+pub mod kubelet;
 pub mod mcs;
 pub mod plane;
 pub mod pods;
 pub mod proxy;
+pub mod table;
 pub mod upload;
 pub mod webhook;
+pub mod workloads;
 mod world;
 
 use std::time::Duration;

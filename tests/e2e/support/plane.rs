@@ -72,6 +72,10 @@ impl Plane {
         self.dir.join(format!("{user}.kubeconfig")).to_str().unwrap().into()
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     pub async fn send(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);

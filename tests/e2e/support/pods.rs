@@ -1,4 +1,4 @@
-//! Plays the kubelet, so that the real EndpointSlice controller has Pods to work with.
+//! Pods whose status a test writes itself, so that the real EndpointSlice controller has something to work with.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -18,7 +18,9 @@ impl World {
     /// A Pod with no status. Its container has a port named "web".
     pub async fn create_pod(&self, name: &str, labels: &str, node: Option<&str>) {
         let container = json!({"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]});
-        let pod = json!({"metadata": {"name": name, "labels": map(labels)}, "spec": {"nodeName": node, "containers": [container]}});
+        // No scheduler has this name, so a Pod with no Node stays as the test leaves it.
+        let spec = json!({"nodeName": node, "schedulerName": "nobody", "containers": [container]});
+        let pod = json!({"metadata": {"name": name, "labels": map(labels)}, "spec": spec});
         // Refused until the namespace has its default ServiceAccount.
         eventually("the Pod is created", async || self.plane().send("POST", &self.path("pods"), &pod).await.ok()).await;
     }
@@ -30,9 +32,7 @@ impl World {
             let pod = json!({"metadata": metadata, "status": {"conditions": conditions(ready)}});
             return self.memory_cluster().insert_related("pods", pod);
         }
-        static NEXT: AtomicU16 = AtomicU16::new(1);
-        let n = NEXT.fetch_add(1, Ordering::Relaxed);
-        let (v4, v6) = (format!("10.244.{}.{}", n / 250, n % 250 + 1), format!("fd00:10:244::{n:x}"));
+        let (v4, v6) = next_pod_ips();
         self.ensure_node().await;
         self.create_pod(name, labels, Some("node")).await;
         let status = json!({"phase": "Running", "podIP": v4, "podIPs": [{"ip": v4}, {"ip": v6}], "conditions": conditions(ready)});
@@ -46,6 +46,13 @@ impl World {
     pub async fn pod_status(&self, name: &str, status: Value) {
         self.plane().patch(&self.path(&format!("pods/{name}/status")), json!({"status": status})).await;
     }
+}
+
+/// An IPv4 and an IPv6 address that no other Pod has.
+pub fn next_pod_ips() -> (String, String) {
+    static NEXT: AtomicU16 = AtomicU16::new(1);
+    let n = NEXT.fetch_add(1, Ordering::Relaxed);
+    (format!("10.244.{}.{}", n / 250, n % 250 + 1), format!("fd00:10:244::{n:x}"))
 }
 
 fn conditions(ready: bool) -> Value {
