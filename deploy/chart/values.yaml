@@ -5,6 +5,8 @@ image:
   repository: svcops
   # The chart's appVersion if empty.
   tag: ""
+  # Such as sha256:0123… It is used in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -46,6 +48,13 @@ serviceAccount:
   name: ""
 rbac:
   create: true
+  # More rules for svcops' account, in its ClusterRole or in each namespace's Role.
+  extraRules: []
+
+# These are laid over settings that meet the restricted Pod security level, with a read-only root. Those name no user or
+# group, as OpenShift assigns its own; elsewhere the image's apply, which are 65532.
+podSecurityContext: {}
+securityContext: {}
 
 service:
   type: ClusterIP

@@ -19,6 +19,7 @@ use crate::{
 on_real!(
     the_default_install_serves_callers_over_tls,
     a_namespaced_gateway_has_just_the_rights_it_needs,
+    the_image_the_user_and_more_rights_can_be_chosen,
     unsafe_or_misspelt_values_are_refused
 );
 
@@ -179,6 +180,25 @@ async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
         assert!(!format!("{verdict:?}").contains("could not be looked up"), "{verdict:?}");
     }
     assert!(!w.may(&format!("system:serviceaccount:{}:svcops", w.ns), "list", "services").await);
+}
+
+async fn the_image_the_user_and_more_rights_can_be_chosen(w: World) {
+    let pod = |deployment: Value| deployment["spec"]["template"]["spec"].clone();
+    let default = pod(install(&w, &[]).await);
+    assert_eq!(default["securityContext"], json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}));
+
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let values = [
+        &format!("image.digest={digest},podSecurityContext.runAsUser=1000,securityContext.runAsGroup=2000"),
+        "rbac.extraRules[0].apiGroups={apps},rbac.extraRules[0].resources={deployments/finalizers},rbac.extraRules[0].verbs={update}",
+    ];
+    let chosen = pod(install(&w, &values).await);
+    let container = &chosen["containers"][0];
+    assert_eq!(container["image"], format!("svcops@{digest}"));
+    assert_eq!([&chosen["securityContext"]["runAsUser"], &container["securityContext"]["runAsGroup"]], [1000, 2000]);
+    let role =
+        w.plane().get(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/svcops:{}", w.ns)).await.unwrap();
+    assert_eq!(role["rules"].as_array().unwrap().last().unwrap()["resources"], json!(["deployments/finalizers"]));
 }
 
 async fn unsafe_or_misspelt_values_are_refused(w: World) {

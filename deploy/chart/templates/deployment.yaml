@@ -33,14 +33,15 @@ spec:
       enableServiceLinks: false
       # 5 s for the endpoint to be withdrawn, and 10 s to drain.
       terminationGracePeriodSeconds: 20
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       containers:
         - name: svcops
+          {{- with .Values.image.digest }}
+          image: {{ printf "%s@%s" $.Values.image.repository . | quote }}
+          {{- else }}
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          {{- end }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
@@ -88,10 +89,8 @@ spec:
             preStop:
               sleep: {seconds: 5}
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- $locked := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+          securityContext: {{- mergeOverwrite $locked (.Values.securityContext | default dict) | toYaml | nindent 12 }}
           {{- if $tls.enabled }}
           volumeMounts:
             - {name: tls, mountPath: /etc/svcops/tls, readOnly: true}

@@ -1,4 +1,4 @@
-{{- if .Values.prometheusRule.enabled }}
+{{- if (.Values.prometheusRule).enabled }}
 {{- $name := include "svcops.name" . }}
 {{- /* The labels that the ServiceMonitor's series get, so that each release alerts for itself. */}}
 {{- $own := printf "namespace=%q,job=\"%s-metrics\"" .Release.Namespace $name }}

@@ -29,6 +29,7 @@ rules:
     resources: [nodes]
     verbs: [list]
   {{- end }}
+  {{- with $.Values.rbac.extraRules }}{{ toYaml . | nindent 2 }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
