@@ -12,7 +12,10 @@ use tokio::{net::TcpListener, sync::mpsc};
 use super::*;
 use crate::{
     cluster::{Change, Fault, call::Token},
-    model::{app::{App, Scheme}, error::Reason},
+    model::{
+        app::{App, Scheme},
+        error::Reason,
+    },
 };
 
 struct Scripted {

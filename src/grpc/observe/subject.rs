@@ -10,7 +10,7 @@ pub struct Subject {
     pub app: Option<String>,
 }
 
-pub trait HasSubject {
+pub trait HasSubject: prost::Name {
     fn subject(&self) -> Subject;
 }
 
