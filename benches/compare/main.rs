@@ -6,6 +6,7 @@ mod apps;
 mod baselines;
 mod chart;
 mod churn;
+mod command;
 mod ensure;
 #[path = "../../tests/e2e/support/front.rs"]
 mod front;
@@ -67,6 +68,8 @@ enum Part {
     Delete,
     /// FindAppService, live and from the index
     Find,
+    /// `svcops status` against `kubectl get service`
+    Status,
     /// How soon AwaitReady answers
     Latency,
     /// The cost of many open waits
@@ -156,6 +159,7 @@ async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
         Part::Batch => apps::batch(rig, report).await,
         Part::Delete => apps::delete(rig, report).await,
         Part::Find => apps::find(rig, report).await,
+        Part::Status => command::status(rig, report).await,
         Part::Latency => waits::latency(rig, report).await,
         Part::Waits => waits::many(rig, report).await,
         Part::Overload => overload::run(rig, report).await,

@@ -27,6 +27,8 @@ use crate::{
 
 pub struct Index {
     shards: Vec<Arc<Shard>>,
+    /// Stands for the namespaces that are served but not watched. It is never in sync.
+    unwatched: Option<Arc<Shard>>,
     health: watch::Sender<Health>,
 }
 
@@ -74,7 +76,21 @@ impl Index {
                 restarts: watch::Sender::new(()),
             })
         });
-        Self { shards: shards.collect(), health: watch::Sender::new(Health::Down) }
+        Self { shards: shards.collect(), unwatched: None, health: watch::Sender::new(Health::Down) }
+    }
+
+    /// Serves every namespace, but watches only these, which may be none.
+    pub fn watching_only(namespaces: &[Namespace]) -> Self {
+        let mut index = Self::new(namespaces);
+        index.shards.retain(|shard| shard.namespace.is_some());
+        index.unwatched = Self::new(&[]).shards.pop();
+        index
+    }
+
+    /// A namespace whose watch has failed, and is not in sync again.
+    pub fn failing_namespace(&self) -> Option<&Namespace> {
+        let is_failing = |state: &State| !state.is_synced() && !state.is_starting();
+        self.shards.iter().find(|shard| is_failing(&shard.state.read()))?.namespace.as_ref()
     }
 
     /// Feeds the index for as long as the future is polled.
@@ -167,7 +183,7 @@ impl Index {
 
     /// Fails for a namespace that this server does not serve.
     pub fn shard(&self, namespace: &Namespace) -> Result<&Arc<Shard>> {
-        self.shards.iter().find(|shard| shard.namespace.as_ref().is_none_or(|own| own == namespace)).ok_or_else(|| {
+        self.shards.iter().chain(&self.unwatched).find(|shard| shard.namespace.as_ref().is_none_or(|own| own == namespace)).ok_or_else(|| {
             Error::new(
                 Reason::NamespaceNotServed,
                 format!("this svcops does not serve the namespace {namespace}; see its --namespace flags"),
@@ -177,7 +193,7 @@ impl Index {
 
     /// The namespaces that this server serves. `None`: all.
     pub fn namespaces(&self) -> Option<Vec<Namespace>> {
-        self.shards.iter().map(|shard| shard.namespace.clone()).collect()
+        self.shards.iter().chain(&self.unwatched).map(|shard| shard.namespace.clone()).collect()
     }
 
     /// Some of the Nodes on which the Service has a ready endpoint, by name.

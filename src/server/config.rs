@@ -97,16 +97,16 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-fn namespace(text: &str) -> Result<Namespace, String> {
+pub(crate) fn namespace(text: &str) -> Result<Namespace, String> {
     Namespace::new(text).map_err(|error| error.message)
 }
 
-fn domain(text: &str) -> Result<String, String> {
+pub(crate) fn domain(text: &str) -> Result<String, String> {
     let domain = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     names::dns_name(&domain).map(|()| domain)
 }
 
-fn host(text: &str) -> Result<String, String> {
+pub(crate) fn host(text: &str) -> Result<String, String> {
     text.parse::<std::net::IpAddr>().map(|ip| ip.to_string()).or_else(|_| domain(text))
 }
 

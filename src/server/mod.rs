@@ -3,6 +3,7 @@
 mod admin;
 mod background;
 pub(crate) mod config;
+pub(crate) mod embedded;
 mod listen;
 mod tls;
 

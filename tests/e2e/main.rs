@@ -43,6 +43,8 @@ mod batch;
 mod causes;
 mod chaos;
 mod chart;
+mod cli;
+mod cli_manners;
 mod co_owners;
 mod connecting;
 mod delete;

@@ -87,9 +87,29 @@ struct Reader {
     skipped: BTreeMap<String, usize>,
 }
 
+/// One of several texts that make up a manifest.
+pub struct Part {
+    /// There may be none.
+    pub definitions: Vec<Definition>,
+    /// Unlike the texts, these can be joined: YAML after JSON, or after an open quote, would not read as it did alone.
+    pub documents: Vec<Value>,
+}
+
 pub fn read(text: &str, scope: Scope) -> Result<Manifest> {
+    read_documents(text::documents(text)?, scope, true)
+}
+
+/// `namespace` is for the Services that name none.
+pub fn read_part(text: &str, namespace: &Namespace) -> Result<Part> {
+    let nodes = text::documents(text)?;
+    let documents = nodes.iter().map(|node| node.value.clone()).filter(|value| !value.is_null()).collect();
+    let scope = Scope { namespace: Some(namespace.clone()), all_namespaces: true };
+    Ok(Part { definitions: read_documents(nodes, scope, false)?.definitions, documents })
+}
+
+fn read_documents(documents: Vec<node::Node>, scope: Scope, needs_a_service: bool) -> Result<Manifest> {
     let mut reader = Reader::default();
-    for (i, document) in text::documents(text)?.into_iter().enumerate() {
+    for (i, document) in documents.into_iter().enumerate() {
         reader.visit(document.value, format!("document {}", i + 1), &document.repeated, false)?;
     }
     let Reader { found, skipped } = reader;
@@ -97,7 +117,7 @@ pub fn read(text: &str, scope: Scope) -> Result<Manifest> {
         skipped.iter().map(|(kind, count)| if *count == 1 { kind.clone() } else { format!("{kind} ({count})") }),
         20,
     );
-    if found.is_empty() {
+    if found.is_empty() && needs_a_service {
         let only = if skipped.is_empty() { String::new() } else { format!(", only {others}") };
         return Err(refuse_whole(format!("holds no Service{only}")));
     }

@@ -3,6 +3,7 @@
 pub mod binary;
 pub mod build;
 pub mod certs;
+pub mod cli;
 pub mod dns;
 pub mod front;
 pub mod gateways;

@@ -1,11 +1,10 @@
-//! The `svcops` command.
+//! `svcops serve`, and its log.
 
 use std::{
     io::{IsTerminal, Write},
     process::ExitCode,
 };
 
-use clap::Parser;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::{
@@ -13,14 +12,7 @@ use crate::{
     server::config::{Backend, Flags, LogFormat},
 };
 
-#[derive(Parser)]
-#[command(name = "svcops", version, about, long_about = None)]
-enum Command {
-    Serve(Flags),
-}
-
-pub fn main() -> ExitCode {
-    let Command::Serve(flags) = Command::parse();
+pub fn main(flags: Flags) -> ExitCode {
     start_logging(flags.log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(Error::new).and_then(|runtime| {
         let outcome = runtime.block_on(serve(flags));
@@ -71,7 +63,7 @@ async fn serve(flags: Flags) -> Result<(), Error> {
 
 /// The handlers are installed at once, so that an early signal is not lost.
 #[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
@@ -83,6 +75,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -1,0 +1,143 @@
+//! `svcops apply`: EnsureAppServices with `protect`, and then perhaps a wait.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, Args};
+
+use super::{
+    Connection, Exit, Failure, Output, Result, Run,
+    connect::{ANSWER_TIME, Client},
+    files::Manifests,
+    flags::{self, SchemeFlag},
+    render::results,
+    wait::WaitFlags,
+};
+use crate::{model::error::Reason, pb};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  svcops apply -f services.yaml --app shop --wait
+  svcops apply -f deploy/ --app shop --prune --allow PORT_REMOVED
+
+Only Services are applied. Other kinds in the files are left to kubectl or Helm.";
+
+/// Added to the deadline: each Service may take a dry run and a write, on a cluster that throttles.
+const TIME_PER_SERVICE: Duration = Duration::from_secs(1);
+const WAIT_FLAGS: [&str; 7] =
+    ["timeout", "fail_fast", "no_rollout", "settle", "min_ready", "skip_load_balancer", "block_on"];
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("waiting").args(WAIT_FLAGS).multiple(true).requires("wait")))]
+pub struct Apply {
+    #[command(flatten)]
+    ensure: EnsureFlags,
+    /// Go ahead despite this risk, such as PORT_REMOVED; repeatable
+    #[arg(long, value_name = "RISK", value_delimiter = ',', value_parser = flags::reason)]
+    allow: Vec<String>,
+    /// Have the cluster check the writes, but make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Then wait until the Services are ready
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
+    #[command(flatten)]
+    wait_flags: WaitFlags,
+}
+
+/// What `apply` and `diff` share.
+#[derive(Args)]
+pub struct EnsureFlags {
+    /// A manifest, a folder of them, or - for standard input; repeatable
+    #[arg(short, long, value_name = "PATH", required = true)]
+    filename: Vec<PathBuf>,
+    /// Read the folders inside a folder too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// The app that the Services belong to
+    #[arg(long, value_parser = flags::not_empty)]
+    app: String,
+    #[command(flatten)]
+    scheme: SchemeFlag,
+    /// Delete the app's Services that are not in the files
+    #[arg(long)]
+    prune: bool,
+    /// Take over Services that are someone else's
+    #[arg(long)]
+    adopt: bool,
+    /// Delete and create a Service where an immutable field must change
+    #[arg(long)]
+    recreate: bool,
+    /// Leave this field, such as spec.externalIPs, as it is in the cluster; repeatable
+    #[arg(long, value_name = "PATH")]
+    keep: Vec<String>,
+}
+
+impl Run for Apply {
+    async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
+        let manifests = self.ensure.read(connection).await?;
+        let sets = manifests.sets();
+        let watched = if self.wait { sets.keys().collect() } else { Vec::new() };
+        let client = connection.client(watched).await?;
+        let request = pb::EnsureAppServicesRequest {
+            protect: true,
+            allow: self.allow,
+            dry_run: self.dry_run,
+            ..self.ensure.request(&manifests)
+        };
+        let response = ensure(&client, request, &manifests, output).await?;
+        output.result(&response, results::outcomes(&response.results, self.dry_run));
+        if self.wait { self.wait_flags.wait(&client, &sets, output).await } else { Ok(Exit::Yes) }
+    }
+}
+
+impl EnsureFlags {
+    pub async fn read(&self, connection: &Connection) -> Result<Manifests> {
+        let manifests = Manifests::read(self.filename.clone(), self.recursive, connection).await?;
+        match manifests.empty_file() {
+            Some(file) if self.prune => Err(Failure::new(format!(
+                "{file}: it is empty, and --prune would delete any Services that it was meant to hold"
+            ))),
+            _ => Ok(manifests),
+        }
+    }
+
+    pub fn request(&self, manifests: &Manifests) -> pb::EnsureAppServicesRequest {
+        pb::EnsureAppServicesRequest {
+            namespace: manifests.default_namespace(),
+            all_namespaces: true,
+            manifest: manifests.text(),
+            app: self.app.clone(),
+            label_scheme: self.scheme.number(),
+            prune: self.prune,
+            adopt: self.adopt,
+            recreate: self.recreate,
+            keep: self.keep.clone(),
+            ..Default::default()
+        }
+    }
+}
+
+pub async fn ensure(
+    client: &Client,
+    request: pb::EnsureAppServicesRequest,
+    manifests: &Manifests,
+    output: &Output,
+) -> Result<pb::EnsureAppServicesResponse> {
+    let time = 2 * ANSWER_TIME + TIME_PER_SERVICE.mul_f64(manifests.service_count() as f64);
+    let call = client.call(time, || request.clone(), async |mut api, request| api.ensure_app_services(request).await);
+    let mut response = call.await.map_err(|failure| {
+        failure
+            .hint_for(Reason::InvalidManifest, manifests.legend())
+            .hint_for(Reason::NotOwned, "svcops diff --adopt shows what taking it over would change")
+            .hint_for(Reason::ImmutableField, "svcops diff --recreate shows what re-creating it may break")
+    })?;
+    for result in &mut response.results {
+        let unsaid: Vec<String> = (manifests.warnings(&result.namespace, &result.name))
+            .filter(|warning| !result.warnings.contains(warning))
+            .cloned()
+            .collect();
+        result.warnings.extend(unsaid);
+    }
+    response.warnings.iter().for_each(|warning| output.warn(warning));
+    Ok(response)
+}

@@ -1,0 +1,121 @@
+//! Makes calls with a deadline and the caller's token, and repeats those that the retry policy allows.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{Request, Response, Status, body::Body, metadata::AsciiMetadataValue, service::Routes, transport::Channel};
+use tower::{BoxError, ServiceExt, util::BoxCloneService};
+
+use super::retry::RetryPolicy;
+use crate::{
+    cli::{
+        failure::{Failure, Result},
+        flags::time_left,
+    },
+    pb::{self, service_ops_client::ServiceOpsClient},
+};
+
+/// What a call gets besides the time that it asks to wait. An admission webhook may take 30 s.
+pub const ANSWER_TIME: Duration = Duration::from_secs(60);
+/// tonic's own limit, 4 MiB, is less than a few thousand Services.
+const RESPONSE_BYTES: usize = 256 << 20;
+
+type Transport = BoxCloneService<http::Request<Body>, http::Response<Body>, BoxError>;
+type Stub = ServiceOpsClient<Transport>;
+
+pub struct Client {
+    stub: Stub,
+    authorization: Option<AsciiMetadataValue>,
+    policy: RetryPolicy,
+}
+
+impl Client {
+    pub(super) fn in_process(routes: Routes) -> Result<Self> {
+        let transport = ServiceExt::<http::Request<Body>>::map_err(routes, BoxError::from);
+        let client = Self::new(Transport::new(transport), None)?;
+        // There is no other replica to reach, and svcops has already repeated the requests that were worth it.
+        Ok(Self { policy: client.policy.without_unavailable(), ..client })
+    }
+
+    pub(super) fn remote(channel: Channel, authorization: Option<AsciiMetadataValue>) -> Result<Self> {
+        Self::new(Transport::new(channel.map_err(BoxError::from)), authorization)
+    }
+
+    fn new(transport: Transport, authorization: Option<AsciiMetadataValue>) -> Result<Self> {
+        let stub = Stub::new(transport).max_decoding_message_size(RESPONSE_BYTES);
+        Ok(Self { stub, authorization, policy: RetryPolicy::published().map_err(Failure::new)? })
+    }
+
+    fn request<M>(&self, message: M, deadline: Instant) -> Request<M> {
+        let mut request = Request::new(message);
+        request.set_timeout(deadline.saturating_duration_since(Instant::now()));
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        request
+    }
+
+    /// `message` is made anew for each attempt, and `time` is for all of them.
+    pub async fn call<M, T>(
+        &self,
+        time: Duration,
+        message: impl Fn() -> M,
+        send: impl AsyncFn(Stub, Request<M>) -> std::result::Result<Response<T>, Status>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + time;
+        let mut failures = 0;
+        loop {
+            let attempt = send(self.stub.clone(), self.request(message(), deadline));
+            let status = match timeout_at(deadline, attempt).await.map_err(|_| no_answer())? {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => status,
+            };
+            failures += 1;
+            match self.policy.pause(&status, failures) {
+                Some(pause) if failures < self.policy.max_attempts && Instant::now() + pause < deadline => {
+                    sleep(pause).await;
+                }
+                _ => return Err(status.into()),
+            }
+        }
+    }
+
+    /// Follows a wait until `end`. `receive` gets each message, and whether it is a stream's first, which has every verdict.
+    ///
+    /// A wait that has begun outlasts its server: it is made again, with the time that is left, for as long as there is any.
+    pub async fn watch(
+        &self,
+        message: pb::WatchAllReadinessRequest,
+        end: Instant,
+        receive: impl Fn(Vec<pb::Readiness>, bool),
+    ) -> Result<()> {
+        let deadline = end + ANSWER_TIME;
+        let mut has_begun = false;
+        let mut failures = 0;
+        loop {
+            let request =
+                self.request(pb::WatchAllReadinessRequest { timeout: time_left(end), ..message.clone() }, deadline);
+            let mut is_first = true;
+            let attempt = async {
+                let mut stream = self.stub.clone().watch_all_readiness(request).await?.into_inner();
+                while let Some(response) = stream.message().await? {
+                    receive(response.services, std::mem::take(&mut is_first));
+                }
+                Ok::<(), Status>(())
+            };
+            let Err(status) = timeout_at(deadline, attempt).await.map_err(|_| no_answer())? else { return Ok(()) };
+            has_begun |= !is_first;
+            failures = if is_first { failures + 1 } else { 1 };
+            match self.policy.pause(&status, failures) {
+                Some(pause) if (has_begun || failures < self.policy.max_attempts) && Instant::now() + pause < end => {
+                    sleep(pause).await;
+                }
+                _ => return Err(status.into()),
+            }
+        }
+    }
+}
+
+fn no_answer() -> Failure {
+    Failure::new("the server did not answer in time")
+}

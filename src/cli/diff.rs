@@ -1,0 +1,37 @@
+//! `svcops diff`: a dry run of EnsureAppServices.
+
+use clap::Args;
+
+use super::{
+    Connection, Exit, Output, Result, Run,
+    apply::{EnsureFlags, ensure},
+    render::changes,
+};
+use crate::pb;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  svcops diff -f services.yaml --app shop
+  helm template shop ./chart | svcops diff -f - --app shop --prune
+
+Exit status: 0 if nothing differs, 1 if something does, and 2 for any error.";
+
+#[derive(Args)]
+pub struct Diff {
+    #[command(flatten)]
+    ensure: EnsureFlags,
+}
+
+impl Run for Diff {
+    async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
+        let manifests = self.ensure.read(connection).await?;
+        let client = connection.client([]).await?;
+        let request = pb::EnsureAppServicesRequest { dry_run: true, ..self.ensure.request(&manifests) };
+        // Scripts take 1 for "differs" and go on, so a refusal must not look the same.
+        let response =
+            ensure(&client, request, &manifests, output).await.map_err(|failure| failure.with_exit(Exit::CannotTell))?;
+        output.result(&response, changes::diff(&response.results));
+        let is_same = response.results.iter().all(|result| result.outcome() == pb::Outcome::Unchanged);
+        Ok(if is_same { Exit::Yes } else { Exit::No })
+    }
+}

@@ -1,0 +1,119 @@
+//! How a command ends: its exit status, and what it says when it fails.
+
+use std::{collections::BTreeSet, error::Error, fmt::Display};
+
+use prost::{Message, Name};
+use serde_json::json;
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+use super::render::{
+    line::{Line, Tone},
+    output::Output,
+    results,
+};
+use crate::{
+    model::{error::Reason, finding::Named},
+    pb,
+};
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Yes = 0,
+    No = 1,
+    /// Also for bad usage, as in clap.
+    CannotTell = 2,
+    /// As a shell reports SIGINT.
+    Interrupted = 130,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    exit: Exit,
+    message: String,
+    /// What to try next.
+    hint: Option<String>,
+    status: Option<Box<Status>>,
+}
+
+impl Failure {
+    pub fn new(message: impl Display) -> Self {
+        Self { exit: Exit::CannotTell, message: message.to_string(), hint: None, status: None }
+    }
+
+    pub fn with_exit(self, exit: Exit) -> Self {
+        Self { exit, ..self }
+    }
+
+    pub fn with_message(self, message: String) -> Self {
+        Self { message, ..self }
+    }
+
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Gives the hint if the server failed the call for this reason.
+    pub fn hint_for(self, reason: Reason, hint: impl Into<String>) -> Self {
+        if self.reason() == Some(reason) { self.with_hint(hint) } else { self }
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        Reason::named(&self.reason_name()?)
+    }
+
+    fn reason_name(&self) -> Option<String> {
+        Some(self.status.as_ref()?.get_details_error_info()?.reason)
+    }
+
+    fn detail<M: Message + Name + Default>(&self) -> Option<M> {
+        let details = tonic_types::Status::decode(self.status.as_ref()?.details()).ok()?.details;
+        details.iter().find_map(|any| any.to_msg().ok())
+    }
+
+    pub fn report(mut self, output: &Output) -> Exit {
+        if let Some(partial) = self.detail::<pb::PartialResults>() {
+            let mut lines = results::outcomes(&partial.results, false);
+            if partial.omitted > 0 {
+                lines.push(Line::of(Tone::Dim, format!("and {} more", partial.omitted)));
+            }
+            output.result(&partial, lines);
+        }
+        if let Some(refused) = self.detail::<pb::Risks>() {
+            output.result(&refused, refused.risks.iter().map(results::risk).collect());
+            let names: BTreeSet<&str> = refused.risks.iter().map(|risk| risk.reason.as_str()).collect();
+            self.message = "nothing was written, as the change may break clients".into();
+            self.hint = Some(format!("to go ahead, add --allow {}", Vec::from_iter(names).join(",")));
+        }
+
+        let reason = self.reason_name();
+        output.field("error", json!({"reason": reason, "message": self.message}));
+        let tag = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        output.note(Line::of(Tone::Bad, "svcops: ").plain(&self.message).add(Tone::Dim, tag));
+        if let Some(hint) = self.hint {
+            output.note(Line::of(Tone::Dim, "hint: ").plain(hint));
+        }
+        self.exit
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let code = status.code();
+        // A transport's own message is as vague as "transport error". The cause is at the end of its sources.
+        let cause = std::iter::successors(status.source(), |&error| error.source()).last();
+        let message = match cause {
+            Some(cause) => format!("cannot talk to the server: {cause}"),
+            None if status.message().is_empty() => code.description().to_owned(),
+            None => status.message().to_owned(),
+        };
+        let failure = Self { status: Some(Box::new(status)), ..Self::new(message) };
+        let is_no = match failure.reason() {
+            Some(Reason::NotReady | Reason::ExportPending | Reason::QuotaExceeded) => true,
+            _ => matches!(code, Code::NotFound | Code::FailedPrecondition),
+        };
+        if is_no { failure.with_exit(Exit::No) } else { failure }
+    }
+}

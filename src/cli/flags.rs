@@ -1,0 +1,141 @@
+//! Flags that several commands share.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+
+use super::{connect::Connection, failure::Result, files::Manifests};
+use crate::{
+    model::{limits, names::Namespace},
+    pb,
+};
+
+/// The Services that a command is about, in each of their namespaces.
+pub type Sets = BTreeMap<Namespace, pb::ServiceSet>;
+
+pub type Label = (String, String);
+
+#[derive(Args)]
+pub struct Selection {
+    /// The Services' names [default: all in the namespace]
+    #[arg(value_name = "NAME", group = "which", value_parser = name)]
+    names: Vec<String>,
+    /// All of this app's Services
+    #[arg(long, group = "which", value_parser = not_empty)]
+    app: Option<String>,
+    /// The Services that have these labels
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", group = "which", value_delimiter = ',', value_parser = label)]
+    selector: Vec<Label>,
+    /// The Services in this file or folder, or - for standard input; repeatable
+    #[arg(short, long, value_name = "PATH", group = "which")]
+    filename: Vec<PathBuf>,
+    /// Read the folders inside a folder too
+    #[arg(short = 'R', long, requires = "filename")]
+    recursive: bool,
+    #[command(flatten)]
+    scheme: SchemeFlag,
+}
+
+impl Selection {
+    pub async fn sets(self, connection: &Connection) -> Result<Sets> {
+        if !self.filename.is_empty() {
+            return Ok(Manifests::read(self.filename, self.recursive, connection).await?.sets());
+        }
+        let set = pb::ServiceSet {
+            names: self.names,
+            app: self.app.unwrap_or_default(),
+            label_scheme: self.scheme.number(),
+            selector: self.selector.into_iter().collect(),
+        };
+        Ok([(connection.namespace().await?, set)].into())
+    }
+}
+
+#[derive(Args)]
+pub struct SchemeFlag {
+    /// Which labels mark the app's Services [default: svcops/app=APP]
+    #[arg(long, value_name = "SCHEME", requires = "app")]
+    label_scheme: Option<Scheme>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scheme {
+    Juju,
+    JujuLegacy,
+}
+
+impl SchemeFlag {
+    pub fn number(&self) -> i32 {
+        let scheme = match self.label_scheme {
+            None => pb::LabelScheme::Unspecified,
+            Some(Scheme::Juju) => pb::LabelScheme::Juju,
+            Some(Scheme::JujuLegacy) => pb::LabelScheme::JujuLegacy,
+        };
+        scheme.into()
+    }
+}
+
+/// What "ready" means.
+#[derive(Args)]
+pub struct PolicyFlags {
+    /// How many ready endpoints each port needs [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    min_ready: Option<i32>,
+    /// Do not require a LoadBalancer's address
+    #[arg(long)]
+    skip_load_balancer: bool,
+    /// Count this warning, such as SOME_PODS_NOT_READY, as not ready; repeatable
+    #[arg(long, value_name = "WARNING", value_delimiter = ',', value_parser = reason)]
+    block_on: Vec<String>,
+}
+
+impl PolicyFlags {
+    pub fn policy(&self) -> pb::ReadinessPolicy {
+        pb::ReadinessPolicy {
+            min_ready_endpoints: self.min_ready,
+            skip_load_balancer: self.skip_load_balancer,
+            block_on: self.block_on.clone(),
+            inspect: Some(true),
+            ..Default::default()
+        }
+    }
+}
+
+/// To the API an empty text is no text, so `--app "$UNSET"` would mean the whole namespace.
+pub fn not_empty(text: &str) -> std::result::Result<String, &'static str> {
+    if text.is_empty() { Err("it is empty") } else { Ok(text.into()) }
+}
+
+/// A Service's name, alone or as `kubectl get -o name` prints it.
+pub fn name(text: &str) -> std::result::Result<String, &'static str> {
+    not_empty(["service/", "services/", "svc/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
+}
+
+pub fn label(text: &str) -> std::result::Result<Label, &'static str> {
+    match text.split_once("==").or(text.split_once('=')) {
+        Some((key, value)) if !key.ends_with('!') => Ok((key.trim().into(), value.trim().into())),
+        _ => Err("only KEY=VALUE is supported"),
+    }
+}
+
+/// The API's spelling of a risk or a warning.
+pub fn reason(text: &str) -> std::result::Result<String, &'static str> {
+    not_empty(&text.trim().to_ascii_uppercase().replace('-', "_"))
+}
+
+pub fn duration(text: &str) -> std::result::Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time > limits::TIMEOUT => Err(format!("the most is {}", humantime::format_duration(limits::TIMEOUT))),
+        Ok(time) => Ok(time),
+        Err(_) => Err("expected a time with its unit, such as 90s or 5m".into()),
+    }
+}
+
+pub fn proto(time: Duration) -> Option<prost_types::Duration> {
+    time.try_into().ok()
+}
+
+/// What is left of a wait's time. It is never zero, which to the API means its default.
+pub fn time_left(end: tokio::time::Instant) -> Option<prost_types::Duration> {
+    proto(end.saturating_duration_since(tokio::time::Instant::now()).max(Duration::from_millis(1)))
+}

@@ -1,0 +1,279 @@
+//! The latest verdict on each Service, and the ways to show them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{
+    address,
+    line::{Line, Tone},
+};
+use crate::{
+    cli::{failure::Exit, flags::Sets},
+    model::{
+        names::Namespace,
+        phrases::{count, some_of},
+        readiness::BlockerReason,
+    },
+    pb::{self, ReadinessState},
+};
+
+/// A failed wait's report fits an 80 by 24 screen, with the command, the error and the next prompt.
+const SCREEN_COLUMNS: usize = 80;
+const REPORT_ROWS: usize = 19;
+/// In the live table, a longer name is cut, to leave room for the reason.
+const LIVE_NAME_COLUMNS: usize = 30;
+
+pub struct Board<'a> {
+    sets: &'a Sets,
+    verdicts: BTreeMap<&'a Namespace, BTreeMap<String, pb::Readiness>>,
+}
+
+struct Row<'a> {
+    name: String,
+    verdict: &'a pb::Readiness,
+}
+
+impl<'a> Board<'a> {
+    pub fn new(sets: &'a Sets) -> Self {
+        Self { sets, verdicts: BTreeMap::new() }
+    }
+
+    /// `is_complete`: these are all of the namespace's verdicts, and not only those that changed.
+    pub fn update(&mut self, namespace: &'a Namespace, verdicts: Vec<pb::Readiness>, is_complete: bool) {
+        let is_by_name = self.sets.get(namespace).is_some_and(|set| !set.names.is_empty());
+        let known = self.verdicts.entry(namespace).or_default();
+        if is_complete {
+            known.clear();
+        }
+        for verdict in verdicts {
+            let is_gone = verdict.blockers.iter().any(|blocker| blocker.reason == BlockerReason::ServiceNotFound.name());
+            if is_gone && !is_by_name && !verdict.name.is_empty() {
+                known.remove(&verdict.name);
+            } else {
+                known.insert(verdict.name.clone(), verdict);
+            }
+        }
+        // The verdict with no name stands for a set that has no Service.
+        if known.len() > 1 {
+            known.remove("");
+        }
+    }
+
+    fn rows(&self) -> Vec<Row<'_>> {
+        let mut rows = Vec::new();
+        for (namespace, verdicts) in &self.verdicts {
+            for (name, verdict) in verdicts {
+                let name = match name.as_str() {
+                    "" => "(no Service)".into(),
+                    _ if self.sets.len() > 1 => format!("{namespace}/{name}"),
+                    _ => name.clone(),
+                };
+                rows.push(Row { name, verdict });
+            }
+        }
+        rows
+    }
+
+    /// Those that are ready, and the laggards. Of those, the ones with a known cause come first.
+    fn ready_and_laggards(&self) -> (Vec<Row<'_>>, Vec<Row<'_>>) {
+        let (ready, mut laggards): (Vec<_>, Vec<_>) = self.rows().into_iter().partition(Row::is_ready);
+        laggards.sort_by_key(|row| row.cause().is_none());
+        (ready, laggards)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.verdicts.is_empty()
+    }
+
+    pub fn exit(&self) -> Exit {
+        let rows = self.rows();
+        if rows.iter().any(|row| row.verdict.state() == ReadinessState::NotReady) {
+            Exit::No
+        } else if rows.iter().all(Row::is_ready) {
+            Exit::Yes
+        } else {
+            Exit::CannotTell
+        }
+    }
+
+    pub fn message(&self) -> pb::CheckAllReadinessResponse {
+        pb::CheckAllReadinessResponse { services: self.rows().into_iter().map(|row| row.verdict.clone()).collect() }
+    }
+
+    /// "2 of 3 Services ready".
+    pub fn tally(&self) -> String {
+        let services = || self.verdicts.values().flat_map(BTreeMap::values).filter(|verdict| !verdict.name.is_empty());
+        let ready = services().filter(|verdict| verdict.state() == ReadinessState::Ready).count();
+        format!("{ready} of {} ready", count(services().count(), "Service"))
+    }
+
+    /// One line for a log.
+    pub fn summary(&self) -> String {
+        let (_, laggards) = self.ready_and_laggards();
+        if laggards.is_empty() {
+            return self.tally();
+        }
+        let names = laggards.iter().map(|row| format!("{} ({})", row.name, row.headline()));
+        format!("{}; waiting for {}", self.tally(), some_of(names, 2))
+    }
+
+    /// Every Service with all that is known. The laggards come last, where the eye is.
+    pub fn report(&self) -> Vec<Line> {
+        let (ready, laggards) = self.ready_and_laggards();
+        let width = name_width(ready.iter().chain(&laggards));
+        ready.iter().chain(&laggards).flat_map(|row| row.explained(width)).collect()
+    }
+
+    /// As `report`, cut to one screen: first goes what is ready, and then all but the names of further laggards.
+    pub fn short_report(&self) -> Vec<Line> {
+        let whole = self.report();
+        if height(&whole) <= REPORT_ROWS {
+            return whole;
+        }
+        let (_, mut laggards) = self.ready_and_laggards();
+        // One example of each kind of trouble says more than several of one kind.
+        let mut kinds = BTreeSet::new();
+        let is_repeat: BTreeMap<String, bool> =
+            laggards.iter().map(|row| (row.name.clone(), !kinds.insert(row.headline()))).collect();
+        laggards.sort_by_key(|row| is_repeat.get(&row.name).copied());
+
+        let cut_after = |explained: usize| {
+            let (shown, rest) = laggards.split_at(explained);
+            let width = name_width(shown.iter());
+            shown.iter().flat_map(|row| row.explained(width)).chain(names_by_kind(rest)).collect::<Vec<_>>()
+        };
+        let longer = (2..=laggards.len()).map(cut_after).take_while(|lines| height(lines) <= REPORT_ROWS);
+        longer.last().unwrap_or_else(|| cut_after(laggards.len().min(1)))
+    }
+
+    /// At most `most` lines, laggards first.
+    pub fn table(&self, most: usize, elapsed: Duration) -> Vec<Line> {
+        let (ready, laggards) = self.ready_and_laggards();
+        let width = name_width(ready.iter().chain(&laggards)).min(LIVE_NAME_COLUMNS);
+        let total = ready.len() + laggards.len();
+        let shown = if total < most { total } else { most.saturating_sub(1) };
+        let mut lines: Vec<Line> = laggards.iter().chain(&ready).take(shown).map(|row| row.live(width)).collect();
+        let hidden = if shown < total { format!(", {} not shown", total - shown) } else { String::new() };
+        lines.push(Line::of(Tone::Dim, format!("{} after {}s{hidden}", self.tally(), elapsed.as_secs())));
+        lines
+    }
+}
+
+fn name_width<'a>(rows: impl Iterator<Item = &'a Row<'a>>) -> usize {
+    rows.map(|row| row.name.len()).max().unwrap_or_default()
+}
+
+fn height(lines: &[Line]) -> usize {
+    lines.iter().map(|line| line.wrap(false, SCREEN_COLUMNS).len()).sum()
+}
+
+fn names_by_kind(rows: &[Row]) -> Vec<Line> {
+    let mut kinds: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for row in rows {
+        kinds.entry(row.headline()).or_default().push(&row.name);
+    }
+    let line = |(kind, names)| Line::of(Tone::Bad, format!("✗ also {kind}: ")).plain(some_of::<&str>(names, 4));
+    kinds.into_iter().map(line).collect()
+}
+
+impl<'a> Row<'a> {
+    fn is_ready(&self) -> bool {
+        self.verdict.state() == ReadinessState::Ready
+    }
+
+    fn cause(&self) -> Option<&'a pb::Finding> {
+        self.verdict.blockers.iter().flat_map(|blocker| &blocker.causes).next()
+    }
+
+    /// The first cause, or else the first blocker.
+    fn headline(&self) -> &'a str {
+        let blocker = self.verdict.blockers.first().map(|blocker| &blocker.reason);
+        self.cause().map(|cause| &cause.reason).or(blocker).map_or("", String::as_str)
+    }
+
+    /// The mark, the name, the endpoints and, if it is ready, the address.
+    fn start(&self, width: usize, laggards_mark: (Tone, &str)) -> Line {
+        let (tone, mark) = match self.verdict.state() {
+            ReadinessState::Ready => (Tone::Good, "✓"),
+            ReadinessState::NotReady => laggards_mark,
+            ReadinessState::Unknown | ReadinessState::Unspecified => (Tone::Warning, "?"),
+        };
+        let name = console::pad_str(&self.name, width, console::Alignment::Left, None);
+        let name = if self.name.len() > width { console::truncate_str(&self.name, width, "…") } else { name };
+        let endpoints = format!("{}/{}", self.verdict.ready_endpoints, self.verdict.total_endpoints);
+        let line = Line::of(tone, mark).plain(format!(" {name}  ")).add(Tone::Dim, format!("{endpoints:5} "));
+        match &self.verdict.service {
+            Some(service) if self.is_ready() => line.plain(address::most_useful(service).unwrap_or_default()),
+            _ => line,
+        }
+    }
+
+    fn live(&self, width: usize) -> Line {
+        let line = self.start(width, (Tone::Warning, "•"));
+        let Some(blocker) = self.verdict.blockers.first() else { return line };
+        let message = self.cause().map_or(&blocker.message, |cause| &cause.message);
+        line.add(Tone::Warning, self.headline()).plain(format!("  {message}"))
+    }
+
+    fn explained(&self, width: usize) -> Vec<Line> {
+        let mut reasons: Vec<&str> = self.verdict.blockers.iter().map(|blocker| blocker.reason.as_str()).collect();
+        reasons.dedup();
+        let mut lines = vec![self.start(width, (Tone::Bad, "✗")).add(Tone::Bad, reasons.join(", "))];
+        let tagged = |tone, reason: &str, message: &str| Line::of(tone, format!("{reason}: ")).plain(message).indented(4);
+        for blocker in &self.verdict.blockers {
+            // A blocker's message leads with its first cause.
+            lines.push(match blocker.causes.first() {
+                Some(cause) => tagged(Tone::Bad, &cause.reason, &blocker.message),
+                None => Line::of(Tone::Plain, &blocker.message).indented(4),
+            });
+            lines.extend(blocker.causes.iter().skip(1).map(|cause| tagged(Tone::Bad, &cause.reason, &cause.message)));
+        }
+        let warnings = self.verdict.warnings.iter();
+        lines.extend(warnings.map(|warning| tagged(Tone::Warning, &format!("warning {}", warning.reason), &warning.message)));
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(name: &str, blocker: Option<&str>) -> pb::Readiness {
+        let state = if blocker.is_some() { ReadinessState::NotReady } else { ReadinessState::Ready };
+        let blocker = blocker.map(|reason| pb::Blocker { reason: reason.into(), message: "why ".repeat(40), causes: vec![] });
+        pb::Readiness { name: name.into(), state: state.into(), blockers: Vec::from_iter(blocker), ..Default::default() }
+    }
+
+    #[test]
+    fn a_hundred_services_fit_one_screen_with_each_kind_of_laggard_on_it() {
+        let shop = Namespace::new("shop").unwrap();
+        let sets = Sets::from([(shop.clone(), Default::default())]);
+        let mut board = Board::new(&sets);
+        let blocker = |n| [None, Some("NO_ENDPOINTS"), Some("PODS_NOT_READY")][usize::from(n >= 50) + usize::from(n == 99)];
+        board.update(&shop, (0..100).map(|n| verdict(&format!("s{n:02}"), blocker(n))).collect(), true);
+
+        let table = board.table(23, Duration::ZERO);
+        assert_eq!(table.len(), 23);
+        assert!(table[0].render(false).starts_with("• s50"));
+        assert_eq!(table[22].render(false), "50 of 100 Services ready after 0s, 78 not shown");
+
+        let report = board.short_report();
+        assert!(height(&report) <= REPORT_ROWS);
+        assert!(report[2].render(false).starts_with("✗ s99"));
+        assert!(report.last().unwrap().render(false).starts_with("✗ also NO_ENDPOINTS: s53"));
+    }
+
+    #[test]
+    fn a_service_that_leaves_an_app_and_the_stand_in_for_none_leave_the_board() {
+        let shop = Namespace::new("shop").unwrap();
+        let sets = Sets::from([(shop.clone(), Default::default())]);
+        let mut board = Board::new(&sets);
+        board.update(&shop, vec![verdict("", Some("SERVICE_NOT_FOUND"))], true);
+        assert_eq!(board.exit(), Exit::No);
+        board.update(&shop, vec![verdict("a", None), verdict("b", Some("NO_ENDPOINTS"))], false);
+        board.update(&shop, vec![verdict("b", Some("SERVICE_NOT_FOUND"))], false);
+        assert_eq!((board.exit(), board.tally().as_str()), (Exit::Yes, "1 of 1 Service ready"));
+    }
+}

@@ -1,0 +1,135 @@
+//! `svcops wait`: WatchAllReadiness, with one stream for each namespace and one deadline for all.
+
+use std::{cell::RefCell, time::Duration};
+
+use clap::Args;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use super::{
+    Connection, Exit, Failure, Output, Result, Run,
+    connect::Client,
+    flags::{self, PolicyFlags, Selection, Sets},
+    render::{board::Board, progress::Progress},
+};
+use crate::{
+    model::{
+        error::Reason,
+        finding::{Named, Warning},
+    },
+    pb,
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  kubectl apply -f release.yaml && svcops wait -f release.yaml
+  svcops wait -n shop frontend cart --timeout 2m
+  helm get manifest shop | svcops wait -f -";
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Wait {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    flags: WaitFlags,
+}
+
+#[derive(Args)]
+pub struct WaitFlags {
+    /// How long to wait
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = flags::duration)]
+    timeout: Duration,
+    /// Give up once a crash, a bad image or the like has lasted this long; 0 for never
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
+    fail_fast: Duration,
+    /// Do not wait for rollouts: old Pods that still serve are enough
+    #[arg(long)]
+    no_rollout: bool,
+    /// Also wait until the ready endpoints have stayed the same for this long
+    #[arg(long, value_name = "TIME", value_parser = flags::duration)]
+    settle: Option<Duration>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl Run for Wait {
+    async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
+        let sets = self.selection.sets(connection).await?;
+        let client = connection.client(sets.keys()).await?;
+        self.flags.wait(&client, &sets, output).await
+    }
+}
+
+impl WaitFlags {
+    fn policy(&self) -> pb::ReadinessPolicy {
+        let mut policy = self.policy.policy();
+        policy.fail_fast = flags::proto(self.fail_fast);
+        policy.settle = self.settle.and_then(flags::proto);
+        if !self.no_rollout {
+            policy.block_on.push(Warning::RolloutIncomplete.name().into());
+        }
+        policy
+    }
+
+    pub async fn wait(&self, client: &Client, sets: &Sets, output: &Output) -> Result<Exit> {
+        let started = Instant::now();
+        let board = RefCell::new(Board::new(sets));
+        let outcome = tokio::select! {
+            outcome = self.follow(client, sets, &board) => outcome,
+            never = show_progress(&board) => match never {},
+        };
+        let board = board.into_inner();
+        let Err(failure) = outcome else {
+            output.result(&board.message(), board.report());
+            return Ok(Exit::Yes);
+        };
+        let ending = match failure.reason() {
+            Some(Reason::NotReady) => "timed out",
+            Some(Reason::Stuck) => "gave up",
+            _ if self.no_rollout => return Err(failure),
+            _ => return Err(failure.hint_for(Reason::Forbidden, "with --no-rollout, workloads need not be readable")),
+        };
+        // The stream has sent every verdict in full, where the error has room for only a few.
+        output.result(&board.message(), board.short_report());
+        let message = format!("{ending} after {}s with {}", started.elapsed().as_secs(), board.tally());
+        let exit = if board.exit() == Exit::CannotTell { Exit::CannotTell } else { Exit::No };
+        Err(failure.with_message(message).with_exit(exit))
+    }
+
+    async fn follow<'a>(&self, client: &Client, sets: &'a Sets, board: &RefCell<Board<'a>>) -> Result<()> {
+        let end = Instant::now() + self.timeout;
+        let mut streams = FuturesUnordered::new();
+        for (namespace, set) in sets {
+            let request = pb::WatchAllReadinessRequest {
+                namespace: namespace.to_string(),
+                services: Some(set.clone()),
+                policy: Some(self.policy()),
+                ..Default::default()
+            };
+            let receive = move |verdicts, is_complete| board.borrow_mut().update(namespace, verdicts, is_complete);
+            streams.push(client.watch(request, end, receive));
+        }
+        let mut timeout: Option<Failure> = None;
+        while let Some(ended) = streams.next().await {
+            match ended {
+                Ok(()) => {}
+                // The other namespaces time out now too, and are about to explain their laggards.
+                Err(failure) if failure.reason() == Some(Reason::NotReady) => timeout = Some(failure),
+                Err(failure) => return Err(failure),
+            }
+        }
+        timeout.map_or(Ok(()), Err)
+    }
+}
+
+async fn show_progress(board: &RefCell<Board<'_>>) -> std::convert::Infallible {
+    let mut progress = Progress::new();
+    let mut ticks = interval(REDRAW);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        progress.show(&board.borrow());
+    }
+}

@@ -1,0 +1,120 @@
+//! svcops inside a command's own process: the same routes as a server's, with no port, on the user's credentials.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::service::Routes;
+
+use super::{Error, HURRY_AFTER, WORK_TIME, background::Background};
+use crate::{
+    cluster::{Call, Cluster, Paging, Query, Reply, Watched, kube::KubeCluster},
+    dns::HickoryResolver,
+    grpc::{self, Auth, Handlers},
+    index::{Health, Index},
+    metrics::Metrics,
+    model::names::{Labels, Namespace},
+    ops::{Lifecycle, Ops, Settings},
+};
+
+/// The index announces that it is in sync, but has to be asked whether a watch has failed.
+const LOOK_FOR_FAILURE: Duration = Duration::from_millis(20);
+/// How long a watch may go on failing although lists work, and how long those lists may take.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+// There is one caller, so these need only be ample.
+const API_REQUESTS: usize = 64;
+const OPEN_WAITS: usize = 20_000;
+const REQUEST_MEMORY: usize = 1 << 30;
+
+pub struct Embedded {
+    pub routes: Routes,
+    lifecycle: Lifecycle,
+    background: tokio::sync::Mutex<Background>,
+}
+
+impl Embedded {
+    /// Returns once the `watched` namespaces are in sync, or with the reason why they cannot be.
+    pub async fn start(
+        config: &kube::Config,
+        settings: Settings,
+        dns_server: Option<SocketAddr>,
+        watched: &[Namespace],
+    ) -> Result<Self, Error> {
+        let metrics = Arc::<Metrics>::default();
+        let cluster = Arc::new(KubeCluster::new(config, API_REQUESTS, metrics.clone()).map_err(Error::new)?);
+        cluster.load_credentials().await.map_err(Error::new)?;
+        let index = Arc::new(Index::watching_only(watched));
+        let mut background = Background::default();
+        if !watched.is_empty() {
+            for what in [Watched::Services, Watched::Slices] {
+                let (index, cluster, metrics) = (index.clone(), cluster.clone(), metrics.clone());
+                let name = format!("the watch of {}", what.resource());
+                background.spawn(name, async move { index.follow(&*cluster, what, &metrics).await });
+            }
+            background.spawn("the guard against a stale index", {
+                let (index, cluster) = (index.clone(), cluster.clone());
+                async move { index.guard(&*cluster).await }
+            });
+            let mut health = index.health();
+            tokio::select! {
+                _ = health.wait_for(|health| *health == Health::Synced) => {}
+                error = failure_to_watch(&index, &*cluster) => return Err(error),
+                error = background.first_death() => return Err(error),
+            }
+        }
+
+        let lifecycle = Lifecycle::new(metrics.open_waits.clone(), OPEN_WAITS);
+        let resolver = Arc::new(HickoryResolver::new(dns_server));
+        let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
+        let (_, health) = tonic_health::server::health_reporter();
+        let routes = grpc::routes(Handlers { ops, metrics }, Auth::Gateway, REQUEST_MEMORY, health).map_err(Error::new)?;
+        Ok(Self { routes, lifecycle, background: background.into() })
+    }
+
+    /// Returns if a watch's task dies, after which the index would no longer change.
+    pub async fn death(&self) -> Error {
+        self.background.lock().await.first_death().await
+    }
+
+    /// Lets writes in flight finish. A Service that is being re-created would otherwise stay deleted.
+    pub async fn shutdown(&self) {
+        let Lifecycle { draining, stop_writing, work, .. } = &self.lifecycle;
+        draining.cancel();
+        work.close();
+        if timeout(HURRY_AFTER, work.wait()).await.is_err() {
+            stop_writing.cancel();
+            let _ = timeout(WORK_TIME - HURRY_AFTER, work.wait()).await;
+        }
+    }
+}
+
+/// A server keeps trying to watch, and logs why it cannot. A person at a prompt wants to be told at once.
+async fn failure_to_watch(index: &Index, cluster: &dyn Cluster) -> Error {
+    let mut listed_at = None;
+    loop {
+        sleep(LOOK_FOR_FAILURE).await;
+        let Some(namespace) = index.failing_namespace() else { continue };
+        match listed_at {
+            None => match list_both(cluster, namespace).await {
+                Ok(()) => listed_at = Some(Instant::now()),
+                Err(fault) => return Error(format!("cannot watch the namespace {namespace}: {fault}")),
+            },
+            Some(at) if at.elapsed() > PATIENCE => {
+                return Error(format!(
+                    "cannot watch the namespace {namespace}, although lists work: this needs the right to watch \
+                     services and endpointslices there. RUST_LOG=warn shows the API server's answer"
+                ));
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+async fn list_both(cluster: &dyn Cluster, namespace: &Namespace) -> Reply<()> {
+    let call = Call::own(PATIENCE);
+    let one = Paging { limit: Some(1), token: "" };
+    cluster.list(&call, namespace, &Labels::new(), one).await?;
+    cluster.look_up(&call, &Query::all::<EndpointSlice>(Some(namespace)), one).await?;
+    Ok(())
+}
