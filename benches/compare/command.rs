@@ -42,7 +42,8 @@ pub async fn status(rig: &Rig, report: &mut Report) -> Result {
     until("the Service is ready", async || run(binary, &["status"]).await).await?;
 
     let work = "`svcops status NAME`, in process";
-    let turns = [turn(async || time(binary, &["status"]).await), turn(async || time("kubectl", &["get", "service"]).await)];
+    let turns =
+        [turn(async || time(binary, &["status"]).await), turn(async || time("kubectl", &["get", "service"]).await)];
     let [ours, kubectl] = rounds(work, &rig.size, turns).await?;
     report.compare(work, Milliseconds, &ours, [("`kubectl get service NAME`", kubectl, AtLeast(1.0 / 1.5))]);
     Ok(())

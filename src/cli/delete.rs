@@ -76,7 +76,8 @@ impl Delete {
                 wait: time_left(),
                 ..Default::default()
             };
-            let call = client.call(wait + APP_TIME, request, async |mut api, request| api.delete_app_services(request).await);
+            let call =
+                client.call(wait + APP_TIME, request, async |mut api, request| api.delete_app_services(request).await);
             results.extend(call.await?.results);
         }
         for name in &self.names {
@@ -90,7 +91,8 @@ impl Delete {
                 wait: time_left(),
                 ..Default::default()
             };
-            let call = client.call(wait + ANSWER_TIME, request, async |mut api, request| api.delete_service(request).await);
+            let call =
+                client.call(wait + ANSWER_TIME, request, async |mut api, request| api.delete_service(request).await);
             results.extend(call.await?.result);
         }
         Ok(())

@@ -28,8 +28,9 @@ impl Run for Diff {
         let client = connection.client([]).await?;
         let request = pb::EnsureAppServicesRequest { dry_run: true, ..self.ensure.request(&manifests) };
         // Scripts take 1 for "differs" and go on, so a refusal must not look the same.
-        let response =
-            ensure(&client, request, &manifests, output).await.map_err(|failure| failure.with_exit(Exit::CannotTell))?;
+        let response = ensure(&client, request, &manifests, output)
+            .await
+            .map_err(|failure| failure.with_exit(Exit::CannotTell))?;
         output.result(&response, changes::diff(&response.results));
         let is_same = response.results.iter().all(|result| result.outcome() == pb::Outcome::Unchanged);
         Ok(if is_same { Exit::Yes } else { Exit::No })

@@ -84,13 +84,17 @@ impl Manifests {
         match self.files.as_slice() {
             _ if !seen.is_empty() => Ok(()),
             // The reader's own refusal says what the file has instead.
-            [only] => manifest::read(&only.text, Default::default()).map(drop).map_err(|error| about(&only.name, error)),
+            [only] => {
+                manifest::read(&only.text, Default::default()).map(drop).map_err(|error| about(&only.name, error))
+            }
             files => Err(about(some_of(files.iter().map(|file| &file.name), 5), "none holds a Service")),
         }
     }
 
     fn services(&self) -> impl Iterator<Item = (&str, &ServiceKey)> {
-        self.files.iter().flat_map(|file| file.part.definitions.iter().map(|service| (file.name.as_str(), &service.key)))
+        self.files
+            .iter()
+            .flat_map(|file| file.part.definitions.iter().map(|service| (file.name.as_str(), &service.key)))
     }
 
     pub fn service_count(&self) -> usize {

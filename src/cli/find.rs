@@ -62,7 +62,9 @@ impl Find {
         for address in &service.addresses {
             let kind = address.kind().as_str_name().trim_start_matches("ADDRESS_KIND_");
             let line = Line::of(Tone::Dim, format!("{kind:13}  ")).plain(&address.address);
-            lines.push(line.add(Tone::Dim, format!("  {} {}", address.protocol, address.port_name).trim_end()).indented(4));
+            lines.push(
+                line.add(Tone::Dim, format!("  {} {}", address.protocol, address.port_name).trim_end()).indented(4),
+            );
         }
         lines
     }

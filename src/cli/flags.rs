@@ -125,7 +125,9 @@ pub fn reason(text: &str) -> std::result::Result<String, &'static str> {
 
 pub fn duration(text: &str) -> std::result::Result<Duration, String> {
     match humantime::parse_duration(text) {
-        Ok(time) if time > limits::TIMEOUT => Err(format!("the most is {}", humantime::format_duration(limits::TIMEOUT))),
+        Ok(time) if time > limits::TIMEOUT => {
+            Err(format!("the most is {}", humantime::format_duration(limits::TIMEOUT)))
+        }
         Ok(time) => Ok(time),
         Err(_) => Err("expected a time with its unit, such as 90s or 5m".into()),
     }

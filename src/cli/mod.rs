@@ -108,7 +108,11 @@ pub fn main() -> ExitCode {
 /// kubectl runs `kubectl-svcops` for `kubectl svcops`.
 fn program_name() -> &'static str {
     let program = std::env::args_os().next().unwrap_or_default();
-    if Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-svcops") { "kubectl svcops" } else { "svcops" }
+    if Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-svcops") {
+        "kubectl svcops"
+    } else {
+        "svcops"
+    }
 }
 
 impl<C: Run> Invocation<C> {

@@ -35,8 +35,9 @@ impl Run for Status {
                 services: Some(set.clone()),
                 policy: Some(self.policy.policy()),
             };
-            let response =
-                client.call(ANSWER_TIME, request, async |mut api, request| api.check_all_readiness(request).await).await?;
+            let response = client
+                .call(ANSWER_TIME, request, async |mut api, request| api.check_all_readiness(request).await)
+                .await?;
             board.update(namespace, response.services, true);
         }
         output.result(&board.message(), board.report());

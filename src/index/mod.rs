@@ -183,12 +183,16 @@ impl Index {
 
     /// Fails for a namespace that this server does not serve.
     pub fn shard(&self, namespace: &Namespace) -> Result<&Arc<Shard>> {
-        self.shards.iter().chain(&self.unwatched).find(|shard| shard.namespace.as_ref().is_none_or(|own| own == namespace)).ok_or_else(|| {
-            Error::new(
-                Reason::NamespaceNotServed,
-                format!("this svcops does not serve the namespace {namespace}; see its --namespace flags"),
-            )
-        })
+        self.shards
+            .iter()
+            .chain(&self.unwatched)
+            .find(|shard| shard.namespace.as_ref().is_none_or(|own| own == namespace))
+            .ok_or_else(|| {
+                Error::new(
+                    Reason::NamespaceNotServed,
+                    format!("this svcops does not serve the namespace {namespace}; see its --namespace flags"),
+                )
+            })
     }
 
     /// The namespaces that this server serves. `None`: all.

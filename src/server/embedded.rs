@@ -68,7 +68,8 @@ impl Embedded {
         let resolver = Arc::new(HickoryResolver::new(dns_server));
         let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
         let (_, health) = tonic_health::server::health_reporter();
-        let routes = grpc::routes(Handlers { ops, metrics }, Auth::Gateway, REQUEST_MEMORY, health).map_err(Error::new)?;
+        let routes =
+            grpc::routes(Handlers { ops, metrics }, Auth::Gateway, REQUEST_MEMORY, health).map_err(Error::new)?;
         Ok(Self { routes, lifecycle, background: background.into() })
     }
 

@@ -48,7 +48,8 @@ impl<'a> Board<'a> {
             known.clear();
         }
         for verdict in verdicts {
-            let is_gone = verdict.blockers.iter().any(|blocker| blocker.reason == BlockerReason::ServiceNotFound.name());
+            let is_gone =
+                verdict.blockers.iter().any(|blocker| blocker.reason == BlockerReason::ServiceNotFound.name());
             if is_gone && !is_by_name && !verdict.name.is_empty() {
                 known.remove(&verdict.name);
             } else {
@@ -221,7 +222,8 @@ impl<'a> Row<'a> {
         let mut reasons: Vec<&str> = self.verdict.blockers.iter().map(|blocker| blocker.reason.as_str()).collect();
         reasons.dedup();
         let mut lines = vec![self.start(width, (Tone::Bad, "✗")).add(Tone::Bad, reasons.join(", "))];
-        let tagged = |tone, reason: &str, message: &str| Line::of(tone, format!("{reason}: ")).plain(message).indented(4);
+        let tagged =
+            |tone, reason: &str, message: &str| Line::of(tone, format!("{reason}: ")).plain(message).indented(4);
         for blocker in &self.verdict.blockers {
             // A blocker's message leads with its first cause.
             lines.push(match blocker.causes.first() {
@@ -231,7 +233,9 @@ impl<'a> Row<'a> {
             lines.extend(blocker.causes.iter().skip(1).map(|cause| tagged(Tone::Bad, &cause.reason, &cause.message)));
         }
         let warnings = self.verdict.warnings.iter();
-        lines.extend(warnings.map(|warning| tagged(Tone::Warning, &format!("warning {}", warning.reason), &warning.message)));
+        lines.extend(
+            warnings.map(|warning| tagged(Tone::Warning, &format!("warning {}", warning.reason), &warning.message)),
+        );
         lines
     }
 }
@@ -242,8 +246,14 @@ mod tests {
 
     fn verdict(name: &str, blocker: Option<&str>) -> pb::Readiness {
         let state = if blocker.is_some() { ReadinessState::NotReady } else { ReadinessState::Ready };
-        let blocker = blocker.map(|reason| pb::Blocker { reason: reason.into(), message: "why ".repeat(40), causes: vec![] });
-        pb::Readiness { name: name.into(), state: state.into(), blockers: Vec::from_iter(blocker), ..Default::default() }
+        let blocker =
+            blocker.map(|reason| pb::Blocker { reason: reason.into(), message: "why ".repeat(40), causes: vec![] });
+        pb::Readiness {
+            name: name.into(),
+            state: state.into(),
+            blockers: Vec::from_iter(blocker),
+            ..Default::default()
+        }
     }
 
     #[test]
@@ -251,7 +261,8 @@ mod tests {
         let shop = Namespace::new("shop").unwrap();
         let sets = Sets::from([(shop.clone(), Default::default())]);
         let mut board = Board::new(&sets);
-        let blocker = |n| [None, Some("NO_ENDPOINTS"), Some("PODS_NOT_READY")][usize::from(n >= 50) + usize::from(n == 99)];
+        let blocker =
+            |n| [None, Some("NO_ENDPOINTS"), Some("PODS_NOT_READY")][usize::from(n >= 50) + usize::from(n == 99)];
         board.update(&shop, (0..100).map(|n| verdict(&format!("s{n:02}"), blocker(n))).collect(), true);
 
         let table = board.table(23, Duration::ZERO);
