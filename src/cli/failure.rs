@@ -88,6 +88,10 @@ impl Failure {
             self.hint = Some(format!("to go ahead, add --allow {}", Vec::from_iter(names).join(",")));
         }
 
+        if self.exit == Exit::Interrupted && console::user_attended_stderr() {
+            // The terminal has echoed ^C.
+            output.note(Line::default());
+        }
         let reason = self.reason_name();
         output.field("error", json!({"reason": reason, "message": self.message}));
         let tag = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();

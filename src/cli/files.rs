@@ -120,13 +120,9 @@ impl Manifests {
         self.files.iter().find(|file| file.part.documents.is_empty()).map(|file| file.name.as_str())
     }
 
-    fn with_services(&self) -> Vec<&ManifestFile> {
-        self.files.iter().filter(|file| !file.part.definitions.is_empty()).collect()
-    }
-
     /// One file goes as it is. Of several, each becomes one document.
     pub fn text(&self) -> String {
-        match self.with_services().as_slice() {
+        match self.files.as_slice() {
             [only] => only.text.clone(),
             files => files.iter().map(|file| format!("{}\n", Value::from(file.part.documents.clone()))).collect(),
         }
@@ -134,7 +130,7 @@ impl Manifests {
 
     /// Says which file is meant by a place in `text`.
     pub fn legend(&self) -> String {
-        match self.with_services().as_slice() {
+        match self.files.as_slice() {
             [only] => format!("the manifest is {}", only.name),
             files => some_of(files.iter().zip(1..).map(|(file, n)| format!("document {n} is {}", file.name)), 50),
         }

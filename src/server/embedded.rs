@@ -13,7 +13,10 @@ use crate::{
     grpc::{self, Auth, Handlers},
     index::{Health, Index},
     metrics::Metrics,
-    model::names::{Labels, Namespace},
+    model::{
+        limits,
+        names::{Labels, Namespace},
+    },
     ops::{Lifecycle, Ops, Settings},
 };
 
@@ -21,11 +24,6 @@ use crate::{
 const LOOK_FOR_FAILURE: Duration = Duration::from_millis(20);
 /// How long a watch may go on failing although lists work, and how long those lists may take.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-// There is one caller, so these need only be ample.
-const API_REQUESTS: usize = 64;
-const OPEN_WAITS: usize = 20_000;
-const REQUEST_MEMORY: usize = 1 << 30;
 
 pub struct Embedded {
     pub routes: Routes,
@@ -42,7 +40,8 @@ impl Embedded {
         watched: &[Namespace],
     ) -> Result<Self, Error> {
         let metrics = Arc::<Metrics>::default();
-        let cluster = Arc::new(KubeCluster::new(config, API_REQUESTS, metrics.clone()).map_err(Error::new)?);
+        let cluster =
+            Arc::new(KubeCluster::new(config, limits::API_REQUESTS as usize, metrics.clone()).map_err(Error::new)?);
         cluster.load_credentials().await.map_err(Error::new)?;
         let index = Arc::new(Index::watching_only(watched));
         let mut background = Background::default();
@@ -64,12 +63,12 @@ impl Embedded {
             }
         }
 
-        let lifecycle = Lifecycle::new(metrics.open_waits.clone(), OPEN_WAITS);
+        let lifecycle = Lifecycle::new(metrics.open_waits.clone(), limits::OPEN_WAITS as usize);
         let resolver = Arc::new(HickoryResolver::new(dns_server));
         let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
         let (_, health) = tonic_health::server::health_reporter();
-        let routes =
-            grpc::routes(Handlers { ops, metrics }, Auth::Gateway, REQUEST_MEMORY, health).map_err(Error::new)?;
+        let memory = (limits::REQUEST_MEMORY_MIB as usize) << 20;
+        let routes = grpc::routes(Handlers { ops, metrics }, Auth::Gateway, memory, health).map_err(Error::new)?;
         Ok(Self { routes, lifecycle, background: background.into() })
     }
 

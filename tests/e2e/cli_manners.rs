@@ -23,6 +23,7 @@ async fn a_file_that_cannot_be_read_is_named_and_nothing_is_pruned() {
         (b"\xff\xfek\0i".to_vec(), "not valid UTF-16LE"),
         (b"# nothing\n".to_vec(), "it is empty"),
         (manifest("b", 80, "").replace("Service", "Servcie").into(), "did you mean Service?"),
+        (manifest("b", 80, "").replace("Service", "Ｓｅｒｖｉｃｅ").into(), "not plain ASCII"),
         (manifest("a", 80, "").into(), "in deploy/a.yaml too"),
     ] {
         cli.write("deploy/b.yaml", contents);

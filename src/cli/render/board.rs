@@ -170,6 +170,10 @@ fn height(lines: &[Line]) -> usize {
     lines.iter().map(|line| line.wrap(false, SCREEN_COLUMNS).len()).sum()
 }
 
+fn untold<'a>(message: &'a str, told: &[&str]) -> &'a str {
+    told.iter().find_map(|cause| message.strip_prefix(cause)?.strip_prefix("; ")).unwrap_or(message)
+}
+
 fn names_by_kind(rows: &[Row]) -> Vec<Line> {
     let mut kinds: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for row in rows {
@@ -224,18 +228,23 @@ impl<'a> Row<'a> {
         let mut lines = vec![self.start(width, (Tone::Bad, "✗")).add(Tone::Bad, reasons.join(", "))];
         let tagged =
             |tone, reason: &str, message: &str| Line::of(tone, format!("{reason}: ")).plain(message).indented(4);
+        // Messages lead with their first cause. One crash may be behind several of them, and is told once.
+        let mut told: Vec<&str> = Vec::new();
         for blocker in &self.verdict.blockers {
-            // A blocker's message leads with its first cause.
             lines.push(match blocker.causes.first() {
+                Some(cause) if told.contains(&cause.message.as_str()) => {
+                    Line::of(Tone::Plain, untold(&blocker.message, &told)).indented(4)
+                }
                 Some(cause) => tagged(Tone::Bad, &cause.reason, &blocker.message),
                 None => Line::of(Tone::Plain, &blocker.message).indented(4),
             });
-            lines.extend(blocker.causes.iter().skip(1).map(|cause| tagged(Tone::Bad, &cause.reason, &cause.message)));
+            let others = blocker.causes.iter().skip(1).filter(|cause| !told.contains(&cause.message.as_str()));
+            lines.extend(others.map(|cause| tagged(Tone::Bad, &cause.reason, &cause.message)));
+            told.extend(blocker.causes.iter().map(|cause| cause.message.as_str()));
         }
-        let warnings = self.verdict.warnings.iter();
-        lines.extend(
-            warnings.map(|warning| tagged(Tone::Warning, &format!("warning {}", warning.reason), &warning.message)),
-        );
+        for warning in &self.verdict.warnings {
+            lines.push(tagged(Tone::Warning, &format!("warning {}", warning.reason), untold(&warning.message, &told)));
+        }
         lines
     }
 }

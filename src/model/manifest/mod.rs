@@ -244,6 +244,9 @@ impl Reader {
         // Skipping a near miss could get the live Service pruned, so each is an error.
         match kind {
             "" => return Err(refuse(&place, "kind", "is required")),
+            _ if !kind.is_ascii() => {
+                return Err(refuse(&place, "kind", format!("is {}, which is not plain ASCII", quoted(kind))));
+            }
             _ if is_custom => {}
             "Service" if version == "v1" => return self.service(object, place, repeated),
             "Service" if version.is_empty() => {
