@@ -5,6 +5,8 @@ use serde_json::Value;
 use crate::support::{
     certs::Ca,
     cli::{Cli, manifest},
+    kubelet::{CRASHES, LAST_WORDS},
+    workloads::{Kind, Workload},
     *,
 };
 
@@ -13,6 +15,7 @@ on_real!(
     every_command_works_in_process_with_rights_in_one_namespace,
     every_command_works_through_tls_with_the_callers_token,
     a_refused_watch_is_explained_and_does_not_hinder_other_commands,
+    a_broken_upgrade_fails_the_gate_in_one_screen_that_names_the_crash,
 );
 
 async fn every_command(w: &World, cli: &Cli) {
@@ -134,4 +137,23 @@ async fn files_may_span_namespaces_and_formats(w: World) {
     ])
     .await;
     assert_eq!(w.read("web").await.unwrap()["metadata"]["annotations"]["by"], "Zoë");
+}
+
+async fn a_broken_upgrade_fails_the_gate_in_one_screen_that_names_the_crash(w: World) {
+    let _kubelet = w.run_workloads().await;
+    w.make_alice_its_admin().await;
+    let cli = w.cli_of_alice();
+    cli.write("release.yaml", [manifest("web", 80, ""), manifest("cart", 80, "")].join("---\n"));
+    let cart = Workload::new(Kind::Deployment, "cart");
+    w.deploy(&Workload::new(Kind::Deployment, "web")).await;
+    w.deploy(&cart).await;
+    cli.expect(&[("apply -f release.yaml --app shop --wait", 0, "✓ cart 1/1 http://cart.", "")]).await;
+
+    w.redeploy(&cart.image(CRASHES)).await;
+    let ran = cli.run("wait -f release.yaml --fail-fast 1s").await;
+    assert!(ran.exit == 1 && ran.stderr.contains("1 of 2 Services ready (STUCK)"), "{ran:?}");
+    assert!(ran.stdout.contains("CRASHING: Deployment/cart") && ran.stdout.contains("ROLLOUT_INCOMPLETE"), "{ran:?}");
+    assert_eq!(ran.stdout.matches(LAST_WORDS).count(), 1, "{ran:?}");
+    assert!(ran.stdout.lines().map(|line| line.len().div_ceil(80)).sum::<usize>() < 20, "{ran:?}");
+    cli.expect(&[("wait -f release.yaml --no-rollout", 0, "warning ROLLOUT_INCOMPLETE", "")]).await;
 }

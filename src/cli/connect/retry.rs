@@ -40,12 +40,13 @@ impl RetryPolicy {
     pub fn pause(&self, status: &Status, failures: u32) -> Option<Duration> {
         // Other gRPC libraries report a broken connection as UNAVAILABLE. tonic gives it various codes, and a source.
         let code = if status.source().is_some() { Code::Unavailable } else { status.code() };
-        if !self.retryable_status_codes.iter().any(|name| is_named(code, name)) {
+        // Whatever its code, an error with a RetryInfo will pass.
+        let asked_for = status.get_details_retry_info().and_then(|info| info.retry_delay);
+        if asked_for.is_none() && !self.retryable_status_codes.iter().any(|name| is_named(code, name)) {
             return None;
         }
         let grown = self.initial_backoff.as_secs_f64() * self.backoff_multiplier.powf(f64::from(failures) - 1.0);
         let backoff = grown.min(self.max_backoff.as_secs_f64()) * (0.8 + 0.4 * fastrand::f64());
-        let asked_for = status.get_details_retry_info().and_then(|info| info.retry_delay);
         Some(Duration::from_secs_f64(backoff).max(asked_for.unwrap_or_default()))
     }
 }
@@ -70,7 +71,7 @@ mod tests {
         assert!(matches!(pause(Status::unavailable(""), 5_000), Some(1_599..=2_400)));
         assert!(pause(Status::from_error(std::io::Error::other("reset").into()), 1).is_some());
         let later = ErrorDetails::with_retry_info(Some(Duration::from_secs(7)));
-        assert_eq!(pause(Status::with_error_details(Code::Unavailable, "", later), 1), Some(7_000));
+        assert_eq!(pause(Status::with_error_details(Code::ResourceExhausted, "", later), 1), Some(7_000));
         for code in [Code::DeadlineExceeded, Code::ResourceExhausted, Code::FailedPrecondition, Code::Internal] {
             assert_eq!(pause(Status::new(code, ""), 1), None, "{code:?}");
         }
