@@ -7,6 +7,7 @@ mod baselines;
 mod cached;
 mod chart;
 mod churn;
+mod command;
 mod ensure;
 #[path = "../../tests/e2e/support/front.rs"]
 mod front;
@@ -73,6 +74,8 @@ enum Part {
     Delete,
     /// FindAppService, live and from the index
     Find,
+    /// `svcops status` against `kubectl get service`
+    Status,
     /// How soon AwaitReady answers
     Latency,
     /// AwaitAllReady
@@ -168,6 +171,7 @@ async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
         Part::Batch => apps::batch(rig, report).await,
         Part::Delete => apps::delete(rig, report).await,
         Part::Find => apps::find(rig, report).await,
+        Part::Status => command::status(rig, report).await,
         Part::Latency => waits::latency(rig, report).await,
         Part::Sets => sets::all_at_once(rig, report).await,
         Part::Inspection => sets::inspection(rig, report).await,

@@ -5,6 +5,7 @@ mod background;
 pub(crate) mod config;
 mod connection;
 mod descriptors;
+pub(crate) mod embedded;
 mod listen;
 mod otlp;
 pub(crate) mod telemetry;

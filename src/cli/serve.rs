@@ -1,22 +1,13 @@
-//! The `svcops` command.
+//! `svcops serve`, and its log.
 
 use std::{io::Write, process::ExitCode};
-
-use clap::Parser;
 
 use crate::{
     Config, Error, Server,
     server::config::{Backend, Flags},
 };
 
-#[derive(Parser)]
-#[command(name = "svcops", version, about, long_about = None)]
-enum Command {
-    Serve(Flags),
-}
-
-pub fn main() -> ExitCode {
-    let Command::Serve(flags) = Command::parse();
+pub fn main(flags: Flags) -> ExitCode {
     let _telemetry = crate::server::telemetry::start(flags.log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(Error::new).and_then(|runtime| {
         let outcome = runtime.block_on(serve(flags));
@@ -58,7 +49,7 @@ async fn serve(flags: Flags) -> Result<(), Error> {
 
 /// The handlers are installed at once, so that an early signal is not lost.
 #[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
@@ -70,6 +61,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
