@@ -11,7 +11,7 @@ use tokio::{net::TcpListener, sync::mpsc};
 
 use super::*;
 use crate::{
-    cluster::{Change, Fault, call::Token},
+    cluster::{Change, call::Token},
     model::{
         app::{App, Scheme},
         error::Reason,
