@@ -7,7 +7,7 @@ use std::{
 };
 
 use console::Term;
-use prost::{Message, Name};
+use prost::Name;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::{Map, Value};
 
@@ -36,7 +36,7 @@ impl Output {
     }
 
     /// Prints `lines`, or else adds the fields of `message` to the JSON.
-    pub fn result(&self, message: &(impl Message + Name), lines: Vec<Line>) {
+    pub fn result(&self, message: &impl Name, lines: Vec<Line>) {
         match self.format {
             Format::Text => self.write(text(&lines, &Term::stdout(), console::colors_enabled()).as_bytes()),
             Format::Json => match to_json(message) {
@@ -88,7 +88,7 @@ fn text(lines: &[Line], stream: &Term, has_colour: bool) -> String {
 }
 
 /// Protobuf's JSON form, with zeros and empty lists written out, so that a script need not know the defaults.
-fn to_json<M: Message + Name>(message: &M) -> Result<Map<String, Value>, tower::BoxError> {
+fn to_json<M: Name>(message: &M) -> Result<Map<String, Value>, tower::BoxError> {
     let descriptor = DescriptorPool::decode(DESCRIPTORS)?.get_message_by_name(&M::full_name());
     let dynamic = DynamicMessage::decode(descriptor.ok_or("an unknown message")?, message.encode_to_vec().as_slice())?;
     let options = SerializeOptions::new().skip_default_fields(false);
