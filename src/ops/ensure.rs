@@ -68,7 +68,7 @@ impl Ops {
         self.serves(definition.key.namespace())?;
         call.ticket.reserve_memory(definition.weight())?;
         let result = match self.ensure_from_index(call, definition, intent).await? {
-            Shortcut::Done(result) => result,
+            Shortcut::Done(result) => *result,
             Shortcut::NotTaken => {
                 let live = self.read_live(call, &definition.key).await?;
                 self.ensure_from(call, definition, intent, live, Pass::Final).await?
@@ -80,7 +80,7 @@ impl Ops {
             }
             Shortcut::Unanswered(write) => {
                 let live = self.get_persistently(call, &definition.key).await.map_err(may_have_been_written)?;
-                Box::pin(self.plan_and_write(call, definition, intent, live, Pass::Final, Some(write))).await?
+                Box::pin(self.plan_and_write(call, definition, intent, live, Pass::Final, Some(*write))).await?
             }
         };
         Ok(self.address_result(call, result).await)

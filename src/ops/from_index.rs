@@ -22,11 +22,11 @@ use crate::{
 };
 
 pub enum Shortcut {
-    Done(ServiceResult),
+    Done(Box<ServiceResult>),
     /// Nothing was written.
     NotTaken,
     /// The write may have taken effect.
-    Unanswered(Unanswered),
+    Unanswered(Box<Unanswered>),
     Refused(Refusal),
 }
 
@@ -54,15 +54,17 @@ impl Ops {
     ) -> Result<Shortcut> {
         let Some((copy, plan)) = self.plan_from_index(definition, intent) else { return Ok(Shortcut::NotTaken) };
         // The result tells what the Service was, and the API server will not be asked whether the caller may know that.
-        if copy.is_some() && !self.grants.has(&*self.cluster, call, Right::Get, definition.key.namespace()).await? {
+        if !self.grants.has(&*self.cluster, call, Right::Get, definition.key.namespace()).await? {
             return Ok(Shortcut::NotTaken);
         }
         if let (Action::Nothing, Some(copy)) = (&plan.action, &copy) {
-            return Ok(Shortcut::Done(plan.annotate(ServiceResult::of(copy.clone(), Outcome::Unchanged))));
+            return Ok(Shortcut::Done(plan.annotate(ServiceResult::of(copy.clone(), Outcome::Unchanged)).into()));
         }
         Ok(match self.write(call, &plan, copy.as_ref(), false).await {
-            Ok(result) => Shortcut::Done(plan.annotate(result)),
-            Err(Fault::Failed(error)) if error.is_lost_reply => Shortcut::Unanswered(Unanswered { live: copy, plan }),
+            Ok(result) => Shortcut::Done(plan.annotate(result).into()),
+            Err(Fault::Failed(error)) if error.is_lost_reply => {
+                Shortcut::Unanswered(Unanswered { live: copy, plan }.into())
+            }
             // A read would only add to the load, or come too late.
             Err(Fault::Failed(error)) if matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) => {
                 return Err(error);

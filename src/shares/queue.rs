@@ -13,6 +13,9 @@ const SMOOTHING: u32 = 16;
 const LONG_SMOOTHING: f64 = 128.0;
 /// New work is assumed to get at least this part of the turns.
 const LEAST_FOR_NEW: f64 = 0.25;
+/// Work is let in only if it would start in time with this many times as much before it. Estimates move, and what was let
+/// in by a hair would be shed after waiting, not at once.
+const MARGIN: f64 = 1.5;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Waiter {
@@ -41,7 +44,8 @@ impl Queue {
 
     /// `held` is how many units the tenant has at work.
     pub fn push(&mut self, waiter: Waiter, held: usize) -> Result<(), Shed> {
-        if let Some(shed) = self.too_late(&waiter, self.begun.len() + self.new.len() + 1, held) {
+        let place = (self.begun.len() + self.new.len() + 1) as f64;
+        if let Some(shed) = self.too_late(&waiter, (place * MARGIN) as usize, held) {
             return Err(shed);
         }
         if waiter.latest_start.is_some() { &mut self.new } else { &mut self.begun }.push_back(waiter);
