@@ -31,7 +31,9 @@ const CANDIDATES: usize = 8;
 
 /// What each read gave, and until when that holds. The key is a Node's name, or `None` for "any Node".
 #[derive(Default)]
-pub struct NodeCache(Mutex<HashMap<Option<String>, (Vec<Node>, Instant)>>);
+pub struct NodeCache(Mutex<HashMap<Option<String>, NodesUntil>>);
+
+type NodesUntil = (Vec<Node>, Instant);
 
 impl Ops {
     pub(super) async fn node_addresses(&self, call: &Call, service: &Service) -> NodeAddresses {

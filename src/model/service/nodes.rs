@@ -47,10 +47,8 @@ impl From<core::Node> for Node {
 impl Node {
     /// Whether its address is one to give out by choice.
     pub fn is_preferred(&self) -> bool {
-        self.is_ready
-            && !self.is_cordoned
-            && !self.is_excluded
-            && !(self.external_ips.is_empty() && self.internal_ips.is_empty())
+        let has_address = !self.external_ips.is_empty() || !self.internal_ips.is_empty();
+        self.is_ready && has_address && !self.is_cordoned && !self.is_excluded
     }
 
     /// Whether a Pod with no tolerations can be scheduled to it.
