@@ -47,6 +47,9 @@ impl Run for Find {
         };
         let response =
             client.call(ANSWER_TIME, request, async |mut api, request| api.find_app_service(request).await).await?;
+        if let Some(lack) = response.service.as_ref().and_then(address::lack) {
+            output.note(Line::of(Tone::Warning, "warning: ").plain(lack));
+        }
         output.result(&response, response.service.iter().flat_map(|service| self.lines(service)).collect());
         Ok(Exit::Yes)
     }

@@ -95,8 +95,8 @@ impl Ops {
         let jobs = batch.definitions.iter().map(|definition| (definition, listed.remove(&definition.key))).collect();
         let checked = self.check_all(call, &batch.intent, jobs).await?;
         let would_prune = self.prune(call, &mut [], surplus.clone(), &is_surplus, true).await?;
-        if let Some(error) = would_prune.iter().find_map(ServiceResult::failure) {
-            return Err(error.note("nothing was written").into());
+        if let Some((key, error)) = would_prune.iter().find_map(|result| Some((&result.key, result.error.clone()?))) {
+            return Err(error.context(format_args!("cannot prune {key}")).note("nothing was written").into());
         }
         let rehearsed = || checked.iter().map(|checked| &checked.rehearsal).chain(&would_prune);
         batch.intent.protection.check(rehearsed().flat_map(|result| &result.risks))?;

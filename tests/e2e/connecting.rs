@@ -22,6 +22,7 @@ on_real!(
     a_token_file_may_end_in_a_newline_and_is_read_again_when_refused,
     missing_files_in_kubeconfig_are_skipped_and_empty_settings_are_unset,
     a_server_with_no_scheme_is_plain_http_and_gets_no_credentials,
+    base64_may_have_line_breaks,
     a_version_1_client_certificate_works,
     a_renewed_certificate_file_is_picked_up,
     skipping_verification_needs_no_system_roots,
@@ -139,7 +140,7 @@ async fn a_proxy_that_refuses_is_named_without_its_password_and_svcops_stays_up(
 // The kubeconfig.
 
 async fn missing_files_in_kubeconfig_are_skipped_and_empty_settings_are_unset(w: World) {
-    let mut machine = Machine::on(w.plane(), json!({"token": "admin-token", "client-key-data": ""})).await;
+    let mut machine = Machine::on(w.plane(), json!({"token": "admin-token", "client-key-data": "", "client-certificate": "", "client-key": "", "tokenFile": ""})).await;
     for setting in ["tls-server-name", "proxy-url", "certificate-authority-data"] {
         machine.cluster[setting] = "".into();
     }
@@ -318,6 +319,15 @@ async fn with_openssl_certificate(w: &World, new_key: &str) -> Machine {
         succeeds(&mut machine.openssl(&format!("x509 -req {issue}"))).await;
     }
     machine
+}
+
+async fn base64_may_have_line_breaks(w: World) {
+    let mut machine = Machine::on(w.plane(), admin()).await;
+    let mut data = STANDARD.encode(std::fs::read(w.plane().dir.join("serving/apiserver.crt")).unwrap());
+    data.insert_str(76, "\r\n");
+    machine.cluster["certificate-authority"] = "".into();
+    machine.cluster["certificate-authority-data"] = (data + "\n").into();
+    machine.both_connect().await;
 }
 
 async fn a_version_1_client_certificate_works(w: World) {

@@ -73,8 +73,8 @@ async fn of_the_three_faults_only_a_lost_reply_takes_effect() {
         (Choice::lose_reply, "CLUSTER_UNREACHABLE", true),
     ];
     for (fault, expected, takes_effect) in faults {
-        // The first request reads and the second creates. Should svcops try again, it is refused.
-        let retry = w.memory_cluster().intercept_any().nth(3).refuse();
+        // The first request creates. Should svcops then look or try again, it is refused.
+        let retry = w.memory_cluster().intercept_any().nth(2).refuse();
         let creation = fault(w.memory_cluster().intercept(Verb::Create));
         w.try_ensure(web("ClusterIP"), |_| ()).await.unwrap_err();
         retry.stop();

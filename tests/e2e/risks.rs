@@ -25,7 +25,8 @@ fn walled() -> pb::ServiceDefinition {
 async fn each_risky_change_is_named_and_protect_refuses_it(w: World) {
     let by_annotation =
         web("LoadBalancer").annotated("service.beta.kubernetes.io/load-balancer-source-ranges=192.0.2.0/24");
-    let open = web("LoadBalancer").with(|s| s.load_balancer_source_ranges = strings(&["0.0.0.0/0"]));
+    let open = |ranges: &[&str]| web("LoadBalancer").with(|s| s.load_balancer_source_ranges = strings(ranges));
+    let alias = web("ExternalName").with(|s| s.ports = vec![port("http", 80)]);
     let classed = web("LoadBalancer").with(|s| s.load_balancer_class = "example.com/a".into());
     let pinned = web("NodePort").with(|s| s.ports[0].node_port = free_node_port());
     for (before, after, expected, words) in [
@@ -38,12 +39,15 @@ async fn each_risky_change_is_named_and_protect_refuses_it(w: World) {
         (web("LoadBalancer"), web("NodePort"), &["LOAD_BALANCER_RELEASED"], "releases its load balancer"),
         (web("LoadBalancer"), classed, &["LOAD_BALANCER_RELEASED"], "is re-created"),
         (walled(), web("LoadBalancer"), &["SOURCE_RANGES_REMOVED"], "192.0.2.0/24"),
-        (walled(), open, &["SOURCE_RANGES_REMOVED"], "any address"),
+        (walled(), open(&["0.0.0.0/0"]), &["SOURCE_RANGES_REMOVED"], "any address"),
+        (walled(), open(&["10.0.0.0/0"]), &["SOURCE_RANGES_REMOVED"], "any address"),
+        (walled(), open(&["0.0.0.0/1", "128.0.0.0/1"]), &["SOURCE_RANGES_REMOVED"], "any address"),
         (by_annotation, web("LoadBalancer"), &["SOURCE_RANGES_REMOVED"], "192.0.2.0/24"),
         (web(""), web("").with(|s| s.ports[0].port = 81), &["PORT_REMOVED"], "port 80/TCP"),
         (web(""), web("").with(|s| s.ports = vec![udp("http", 80)]), &["PORT_REMOVED"], "port 80/TCP"),
         (web("NodePort"), pinned, &["PORT_REMOVED"], "node port 3"),
         (web(""), web("").with(|s| s.selector.clear()), &["SELECTOR_REMOVED"], "delete endpoints web"),
+        (web(""), alias, &["SELECTOR_REMOVED"], "becomes an alias"),
     ] {
         w.ensure(before).await;
         let ensure = async |protect: bool, allow: &[&str], dry_run: bool| {

@@ -19,9 +19,44 @@ pub fn most_useful(service: &pb::Service) -> Option<String> {
     })
 }
 
+/// What is missing, if the Service's type promises an address from outside the cluster and it has none.
+pub fn lack(service: &pb::Service) -> Option<&'static str> {
+    let has = |kind: AddressKind| service.addresses.iter().any(|address| address.kind() == kind);
+    match service.spec.as_ref()?.r#type.as_str() {
+        "LoadBalancer" if !has(AddressKind::LoadBalancer) => Some("its load balancer has no address yet"),
+        "NodePort" if !has(AddressKind::NodePort) => {
+            Some("no Node's address could be read for its node ports; that takes list on Nodes, or --node-address")
+        }
+        _ => None,
+    }
+}
+
 /// Only where the port's `appProtocol` or name says so: a number alone proves nothing.
 fn scheme(service: &pb::Service, address: &pb::Address) -> Option<&'static str> {
     let port = service.spec.as_ref()?.ports.iter().find(|port| port.name == address.port_name)?;
     let hint = if port.app_protocol.is_empty() { port.name.split('-').next()? } else { &port.app_protocol };
     ["http", "https"].into_iter().find(|scheme| address.port != 0 && hint.eq_ignore_ascii_case(scheme))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_address_from_outside_is_named() {
+        for (kind, has, says) in [
+            ("ClusterIP", AddressKind::ClusterDns, None),
+            ("NodePort", AddressKind::NodePort, None),
+            ("NodePort", AddressKind::ClusterDns, Some("no")),
+            ("LoadBalancer", AddressKind::NodePort, Some("its")),
+            ("LoadBalancer", AddressKind::LoadBalancer, None),
+        ] {
+            let service = pb::Service {
+                spec: Some(pb::ServiceSpec { r#type: kind.into(), ..Default::default() }),
+                addresses: vec![pb::Address { kind: has.into(), ..Default::default() }],
+                ..Default::default()
+            };
+            assert_eq!(lack(&service).and_then(|lack| lack.split(' ').next()), says, "{kind} with {has:?}");
+        }
+    }
 }

@@ -105,6 +105,10 @@ impl Answer {
         let reason = match code {
             _ if says("denied the request") || says("ValidatingAdmissionPolicy") => Reason::AdmissionDenied,
             400 | 422 if says("strict decoding error") => return unknown_fields(&message).into(),
+            400 if says("HTTP request to an HTTPS server") => {
+                let message = "the API server wants TLS; put https:// before the kubeconfig's server";
+                return Error::new(Reason::ClusterUnreachable, message).into();
+            }
             401 => {
                 let whose = if self.as_caller { "the call's bearer token" } else { "svcops' own credentials" };
                 return Error::new(Reason::BadCredentials, format!("the API server did not accept {whose}")).into();

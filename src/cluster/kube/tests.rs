@@ -80,6 +80,7 @@ async fn each_refusal_gets_its_reason() {
         (status(403, "services \"web\" is forbidden: exceeded quota: q"), Reason::QuotaExceeded),
         (status(403, "admission webhook \"x\" denied the request: no"), Reason::AdmissionDenied),
         (status(400, "admission webhook \"x\" denied the request: no"), Reason::AdmissionDenied),
+        ((400, "Client sent an HTTP request to an HTTPS server.\n".into()), Reason::ClusterUnreachable),
         (status(401, "Unauthorized"), Reason::BadCredentials),
         (status(413, "too big"), Reason::LimitExceeded),
         (status(500, "failed to allocate a nodePort: range is full"), Reason::LimitExceeded),

@@ -206,6 +206,7 @@ const CAUSES: &str = r#"
 - {case: an old Pod that crashes once the new one is ready, slices: [{}], min: 2, pods: [*old_crash, {metadata: *fix}], blockers: [PODS_NOT_READY], causes: [CRASHING]}
 - {case: a Pod whose name is no clue, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[w, FailedCreate, pods "quota-0" violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
 - {case: a gate, slices: *none, pods: [{spec: {readinessGates: [{conditionType: a/b}]}, status: {conditions: []}}], blockers: [PODS_NOT_READY], causes: [READINESS_GATE], says: gate a/b}
+- {case: a silent Node, slices: *none, pods: [{status: {conditions: [], containerStatuses: [{name: app, image: app, imageID: "", ready: true, restartCount: 0}]}}], blockers: [PODS_NOT_READY], says: check its Node}
 - case: the Pod that has the named port is the one that crashes
   slices: [{ports: []}]
   pods: [{}, {spec: {containers: [{name: app, ports: [{name: web, containerPort: 80}]}]}, status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1}}}]}}]

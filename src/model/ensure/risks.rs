@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use ipnet::IpNet;
+
 use super::definition::Definition;
 use crate::model::{
     app::{record::Record, tools},
@@ -108,7 +110,10 @@ fn allow_list(service: &Service) -> Vec<&str> {
     if let (true, Some(text)) = (ranges.is_empty(), service.metadata.annotations.get(SOURCE_RANGES_ANNOTATION)) {
         ranges = text.split(',').map(str::trim).filter(|range| !range.is_empty()).collect();
     }
-    if ranges.contains(&"0.0.0.0/0") || ranges == ["::/0"] { Vec::new() } else { ranges }
+    // "10.0.0.0/0" lets everyone in too, and so do two halves.
+    let merged = IpNet::aggregate(&ranges.iter().filter_map(|range| range.parse().ok()).collect());
+    let is_open = merged.first().is_some_and(|first| first.prefix_len() == 0);
+    if is_open { Vec::new() } else { ranges }
 }
 
 fn source_ranges_removed(live: &Service, target: &Service) -> Option<Finding<Risk>> {
@@ -144,11 +149,13 @@ fn ports_removed(live: &Service, target: &Service) -> Option<Finding<Risk>> {
 }
 
 fn selector_removed(live: &Service, target: &Service, recreates: bool) -> Option<Finding<Risk>> {
-    if !live.spec.selects_pods() || target.spec.selects_pods() || target.spec.is_external_name() {
+    if !live.spec.selects_pods() || target.spec.selects_pods() {
         return None;
     }
     let (namespace, name) = (&live.metadata.namespace, &live.metadata.name);
-    let message = if recreates {
+    let message = if target.spec.is_external_name() {
+        "becomes an alias, so its Pods get no more traffic and any cluster IP is released".into()
+    } else if recreates {
         "loses its selector, so it has no endpoints until someone writes them".into()
     } else {
         format!(

@@ -66,7 +66,25 @@ fn read(path: &Path) -> Result<Kubeconfig, BoxError> {
     })?;
     // kubectl writes `current-context: ""`, which must not hide the next file's.
     unset_if_empty([&mut file.current_context, &mut file.kind, &mut file.api_version]);
+    tidy_paths_and_data(&mut file, path.parent());
     Ok(file)
+}
+
+/// kube takes an empty path for the kubeconfig's `folder`, and refuses the line breaks that `base64` prints.
+fn tidy_paths_and_data(file: &mut Kubeconfig, folder: Option<&Path>) {
+    let unset_if_folder = |path: &mut Option<String>| drop(path.take_if(|path| Some(Path::new(path)) == folder));
+    let in_one_line = |data: &str| data.replace(['\r', '\n'], "");
+    for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        unset_if_folder(&mut cluster.certificate_authority);
+        cluster.certificate_authority_data = cluster.certificate_authority_data.as_deref().map(in_one_line);
+    }
+    for user in file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
+            .into_iter()
+            .for_each(unset_if_folder);
+        user.client_certificate_data = user.client_certificate_data.as_deref().map(in_one_line);
+        user.client_key_data = user.client_key_data.as_ref().map(|key| in_one_line(key.expose_secret()).into());
+    }
 }
 
 async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Config, ConnectError> {
@@ -92,6 +110,9 @@ async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Conf
         told_to_plugin.server = Some(written.clone());
     }
 
+    if config.accept_invalid_certs && config.root_cert.is_some() {
+        tracing::warn!("the kubeconfig has a CA, but its insecure-skip-tls-verify wins: the server is not verified");
+    }
     if config.default_namespace.is_empty() {
         config.default_namespace = "default".into();
     }

@@ -247,7 +247,13 @@ fn trouble(pod: &core::Pod) -> Option<Trouble> {
         return Some(Trouble::ReadinessGate { gate: gate.clone(), words });
     }
     let state = condition("Ready").map(words_of).filter(|state| !state.is_empty());
-    Some(Trouble::Other { state: state.unwrap_or("NotReady".into()) })
+    // When a Node stops reporting, its Pods are marked as not ready, and their containers stay as they last were.
+    let has_ready_containers = status.container_statuses.iter().flatten().any(|container| container.ready);
+    let state = state.unwrap_or_else(|| match spec.node_name.as_deref().filter(|_| has_ready_containers) {
+        Some(node) => format!("NotReady though its containers are ready, so check its Node {}", words(node, 253)),
+        None => "NotReady".into(),
+    });
+    Some(Trouble::Other { state })
 }
 
 /// A container that has failed comes before one that merely takes its time.
