@@ -24,6 +24,8 @@ pub struct Query {
     pub fields: Vec<(&'static str, String)>,
     /// Leave out all but each object's `metadata`.
     pub metadata_only: bool,
+    /// The API server may answer from its cache, which can be behind. All then comes in one page, whatever the limit.
+    pub allows_stale: bool,
 }
 
 impl Query {
@@ -36,6 +38,7 @@ impl Query {
             labels: Labels::new(),
             fields: Vec::new(),
             metadata_only: false,
+            allows_stale: false,
         }
     }
 
@@ -50,6 +53,10 @@ impl Query {
 
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    pub fn allowing_stale(self) -> Self {
+        Self { allows_stale: true, ..self }
     }
 
     /// One page of the objects, each read as a `T`.

@@ -12,7 +12,7 @@ use super::{Ops, retry::persistently};
 use crate::{
     cluster::{Call, Paging, Query},
     model::{
-        diagnosis::facts::{Events, Fact, List, Need, PodLabels, WorkloadKind},
+        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, WorkloadKind},
         error::{Reason, Result},
         names::{Labels, Namespace},
         service::Metadata,
@@ -65,6 +65,9 @@ impl Ops {
                 let bound = if labels.is_empty() { LARGE_OBJECTS } else { PODS_OF_ONE_SERVICE };
                 Fact::Pods(self.read_list::<core::Pod, _>(call, &pods().labelled(labels.clone()), bound).await?)
             }
+            Need::HealthyPods { labels, ready } => {
+                Fact::Pods(self.healthy_pods(call, pods().labelled(labels.clone()), *ready).await?)
+            }
             Need::PodLabels => {
                 let list = self.read_list::<OnlyMetadata, Labels>(call, &pods().metadata_only(), SMALL_OBJECTS).await?;
                 Fact::PodLabels(PodLabels::new(list.items, list.truncated))
@@ -84,6 +87,19 @@ impl Ops {
             }
             Need::Nodes => Fact::Nodes(self.read_all::<core::Node, _>(call, None).await?),
         })
+    }
+
+    /// Unless etcd is recent, a live list reads every Pod in the namespace, whatever its selector. So the API server's cache
+    /// is asked first, and believed if it has as many ready Pods as the Service has endpoints.
+    async fn healthy_pods(&self, call: &Call, query: Query, ready: usize) -> Result<List<Pod>> {
+        if ready <= A_SAMPLE.each {
+            let cached: List<Pod> =
+                self.read_list::<core::Pod, _>(call, &query.clone().allowing_stale(), A_SAMPLE).await?;
+            if !cached.truncated && cached.items.iter().filter(|pod| pod.trouble.is_none()).count() == ready {
+                return Ok(cached);
+            }
+        }
+        self.read_list::<core::Pod, _>(call, &query, PODS_OF_ONE_SERVICE).await
     }
 
     async fn read_all<K: Resource + DeserializeOwned, T: From<K>>(

@@ -19,7 +19,8 @@ use crate::{
 
 on_real!(
     a_caller_who_may_only_get_services_learns_the_verdict_and_no_more,
-    block_on_needs_only_the_rights_that_decide_it
+    block_on_needs_only_the_rights_that_decide_it,
+    only_a_healthy_services_pods_come_from_the_api_servers_cache,
 );
 
 impl World {
@@ -32,6 +33,21 @@ impl World {
     async fn wait_as_alice(&self, name: &str, timeout: f64, policy: ReadinessPolicy) -> Result<(), Status> {
         self.client().await_ready(as_user("alice-token", self.wait_request(name, timeout, policy))).await.map(drop)
     }
+}
+
+async fn only_a_healthy_services_pods_come_from_the_api_servers_cache(w: World) {
+    w.pod("web-0", "app=web", true).await;
+    w.ensure(web("")).await;
+    w.ready("web").await;
+    let lists_from_cache = async || {
+        let mut offset = w.plane().audit_length();
+        w.check("web", Default::default()).await.unwrap();
+        let lists = w.plane().audit(&mut offset, &format!("/namespaces/{}/pods?", w.ns)).await;
+        Vec::from_iter(lists.iter().map(|list| list["requestURI"].as_str().unwrap().contains("resourceVersion=0")))
+    };
+    until("the cache alone answers", async || lists_from_cache().await == [true]).await;
+    w.pod("web-1", "app=web", false).await;
+    until("the list is live", async || lists_from_cache().await == [false]).await;
 }
 
 async fn a_caller_who_may_only_get_services_learns_the_verdict_and_no_more(w: World) {

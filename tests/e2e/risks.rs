@@ -123,7 +123,7 @@ async fn a_selector_that_leaves_every_ready_pod_is_a_risk(w: World) {
             w.ensure(on_track("crashing").annotated("simulator.svcops/state=pods-not-ready")).await.risks,
             w.count().await
         ),
-        (vec![], (2, 1))
+        (vec![], (1, 1))
     );
     // What serves nothing cannot get worse.
     assert_eq!(w.try_ensure(on_track("gren"), |r| r.protect = true).await.unwrap().risks, []);

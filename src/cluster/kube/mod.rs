@@ -196,6 +196,9 @@ impl Cluster for KubeCluster {
         if !fields.is_empty() {
             params = params.fields(&fields.join(","));
         }
+        if query.allows_stale {
+            params = ListParams { limit: None, ..params }.match_any();
+        }
         let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
         let list: List<Box<RawValue>> = self.clients.send(call, request).await?.json()?;

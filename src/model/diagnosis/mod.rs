@@ -57,7 +57,9 @@ pub fn diagnose(cases: &[Case], policy: &Policy, facts: &mut Facts) -> Result<Ve
         let Some(service) = case.verdict.service.as_deref() else {
             return Ok(Diagnosis { readiness, has_gaps: false });
         };
-        let mut reader = Reader::new(facts, Target { service, pod_selector: &case.pod_selector, policy });
+        let is_healthy = readiness.blockers.is_empty() && readiness.total > 0 && readiness.ready == readiness.total;
+        let all_ready = is_healthy.then_some(readiness.ready);
+        let mut reader = Reader::new(facts, Target { service, pod_selector: &case.pod_selector, policy, all_ready });
         causes::explain(&mut readiness, &mut reader);
         if policy.inspects() {
             warnings::inspect(&mut readiness, &mut reader)?;

@@ -319,7 +319,7 @@ impl Row {
             (pod.name, pod.uid) = (format!("p{i}"), format!("p{i}"));
         }
         Ok(match need {
-            Need::Pods(selector) => {
+            Need::Pods(selector) | Need::HealthyPods { labels: selector, .. } => {
                 pods.items.retain(|pod| selects(selector, &pod.labels));
                 Fact::Pods(pods)
             }

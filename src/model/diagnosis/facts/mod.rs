@@ -40,6 +40,11 @@ const SEARCHES_ELSEWHERE: usize = 2;
 pub enum Need {
     /// Those with these labels.
     Pods(Labels),
+    /// The same, where the endpoints say how many of them are ready. A cache's answer can then be checked.
+    HealthyPods {
+        labels: Labels,
+        ready: usize,
+    },
     /// The labels of all Pods.
     PodLabels,
     /// The other namespaces that have Pods with these labels.
@@ -89,6 +94,8 @@ pub struct Target<'a> {
     pub service: &'a Service,
     pub pod_selector: &'a Labels,
     pub policy: &'a Policy,
+    /// How many endpoints it has, if it has some and all are ready.
+    pub all_ready: Option<usize>,
 }
 
 /// One Service's view of the facts. Each method gives `None` for what is not read yet, or could not be.
@@ -118,7 +125,7 @@ impl Need {
     /// For a message: "the Pods could not be looked up".
     fn what(&self) -> &'static str {
         match self {
-            Self::Pods(_) | Self::PodLabels | Self::PodsElsewhere(_) => "Pods",
+            Self::Pods(_) | Self::HealthyPods { .. } | Self::PodLabels | Self::PodsElsewhere(_) => "Pods",
             Self::Workloads(kind) => kind.plural(),
             Self::WarningEvents | Self::ClaimEvents => "Events",
             Self::Claims => "PersistentVolumeClaims",
@@ -219,7 +226,11 @@ impl<'a> Reader<'a> {
                 return Some(Selected { pods, truncated: false });
             }
         }
-        let list = fact!(self, Need::Pods(selector.clone()), Pods)?;
+        let need = match self.target.all_ready {
+            Some(ready) => Need::HealthyPods { labels: selector.clone(), ready },
+            None => Need::Pods(selector.clone()),
+        };
+        let list = fact!(self, need, Pods)?;
         Some(Selected { pods: list.items.iter().collect(), truncated: list.truncated })
     }
 
