@@ -24,8 +24,11 @@ const PARTING_TIME: Duration = Duration::from_secs(1);
 /// A connection this new keeps its place, or newcomers would push each other out before any made a call.
 const NEWCOMER_TIME: Duration = Duration::from_secs(1);
 
-/// What a client may send that nothing has read yet. A request that is being read is not held back by this.
-const RECEIVE_WINDOW: u32 = 256 << 10;
+/// What one call may send that nothing has read yet. A request that is being read is not held back by this.
+const STREAM_WINDOW: u32 = 256 << 10;
+/// The same for a connection. h2 also closes a connection that has more than about one small unread message for each 500
+/// bytes of this, so it must be large enough for 10,000 calls that arrive at once.
+const CONNECTION_WINDOW: u32 = 5 << 20;
 /// A stream whose client does not read is asked for no more messages beyond this. A larger message still goes whole.
 const SEND_BUFFER: usize = 16 << 10;
 const HEADER_BYTES: u32 = 16 << 10;
@@ -108,8 +111,8 @@ fn http2_settings(calls: Calls) -> http2::Builder<Calls> {
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
-        .initial_connection_window_size(RECEIVE_WINDOW)
-        .initial_stream_window_size(RECEIVE_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_stream_window_size(STREAM_WINDOW)
         .max_send_buf_size(SEND_BUFFER)
         .max_header_list_size(HEADER_BYTES)
         .max_concurrent_streams(STREAMS);

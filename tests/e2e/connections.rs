@@ -142,3 +142,26 @@ async fn one_connection_holds_ten_thousand_waits_and_still_takes_a_large_request
     };
     assert_eq!(w.client().ensure_app_services(request).await.unwrap().into_inner().results.len(), 1);
 }
+
+#[tokio::test]
+async fn one_connection_can_open_ten_thousand_waits_at_once() {
+    let w = World::memory().await;
+    // With a runtime of their own, the calls are sent faster than the server reads them.
+    let (address, request) = (w.server.address(), w.wait_request("web", 600.0, Default::default()));
+    let waits = tokio::task::spawn_blocking(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let client = connect(address).await;
+            let wait = |_| {
+                let (mut client, request) = (client.clone(), request.clone());
+                async move { client.await_ready(request).await.map(drop) }
+            };
+            futures::future::try_join_all((0..10_000).map(wait)).await
+        })
+    });
+    let release = async {
+        w.until_waiting(10_000).await;
+        w.ensure(web("ExternalName")).await;
+    };
+    let (answers, ()) = tokio::join!(async { waits.await.unwrap().unwrap() }, release);
+    assert_eq!(answers.len(), 10_000);
+}
