@@ -5,7 +5,6 @@
 
 import http2 from "node:http2";
 
-const upstream = http2.connect(`http://${process.argv[2] ?? "127.0.0.1:50051"}`);
 let calls = 0;
 
 function fail(call, headers) {
@@ -17,7 +16,10 @@ function fail(call, headers) {
 }
 
 function forward(call, headers) {
+  // A connection for each call, as svcops closes one that stays silent.
+  const upstream = http2.connect(`http://${process.argv[2] ?? "127.0.0.1:50051"}`);
   const forwarded = upstream.request(headers);
+  forwarded.on("close", () => upstream.close());
   let trailers = {};
   forwarded.on("trailers", (received) => (trailers = received));
   forwarded.on("response", (response) => {
