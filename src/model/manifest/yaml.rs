@@ -238,7 +238,10 @@ impl<'a> Builder<'a> {
 
     fn take_end(&mut self) -> bool {
         let is_end = matches!(self.tokens[self.position], Token::End);
-        self.position += usize::from(is_end);
+        // Not `+= usize::from(is_end)`, which Rust 1.95 miscompiles: https://github.com/rust-lang/rust/issues/158206
+        if is_end {
+            self.position += 1;
+        }
         is_end
     }
 }
