@@ -4,6 +4,8 @@
 //! two can have 8/17 each, and so on. Whatever the others do, something is left for a newcomer, and nobody needs to know in
 //! advance how many tenants there will be.
 
+mod ceiling;
+mod neighbours;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
 use self::queue::{Queue, Waiter};
+pub use self::{ceiling::Sample, neighbours::Neighbours};
 use crate::model::error::{Error, Reason};
 
 /// How long a caller is told to wait, if nothing better is known.
@@ -21,7 +24,10 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Who a share is for: a user's name, a client certificate's subject, or a peer's address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Tenant(Arc<str>);
+pub struct Tenant(
+    /// `None` is svcops itself, so that no user's name can stand for it.
+    Option<Arc<str>>,
+);
 
 pub struct Shares {
     capacity: usize,
@@ -40,6 +46,8 @@ struct State {
 #[derive(Default)]
 struct Account {
     held: usize,
+    /// A bound below the tenant's share, as of its latest `take`.
+    ceiling: Option<usize>,
     queue: Queue,
 }
 
@@ -59,18 +67,18 @@ pub struct Shed {
 
 impl Tenant {
     pub fn new(name: impl Into<Arc<str>>) -> Self {
-        Self(name.into())
+        Self(Some(name.into()))
     }
 
     /// For requests that svcops makes for itself, and calls from inside the process.
     pub fn own() -> Self {
-        Self::new("svcops")
+        Self(None)
     }
 }
 
 impl fmt::Display for Tenant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(self.0.as_deref().unwrap_or("svcops"))
     }
 }
 
@@ -107,10 +115,19 @@ impl Shares {
 
     /// Takes one unit, in the tenant's own queue if need be. Work that is of no use unless it starts by `latest_start` is
     /// shed as soon as it is clear that it would not. Work that has none has begun already, and goes first.
-    pub async fn take(self: &Arc<Self>, tenant: &Tenant, latest_start: Option<Instant>) -> Result<Lease, Shed> {
+    /// With a `ceiling`, the tenant's work queues as soon as it holds that many.
+    pub async fn take(
+        self: &Arc<Self>,
+        tenant: &Tenant,
+        latest_start: Option<Instant>,
+        ceiling: Option<usize>,
+    ) -> Result<Lease, Shed> {
         let turn = {
             let mut state = self.state.lock();
-            let is_next = state.accounts.get(tenant).is_none_or(|account| account.queue.is_empty());
+            let is_next = state.accounts.get_mut(tenant).is_none_or(|account| {
+                account.ceiling = ceiling;
+                account.queue.is_empty() && account.is_below_ceiling()
+            });
             if is_next && self.has_room(&state, tenant, 1) {
                 state.add(tenant, 1);
                 return Ok(self.lease(tenant, 1));
@@ -124,12 +141,16 @@ impl Shares {
         turn.await.unwrap_or(Err(Shed { retry_after: RETRY_AFTER }))
     }
 
+    pub fn held_by(&self, tenant: &Tenant) -> usize {
+        self.state.lock().held_by(tenant)
+    }
+
     fn lease(self: &Arc<Self>, tenant: &Tenant, amount: usize) -> Lease {
         Lease { shares: self.clone(), tenant: tenant.clone(), amount, since: Instant::now() }
     }
 
     fn has_room(&self, state: &State, tenant: &Tenant, more: usize) -> bool {
-        let held = state.accounts.get(tenant).map_or(0, |account| account.held);
+        let held = state.held_by(tenant);
         let Some(free) = self.capacity.checked_sub(state.used + more) else { return false };
         held + more <= self.greed * free || (held == 0 && more == 1)
     }
@@ -145,7 +166,8 @@ impl Shares {
         }
         // The tenant that holds least goes first, and of two such the one that has waited longer for a turn.
         while state.waiting > 0 {
-            let waiting = state.accounts.iter().filter(|(_, account)| !account.queue.is_empty());
+            let waiting =
+                state.accounts.iter().filter(|(_, account)| !account.queue.is_empty() && account.is_below_ceiling());
             let Some((tenant, _)) = waiting.min_by_key(|(_, account)| (account.held, account.queue.last_turn())) else {
                 break;
             };
@@ -169,7 +191,17 @@ impl Shares {
     }
 }
 
+impl Account {
+    fn is_below_ceiling(&self) -> bool {
+        self.ceiling.is_none_or(|ceiling| self.held < ceiling)
+    }
+}
+
 impl State {
+    fn held_by(&self, tenant: &Tenant) -> usize {
+        self.accounts.get(tenant).map_or(0, |account| account.held)
+    }
+
     fn add(&mut self, tenant: &Tenant, amount: usize) {
         self.used += amount;
         self.accounts.entry(tenant.clone()).or_default().held += amount;
