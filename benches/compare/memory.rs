@@ -1,6 +1,6 @@
 //! Everything that is known to cost memory, all at once, while a well-behaved caller goes on.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, iter::repeat_n, time::Duration};
 
 use futures::future::try_join_all;
 use kube::api::{Patch, PatchParams};
@@ -16,7 +16,7 @@ use crate::{
     overload::get,
     report::{Report, round},
     rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, definition, each, manifest},
-    upload::stalled_upload,
+    upload::{ENSURE, HEALTH, endless_reflection, stalled_upload},
 };
 
 const WATCHED: &str = "large-0";
@@ -40,6 +40,7 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
 
     progress("Applying every load at once");
     let _unread = stalled_streams(&svcops, &namespace, streams).await?;
+    let _unread = stalled_reflection(&svcops, streams).await?;
     let changes = async {
         for n in 0.. {
             let patch = Patch::Merge(json!({"spec": {"selector": {"app": format!("web-{n}")}}}));
@@ -98,6 +99,20 @@ async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Resu
     Ok(streams)
 }
 
+/// Reflection that nobody reads, until svcops refuses more. Ten calls share a connection.
+async fn stalled_reflection(svcops: &Svcops, most: usize) -> Result<Vec<impl Sized + use<>>> {
+    let endpoint = Channel::from_shared(format!("http://{}", svcops.address))?.initial_stream_window_size(1_000);
+    let mut streams = Vec::new();
+    while streams.len() < most {
+        let channel = endpoint.connect().await?;
+        for _ in 0..10 {
+            let Ok(stream) = endless_reflection(channel.clone()).await else { return Ok(streams) };
+            streams.push(stream);
+        }
+    }
+    Ok(streams)
+}
+
 /// Repeats each costly call, with no token, a wrong one and a good one. Most are refused, which is as it should be.
 async fn costly_calls(svcops: &Svcops, namespace: &str, uploads: usize) -> Result {
     let request = |source| pb::EnsureServiceRequest {
@@ -110,9 +125,9 @@ async fn costly_calls(svcops: &Svcops, namespace: &str, uploads: usize) -> Resul
     let aliased = request(Source::Manifest(aliases()));
     let wide = request(Source::Service(wide_service()));
 
-    let stall = async |token: Option<&str>| -> Result {
+    let stall = async |(path, token, megabytes): (&str, Option<&str>, usize)| -> Result {
         loop {
-            stalled_upload(svcops.channel().await?, token, 15).await;
+            stalled_upload(svcops.channel().await?, path, token, megabytes).await;
             sleep(Duration::from_secs(1)).await;
         }
     };
@@ -124,7 +139,9 @@ async fn costly_calls(svcops: &Svcops, namespace: &str, uploads: usize) -> Resul
         }
     };
     let token = format!("{NOISY}-token");
-    let stalls = (0..uploads).map(|_| None).chain((0..uploads / 10).map(|_| Some(token.as_str())));
+    let stalls = repeat_n((ENSURE, None, 15), uploads)
+        .chain(repeat_n((HEALTH, None, 3), uploads))
+        .chain(repeat_n((ENSURE, Some(token.as_str()), 15), uploads / 10));
     let calls = [
         ("wrong", &large, uploads * 2 / 3),
         ("wrong", &aliased, uploads),

@@ -20,6 +20,7 @@ mod generated {
 use tonic::{codec::CompressionEncoding, service::Routes};
 use tonic_health::pb::health_server::{Health, HealthServer};
 
+use self::gate::public::{self, Places};
 pub use self::{call::Auth, context::Handlers, generated::service_ops_server::SERVICE_NAME};
 use crate::model::limits;
 
@@ -46,8 +47,12 @@ pub fn routes(
         .accept_compressed(CompressionEncoding::Gzip)
         .send_compressed(CompressionEncoding::Gzip);
     let server = gate::Gate::new(server, ops, auth, memory);
+    let for_health = Places::new(memory / public::BYTES_FOR_HEALTH);
+    let for_reflection = Places::new(memory / public::BYTES_FOR_REFLECTION);
     Ok(Routes::new(observe::Observed::new(server, metrics))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?))
+        .add_service(for_health.guard(health.max_decoding_message_size(public::REQUEST_BYTES)))
+        .add_service(for_reflection.guard(reflection().build_v1()?.max_decoding_message_size(public::REQUEST_BYTES)))
+        .add_service(
+            for_reflection.guard(reflection().build_v1alpha()?.max_decoding_message_size(public::REQUEST_BYTES)),
+        ))
 }

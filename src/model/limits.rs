@@ -8,6 +8,8 @@ use super::{
 };
 
 pub const REQUEST_BYTES: usize = 16 << 20;
+/// What one call may send that nothing has read yet. A request that is being read is not held back by this.
+pub const UNREAD_BYTES: u32 = 256 << 10;
 pub const SERVICES_PER_CALL: usize = 5_000;
 /// Strings and messages in one request. Two bytes on the wire can decode to hundreds in memory.
 pub const REQUEST_VALUES: usize = 250_000;

@@ -15,6 +15,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{service::Routes, transport::server::Connected};
 use tower::ServiceExt;
 
+use crate::model::limits;
+
 /// A caller that vanishes without closing its connection is noticed after these two, and its waits are freed.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -24,10 +26,8 @@ const PARTING_TIME: Duration = Duration::from_secs(1);
 /// A connection this new keeps its place, or newcomers would push each other out before any made a call.
 const NEWCOMER_TIME: Duration = Duration::from_secs(1);
 
-/// What one call may send that nothing has read yet. A request that is being read is not held back by this.
-const STREAM_WINDOW: u32 = 256 << 10;
-/// The same for a connection. h2 also closes a connection that has more than about one small unread message for each 500
-/// bytes of this, so it must be large enough for 10,000 calls that arrive at once.
+/// What a connection may send that nothing has read yet. h2 also closes one that has more than about one small unread
+/// message for each 500 bytes of this, so it must be large enough for 10,000 calls that arrive at once.
 const CONNECTION_WINDOW: u32 = 5 << 20;
 /// A stream whose client does not read is asked for no more messages beyond this. A larger message still goes whole.
 const SEND_BUFFER: usize = 16 << 10;
@@ -112,7 +112,7 @@ fn http2_settings(calls: Calls) -> http2::Builder<Calls> {
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_stream_window_size(limits::UNREAD_BYTES)
         .max_send_buf_size(SEND_BUFFER)
         .max_header_list_size(HEADER_BYTES)
         .max_concurrent_streams(STREAMS);

@@ -10,6 +10,7 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use svcops::pb;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, transport::Channel};
 use tonic_types::StatusExt;
@@ -18,7 +19,7 @@ use crate::{
     access::as_user,
     support::{
         front::{Front, PASS, Treatment, is_from},
-        upload::stalled_upload,
+        upload::{ENSURE, HEALTH, endless_reflection, stalled_upload},
         webhook::Answer,
         *,
     },
@@ -27,6 +28,7 @@ use crate::{
 on_real!(
     a_caller_with_no_good_token_is_refused_from_the_headers,
     a_token_is_reviewed_once,
+    uploads_that_wait_for_a_slow_review_are_bounded,
     a_tenant_behind_a_slow_webhook_holds_up_no_read_and_no_other_tenant,
     a_throttled_tenant_holds_no_slot,
     stalled_uploads_use_up_only_their_tenants_memory,
@@ -52,7 +54,7 @@ async fn a_caller_with_no_good_token_is_refused_from_the_headers(w: World) {
     let caller = w.replica(&["--auth", "caller"]).await;
     // These requests never end, so an answer shows that svcops did not wait to read them.
     for token in [None, Some("wrong-token")] {
-        let status = stalled_upload(channel(&caller).await, token, 15).await;
+        let status = stalled_upload(channel(&caller).await, ENSURE, token, 15).await;
         refused(Err::<(), _>(status), Code::Unauthenticated, "BAD_CREDENTIALS", "token");
     }
 }
@@ -66,6 +68,17 @@ async fn a_token_is_reviewed_once(w: World) {
     ensure().await;
     assert_eq!(w.count().await, (1, 0));
     assert!(caller.admin("/metrics").await.1.contains("resource=\"selfsubjectreviews\",status=\"2xx\"} 1\n"));
+}
+
+async fn uploads_that_wait_for_a_slow_review_are_bounded(w: World) {
+    let slow = |request: &_| if is_from(request, "unknown") { Treatment::Delay(10 * PATIENCE) } else { PASS };
+    let front = Front::start(&w.plane().dir, slow).await;
+    let flags = ["--auth", "caller", "--max-request-memory", "16"];
+    let caller = w.replica(&[&front.flags()[..], &flags].concat()).await;
+    let upload = async |_| stalled_upload(channel(&caller).await, ENSURE, Some("unknown-token"), 15).await;
+    // HTTP/2 takes in 256 KiB of each, which is more in all than the peer's 14 MiB.
+    let mut uploads: FuturesUnordered<_> = (0..60).map(upload).collect();
+    is_shed(uploads.next().await.unwrap());
 }
 
 async fn a_tenant_behind_a_slow_webhook_holds_up_no_read_and_no_other_tenant(w: World) {
@@ -141,7 +154,7 @@ async fn a_throttled_tenant_holds_no_slot(w: World) {
 async fn stalled_uploads_use_up_only_their_tenants_memory(w: World) {
     w.ensure(web("")).await;
     let caller = w.replica(&["--auth", "caller"]).await;
-    let upload = async || stalled_upload(channel(&caller).await, Some("alice-token"), 15).await;
+    let upload = async || stalled_upload(channel(&caller).await, ENSURE, Some("alice-token"), 15).await;
     let mut uploads: FuturesUnordered<_> = (0..5).map(|_| upload()).collect();
     // Each is charged 48 MB, and her share is 112 MiB.
     for _ in 0..3 {
@@ -181,4 +194,25 @@ async fn the_wait_beyond_a_share_is_refused_for_now_and_a_fixed_limit_for_good()
     let permanent =
         refused(w.wait("web", 3601.0, Default::default()).await, Code::ResourceExhausted, "LIMIT_EXCEEDED", "3600s");
     assert_eq!([passing, permanent].map(|status| status.get_details_retry_info().is_some()), [true, false]);
+}
+
+#[tokio::test]
+async fn a_large_health_check_is_refused_from_its_length() {
+    let w = World::memory().await;
+    let refusal = timeout(PATIENCE, stalled_upload(channel(&w).await, HEALTH, None, 3)).await.unwrap();
+    assert_eq!(refusal.code(), Code::OutOfRange);
+}
+
+#[tokio::test]
+async fn reflection_that_nobody_reads_is_bounded_and_takes_nothing_from_calls() {
+    let w = World::memory().await.replica(&["--max-request-memory", "16"]).await;
+    let reflect = async || endless_reflection(channel(&w).await).await;
+    let mut open = Vec::new();
+    for _ in 0..28 {
+        open.push(reflect().await.unwrap());
+    }
+    is_shed(reflect().await.unwrap_err());
+    w.ensure(web("")).await;
+    drop(open);
+    until("the places are free again", async || reflect().await.is_ok()).await;
 }

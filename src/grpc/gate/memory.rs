@@ -1,6 +1,6 @@
 //! Charges requests and responses to their caller's share of memory, for as long as they are in it.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures::stream;
@@ -22,6 +22,8 @@ use crate::{
 pub const GREED: usize = 7;
 /// A gRPC message starts with a byte that says whether it is compressed, and four of length.
 const PREFIX: usize = 5;
+/// What any call is charged covers a request of this size.
+const SMALL_REQUEST: usize = 2 << 10;
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
 /// A response smaller than this fits in the connection's buffers, which have bounds of their own.
 const LARGE_RESPONSE: usize = 32 << 10;
@@ -32,31 +34,59 @@ pub fn weight_of_request(bytes: usize, values: usize) -> usize {
     (8 << 10) + 3 * bytes + 160 * values
 }
 
-/// Reads the request's one message. Its length comes first, so nothing more is read unless there is room for all of it.
-/// Whatever is wrong with the framing is left for tonic to find.
-pub async fn read_request(mut body: Body, call: &Call) -> Result<Body> {
-    let read = async {
-        let mut received = BytesMut::new();
-        let mut expected = None;
-        while expected.is_none_or(|expected| received.len() <= expected) {
-            let Some(frame) = body.frame().await else { break };
-            let frame = frame
-                .map_err(|status| Error::invalid("request", format!("did not arrive whole: {}", status.message())))?;
-            received.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if let (None, Some([_, length @ ..])) = (expected, received.first_chunk::<PREFIX>()) {
-                let length = u32::from_be_bytes(*length) as usize;
-                if length > limits::REQUEST_BYTES {
-                    break;
-                }
-                call.ticket.reserve_memory(weight_of_request(length, 0))?;
-                received.reserve((PREFIX + length).saturating_sub(received.len()));
-                expected = Some(PREFIX + length);
-            }
+/// A request on its way in.
+pub struct Upload {
+    body: Body,
+    received: BytesMut,
+}
+
+impl Upload {
+    pub fn new(body: Body) -> Self {
+        Self { body, received: BytesMut::new() }
+    }
+
+    /// For a call that has to wait before it is read: HTTP/2 takes in its bytes meanwhile. This charges those of a large
+    /// request, and returns only if there is no room for them. It may be dropped at any time.
+    pub async fn charge_unread(&mut self, call: &Call) -> Result<Infallible> {
+        while self.received.len() <= SMALL_REQUEST && self.receive().await? {}
+        if self.received.len() > SMALL_REQUEST {
+            call.ticket.reserve_memory(weight_of_request(self.received.len(), 0) + limits::UNREAD_BYTES as usize)?;
         }
-        Ok(Body::new(Full::new(received.freeze())))
-    };
-    let too_slow = |_| Error::new(Reason::UploadTimeout, "the request did not arrive in time");
-    timeout_at(call.deadline.min(Instant::now() + UPLOAD_TIME), read).await.map_err(too_slow)?
+        std::future::pending().await
+    }
+
+    /// Reads the request's one message. Its length comes first, so nothing more is read unless there is room for all of it.
+    /// Whatever is wrong with the framing is left for tonic to find.
+    pub async fn read(mut self, call: &Call) -> Result<Body> {
+        let read = async {
+            let mut is_open = true;
+            while is_open && self.received.len() < PREFIX {
+                is_open = self.receive().await?;
+            }
+            if let Some(length) = self.announced_length().filter(|&length| length <= limits::REQUEST_BYTES) {
+                call.ticket.reserve_memory(weight_of_request(length, 0))?;
+                self.received.reserve((PREFIX + length).saturating_sub(self.received.len()));
+                while self.received.len() <= PREFIX + length && self.receive().await? {}
+            }
+            Ok(Body::new(Full::new(self.received.freeze())))
+        };
+        let too_slow = |_| Error::new(Reason::UploadTimeout, "the request did not arrive in time");
+        timeout_at(call.deadline.min(Instant::now() + UPLOAD_TIME), read).await.map_err(too_slow)?
+    }
+
+    fn announced_length(&self) -> Option<usize> {
+        let [_is_compressed, length @ ..] = self.received.first_chunk::<PREFIX>()?;
+        Some(u32::from_be_bytes(*length) as usize)
+    }
+
+    /// Takes in one frame. Returns false at the end.
+    async fn receive(&mut self) -> Result<bool> {
+        let Some(frame) = self.body.frame().await else { return Ok(false) };
+        let frame =
+            frame.map_err(|status| Error::invalid("request", format!("did not arrive whole: {}", status.message())))?;
+        self.received.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        Ok(true)
+    }
 }
 
 /// Bytes that keep their lease until HTTP/2 has sent them, however long the caller takes to read.

@@ -3,6 +3,7 @@
 
 mod memory;
 mod peer;
+pub mod public;
 
 use std::{
     convert::Infallible,
@@ -15,7 +16,7 @@ use http::{Request, Response};
 use tonic::{Status, body::Body, server::NamedService};
 use tower::{Service, ServiceExt};
 
-use self::memory::weight_of_request;
+use self::memory::{Upload, weight_of_request};
 use super::{
     call::{self, Auth},
     codec,
@@ -25,7 +26,7 @@ use crate::{
     cluster::{Call, Ticket},
     model::error::{Error, Reason, Result},
     ops::Ops,
-    shares::Shares,
+    shares::{Shares, Tenant},
 };
 
 #[derive(Clone)]
@@ -62,23 +63,30 @@ impl Keeper {
     async fn admit(&self, request: Request<Body>) -> Result<(Request<Body>, Call)> {
         self.ops.lifecycle.check()?;
         let (mut head, body) = request.into_parts();
+        let mut upload = Upload::new(body);
         let mut call = call::read(&head.headers, self.auth, peer::tenant(&head.extensions))?;
         if call.token.is_some() {
             call.tenant = match self.ops.known_tenant(&call) {
                 Some(known) => known?,
-                None => {
-                    let _while_unknown = self.ticket_for(&call)?;
-                    Box::pin(self.ops.identify(&call)).await?
-                }
+                None => Box::pin(self.identify(&call, &mut upload)).await?,
             };
         }
         if let Some(record) = head.extensions.get::<Arc<Record>>() {
             record.set_caller(&call.tenant);
         }
         call.ticket = Arc::new(self.ticket_for(&call)?);
-        let body = memory::read_request(body, &call).await?;
+        let body = upload.read(&call).await?;
         head.extensions.insert(call.clone());
         Ok((Request::from_parts(head, body), call))
+    }
+
+    /// Until the token's user is known, what the call takes is charged to the peer.
+    async fn identify(&self, call: &Call, upload: &mut Upload) -> Result<Tenant> {
+        let call = Call { ticket: Arc::new(self.ticket_for(call)?), ..call.clone() };
+        tokio::select! {
+            tenant = self.ops.identify(&call) => tenant,
+            Err(error) = upload.charge_unread(&call) => Err(error),
+        }
     }
 
     fn ticket_for(&self, call: &Call) -> Result<Ticket, Error> {
