@@ -71,8 +71,14 @@ impl Ops {
             Shortcut::Done(result) => *result,
             Shortcut::NotTaken => {
                 let live = self.read_live(call, &definition.key).await?;
-                self.ensure_from(call, definition, intent, live, Pass::Final).await?
+                Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?
             }
+            Shortcut::LooksUnchanged { version, plan } => match self.read_live(call, &definition.key).await? {
+                Some(live) if live.metadata.version() == version => {
+                    plan.annotate(ServiceResult::of(live, Outcome::Unchanged))
+                }
+                live => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
+            },
             Shortcut::Refused(refusal) => {
                 let live = self.read_live(call, &definition.key).await?;
                 refusal.check(live.as_ref())?;

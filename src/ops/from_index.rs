@@ -25,6 +25,11 @@ pub enum Shortcut {
     Done(Box<ServiceResult>),
     /// Nothing was written.
     NotTaken,
+    /// Nothing differs from the index's copy. The plan holds if a live read finds that version.
+    LooksUnchanged {
+        version: u64,
+        plan: Box<Plan>,
+    },
     /// The write may have taken effect.
     Unanswered(Box<Unanswered>),
     Refused(Refusal),
@@ -53,12 +58,19 @@ impl Ops {
         intent: &Intent,
     ) -> Result<Shortcut> {
         let Some((copy, plan)) = self.plan_from_index(definition, intent) else { return Ok(Shortcut::NotTaken) };
+        if let (Action::Nothing, Some(copy)) = (&plan.action, &copy)
+            && !may_answer_unchanged(copy, intent)
+        {
+            return Ok(Shortcut::LooksUnchanged { version: copy.metadata.version(), plan: plan.into() });
+        }
         // The result tells what the Service was, and the API server will not be asked whether the caller may know that.
         if !self.grants.has(&*self.cluster, call, Right::Get, definition.key.namespace()).await? {
             return Ok(Shortcut::NotTaken);
         }
-        if let (Action::Nothing, Some(copy)) = (&plan.action, &copy) {
-            return Ok(Shortcut::Done(plan.annotate(ServiceResult::of(copy.clone(), Outcome::Unchanged)).into()));
+        if plan.action == Action::Nothing
+            && let Some(copy) = copy
+        {
+            return Ok(Shortcut::Done(plan.annotate(ServiceResult::of(copy, Outcome::Unchanged)).into()));
         }
         Ok(match self.write(call, &plan, copy.as_ref(), false).await {
             Ok(result) => Shortcut::Done(plan.annotate(result).into()),
@@ -77,7 +89,7 @@ impl Ops {
         })
     }
 
-    /// The index's copy of the Service and a plan for it, if that plan can be carried out with no other request.
+    /// The index's copy of the Service and a plan for it, unless making or carrying out that plan needs more.
     fn plan_from_index(&self, definition: &Definition, intent: &Intent) -> Option<(Option<Service>, Plan)> {
         if intent.dry_run || definition.unverified.is_some() {
             return None;
@@ -88,17 +100,17 @@ impl Ops {
         }
         let plan = plan::plan(definition, copy.as_ref(), intent).ok()?;
         let is_usable = match (&plan.action, &copy) {
-            (Action::Create(_), _) => true,
+            (Action::Nothing | Action::Create(_), _) => true,
             (Action::Patch(target), Some(copy)) => {
                 let needs_pods = intent.protection.is_on && risks::moves_selector(copy, target);
                 !needs_pods && intent.protection.check(&plan.risks).is_ok()
-            }
-            (Action::Nothing, Some(copy)) => {
-                intent.expected_version.is_none()
-                    && intent.known_version.is_some_and(|known| copy.metadata.version() >= known)
             }
             _ => false,
         };
         is_usable.then_some((copy, plan))
     }
+}
+
+fn may_answer_unchanged(copy: &Service, intent: &Intent) -> bool {
+    intent.expected_version.is_none() && intent.known_version.is_some_and(|known| copy.metadata.version() >= known)
 }
