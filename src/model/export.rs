@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     names::ServiceKey,
-    phrases::clip,
-    service::{Metadata, Object, Owner, Service},
+    service::{Condition, Metadata, Object, Owner, Service},
 };
 
 /// `Valid=False` for any other reason, such as a Service that the controller has not seen yet, can pass.
@@ -31,16 +30,6 @@ pub struct ServiceExport {
 #[serde(default)]
 pub struct Status {
     pub conditions: Vec<Condition>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,15 +55,6 @@ impl Export {
         ips.dedup();
         let state = object.as_ref().map_or(ExportState::NotExported, ServiceExport::state);
         Self { state, conditions: object.map(|object| object.status.conditions).unwrap_or_default(), dns_name, ips }
-    }
-}
-
-impl std::fmt::Display for Condition {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}={}", self.kind, self.status)?;
-        let parts: Vec<_> =
-            [&self.reason, &self.message].into_iter().filter(|p| !p.is_empty()).map(|p| clip(p, 300)).collect();
-        if parts.is_empty() { Ok(()) } else { write!(f, " ({})", parts.join(": ")) }
     }
 }
 
@@ -173,7 +153,7 @@ mod tests {
                 kind: parts[0].into(),
                 status: parts[1].into(),
                 reason: parts[2].into(),
-                message: String::new(),
+                ..Condition::default()
             }
         };
         let status = Status { conditions: conditions.split_whitespace().map(parse).collect() };

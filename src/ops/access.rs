@@ -1,10 +1,10 @@
 //! Decides whether a caller may be answered from the index, by asking the API server and remembering its answer briefly.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::expiring::Expiring;
 use crate::{
     cluster::{Call, Cluster, Fault, Right, call::CallerId},
     model::{
@@ -15,12 +15,11 @@ use crate::{
 
 /// How long a revoked right or token can go on working.
 const LIFETIME: Duration = Duration::from_secs(10);
-const MOST_ANSWERS: usize = 10_000;
 
 type Question = (CallerId, Right, Namespace);
 
 #[derive(Default)]
-pub struct Grants(Mutex<HashMap<Question, (bool, Instant)>>);
+pub struct Grants(Expiring<Question, bool>);
 
 impl Grants {
     /// Whether the caller has the right on all of the namespace's Services. After a no, a live request decides, so a
@@ -30,8 +29,8 @@ impl Grants {
             return Ok(true);
         }
         let (question, asked) = ((call.caller(), right, namespace.clone()), Instant::now());
-        if let Some((answer, _)) = self.0.lock().get(&question).filter(|(_, asked)| asked.elapsed() < LIFETIME) {
-            return Ok(*answer);
+        if let Some(answer) = self.0.get(&question) {
+            return Ok(answer);
         }
         let answer = match cluster.is_allowed(call, right, namespace).await {
             // Some clusters do not let everyone ask.
@@ -39,11 +38,7 @@ impl Grants {
             Err(Fault::Failed(error)) if error.is_lost_reply => return Ok(false),
             answer => answer?,
         };
-        let mut answers = self.0.lock();
-        if answers.len() >= MOST_ANSWERS {
-            answers.clear();
-        }
-        answers.insert(question, (answer, asked));
+        self.0.put(question, answer, asked + LIFETIME);
         Ok(answer)
     }
 }

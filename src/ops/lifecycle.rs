@@ -1,9 +1,9 @@
 //! Work that outlives its caller, the count of open waits, and what a shutdown does to both.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
@@ -18,6 +18,10 @@ use crate::{
 
 /// One tenant alone gets 7/8 of the waits.
 const GREED: usize = 7;
+// A shutdown ends within 10 s: batches stop writing and roll back after the first of these, and whatever is still at
+// work after the second is cut off.
+const HURRY_AFTER: Duration = Duration::from_secs(4);
+const WORK_TIME: Duration = Duration::from_millis(8_500);
 
 #[derive(Clone)]
 pub struct Lifecycle {
@@ -57,6 +61,19 @@ impl Lifecycle {
 
     pub fn check(&self) -> Result<()> {
         if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
+    }
+
+    /// Ends waits, refuses new calls, and lets writes in flight finish or roll back.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.work.close();
+        if timeout(HURRY_AFTER, self.work.wait()).await.is_ok() {
+            return;
+        }
+        self.stop_writing.cancel();
+        if timeout(WORK_TIME - HURRY_AFTER, self.work.wait()).await.is_err() {
+            tracing::warn!(calls = self.work.len(), "cutting off calls that have not finished");
+        }
     }
 
     /// From here on the call is counted among the waits, and no longer as memory for requests.

@@ -8,6 +8,7 @@ mod batch;
 mod delete;
 mod diagnose;
 mod ensure;
+mod expiring;
 mod export;
 mod facts;
 mod flights;

@@ -1,15 +1,14 @@
 //! Finds out whose a token is, once, so that a bad one is refused before any costly work and a good one has a name.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Ops, flights::Flights, retry::persistently};
+use super::{Ops, expiring::Expiring, flights::Flights, retry::persistently};
 use crate::{
     cluster::{Call, Fault, call::CallerId},
     model::{
-        error::{Reason, Result},
+        error::{Error, Reason, Result},
         phrases::words,
     },
     shares::Tenant,
@@ -19,38 +18,20 @@ use crate::{
 /// it is let in at the door.
 const KNOWN_FOR: Duration = Duration::from_secs(600);
 const REFUSED_FOR: Duration = Duration::from_secs(2);
-const MOST_TOKENS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Tenants {
     /// Apart from `refused`, so that a flood of bad tokens cannot push the good ones out.
-    known: Cache,
-    refused: Cache,
+    known: Expiring<CallerId, Tenant>,
+    refused: Expiring<CallerId, Error>,
     reviews: Flights<CallerId, Result<Tenant>>,
-}
-
-#[derive(Default)]
-struct Cache(Mutex<HashMap<CallerId, (Result<Tenant>, Instant)>>);
-
-impl Cache {
-    fn get(&self, caller: CallerId) -> Option<Result<Tenant>> {
-        self.0.lock().get(&caller).filter(|(_, until)| *until > Instant::now()).map(|(answer, _)| answer.clone())
-    }
-
-    fn put(&self, caller: CallerId, answer: Result<Tenant>, lifetime: Duration) {
-        let mut answers = self.0.lock();
-        if answers.len() >= MOST_TOKENS {
-            answers.clear();
-        }
-        answers.insert(caller, (answer, Instant::now() + lifetime));
-    }
 }
 
 impl Ops {
     /// Whose the call's token is, if that is known without asking.
     pub fn known_tenant(&self, call: &Call) -> Option<Result<Tenant>> {
         let caller = call.caller();
-        self.tenants.known.get(caller).or_else(|| self.tenants.refused.get(caller))
+        self.tenants.known.get(&caller).map(Ok).or_else(|| self.tenants.refused.get(&caller).map(Err))
     }
 
     /// Asks the cluster whose the call's token is.
@@ -63,12 +44,12 @@ impl Ops {
                 Ok(Some(name)) => Tenant::new(words(&name, 200)),
                 Ok(None) => Tenant::new(format!("unnamed user {caller}")),
                 Err(Fault::Failed(error)) if error.reason == Reason::BadCredentials => {
-                    ops.tenants.refused.put(caller, Err(error.clone()), REFUSED_FOR);
+                    ops.tenants.refused.put(caller, error.clone(), Instant::now() + REFUSED_FOR);
                     return Err(error);
                 }
                 Err(fault) => return Err(fault.into()),
             };
-            ops.tenants.known.put(caller, Ok(tenant.clone()), KNOWN_FOR);
+            ops.tenants.known.put(caller, tenant.clone(), Instant::now() + KNOWN_FOR);
             Ok(tenant)
         };
         self.tenants.reviews.join(caller, review).await

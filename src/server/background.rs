@@ -1,10 +1,15 @@
 //! The tasks that must run for as long as the server does.
 
-use std::{collections::HashMap, fmt::Display};
+use std::{collections::HashMap, fmt::Display, sync::Arc};
 
 use tokio::task::{Id, JoinSet};
 
 use super::Error;
+use crate::{
+    cluster::{Cluster, Watched},
+    index::Index,
+    metrics::Metrics,
+};
 
 /// Dropping it stops the tasks.
 #[derive(Default)]
@@ -16,6 +21,17 @@ pub struct Background {
 impl Background {
     pub fn spawn(&mut self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
         self.names.insert(self.tasks.spawn(task).id(), name.into());
+    }
+
+    /// Starts the watches that feed `index`, and the guard that notices when they have gone stale.
+    pub fn feed(&mut self, index: &Arc<Index>, cluster: &Arc<dyn Cluster>, metrics: &Arc<Metrics>) {
+        for what in [Watched::Services, Watched::Slices] {
+            let (index, cluster, metrics) = (index.clone(), cluster.clone(), metrics.clone());
+            let name = format!("the watch of {}", what.resource());
+            self.spawn(name, async move { index.follow(&*cluster, what, &metrics).await });
+        }
+        let (index, cluster) = (index.clone(), cluster.clone());
+        self.spawn("the guard against a stale index", async move { index.guard(&*cluster).await });
     }
 
     /// Returns when a task panics or returns, which none should.

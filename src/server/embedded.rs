@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tonic::service::Routes;
 
-use super::{Error, HURRY_AFTER, WORK_TIME, background::Background};
+use super::{Error, background::Background};
 use crate::{
-    cluster::{Call, Cluster, Paging, Query, Reply, Watched, kube::KubeCluster},
+    cluster::{Call, Cluster, Paging, Query, Reply, kube::KubeCluster},
     dns::HickoryResolver,
     grpc::{self, Auth, Handlers},
     index::{Health, Index},
@@ -40,21 +40,13 @@ impl Embedded {
         watched: &[Namespace],
     ) -> Result<Self, Error> {
         let metrics = Arc::<Metrics>::default();
-        let cluster =
-            Arc::new(KubeCluster::new(config, limits::API_REQUESTS as usize, metrics.clone()).map_err(Error::new)?);
+        let cluster = KubeCluster::new(config, limits::API_REQUESTS as usize, metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;
+        let cluster: Arc<dyn Cluster> = Arc::new(cluster);
         let index = Arc::new(Index::watching_only(watched));
         let mut background = Background::default();
         if !watched.is_empty() {
-            for what in [Watched::Services, Watched::Slices] {
-                let (index, cluster, metrics) = (index.clone(), cluster.clone(), metrics.clone());
-                let name = format!("the watch of {}", what.resource());
-                background.spawn(name, async move { index.follow(&*cluster, what, &metrics).await });
-            }
-            background.spawn("the guard against a stale index", {
-                let (index, cluster) = (index.clone(), cluster.clone());
-                async move { index.guard(&*cluster).await }
-            });
+            background.feed(&index, &cluster, &metrics);
             let mut health = index.health();
             tokio::select! {
                 _ = health.wait_for(|health| *health == Health::Synced) => {}
@@ -79,13 +71,7 @@ impl Embedded {
 
     /// Lets writes in flight finish. A Service that is being re-created would otherwise stay deleted.
     pub async fn shutdown(&self) {
-        let Lifecycle { draining, stop_writing, work, .. } = &self.lifecycle;
-        draining.cancel();
-        work.close();
-        if timeout(HURRY_AFTER, work.wait()).await.is_err() {
-            stop_writing.cancel();
-            let _ = timeout(WORK_TIME - HURRY_AFTER, work.wait()).await;
-        }
+        self.lifecycle.drain().await;
     }
 }
 

@@ -13,11 +13,7 @@ mod tls;
 
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
-use tokio::{
-    net::TcpListener,
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
@@ -29,7 +25,7 @@ use self::{
 };
 use crate::{
     cluster::{
-        Cluster, Watched,
+        Cluster,
         kube::{self, KubeCluster},
         memory::{
             MemoryCluster,
@@ -43,10 +39,6 @@ use crate::{
     ops::{Lifecycle, Ops, Settings},
 };
 
-// A shutdown ends within 10 s: batches stop writing and roll back after the first of these, and whatever is still at
-// work after the second is cut off.
-const HURRY_AFTER: Duration = Duration::from_secs(4);
-const WORK_TIME: Duration = Duration::from_millis(8_500);
 /// For the last answers to be sent. Health and reflection streams never end by themselves, so this cannot be open-ended.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
@@ -118,16 +110,7 @@ impl Server {
         namespaces.sort();
         namespaces.dedup();
         let index = Arc::new(Index::new(&namespaces));
-        for what in [Watched::Services, Watched::Slices] {
-            let (index, cluster, metrics) = (index.clone(), cluster.clone(), metrics.clone());
-            background.spawn(format!("the watch of {}", what.resource()), async move {
-                index.follow(&*cluster, what, &metrics).await
-            });
-        }
-        background.spawn("the guard against a stale index", {
-            let (index, cluster) = (index.clone(), cluster.clone());
-            async move { index.guard(&*cluster).await }
-        });
+        background.feed(&index, &cluster, &metrics);
         let synced = index.health();
         let lifecycle = Lifecycle::new(metrics.open_waits.clone(), flags.max_waits as usize);
 
@@ -210,20 +193,10 @@ impl Server {
 
     /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds.
     pub async fn shutdown(mut self) -> Result<(), Error> {
-        let Lifecycle { draining, stop_writing, work, .. } = &self.lifecycle;
-        draining.cancel();
+        self.lifecycle.draining.cancel();
         set_health(&self.health, false).await;
         self.stop_listening.cancel();
-        work.close();
-        let hurry = async {
-            sleep(HURRY_AFTER).await;
-            stop_writing.cancel();
-            sleep(WORK_TIME - HURRY_AFTER).await;
-        };
-        tokio::select! {
-            () = work.wait() => {}
-            () = hurry => tracing::warn!(calls = work.len(), "cutting off calls that have not finished"),
-        }
+        self.lifecycle.drain().await;
         match timeout(FLUSH_TIME, &mut self.grpc).await {
             Ok(ended) => ended.map_err(Error::new),
             Err(_streams_still_open) => Ok(()),

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 pub use self::{
     metadata::{Metadata, Owner},
     spec::{HEADLESS, Port, SessionAffinityConfig, Spec, TargetPort},
-    status::{Ingress, LoadBalancerStatus, Status},
+    status::{Condition, Ingress, LoadBalancerStatus, Status},
     vocabulary::{IpFamily, IpFamilyPolicy, Protocol, ServiceType, SessionAffinity, TrafficPolicy, Vocabulary},
 };
 use super::{limits, names::ServiceKey};

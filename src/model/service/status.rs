@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Object, Protocol};
+use crate::model::phrases::clip;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -70,7 +71,10 @@ impl Condition {
 
 impl std::fmt::Display for Condition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}={} ({}: {})", self.kind, self.status, self.reason, self.message)
+        write!(f, "{}={}", self.kind, self.status)?;
+        let parts: Vec<_> =
+            [&self.reason, &self.message].into_iter().filter(|p| !p.is_empty()).map(|p| clip(p, 300)).collect();
+        if parts.is_empty() { Ok(()) } else { write!(f, " ({})", parts.join(": ")) }
     }
 }
 

@@ -26,9 +26,9 @@ use super::{
 use crate::{
     dns::Resolver,
     model::{
-        export::{Condition, ExportState},
+        export::ExportState,
         names::ServiceKey,
-        service::{Ingress, LoadBalancerStatus, Service, Status},
+        service::{Condition, Ingress, LoadBalancerStatus, Service, Status},
     },
 };
 
@@ -147,6 +147,7 @@ fn export_conditions(scenario: &Scenario) -> Vec<Condition> {
         status: status.into(),
         reason: reason.into(),
         message: message.into(),
+        ..Condition::default()
     };
     if scenario.has(State::ExportPending) || scenario.has(State::ExportUnconfirmed) {
         return Vec::new();
