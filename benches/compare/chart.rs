@@ -9,7 +9,7 @@ const TOP: usize = 64;
 
 /// From 0.25× to 64×.
 fn x(ratio: f64) -> f64 {
-    350.0 + (ratio.clamp(0.25, 64.0).log2() + 2.0) * 55.0
+    450.0 + (ratio.clamp(0.25, 64.0).log2() + 2.0) * 55.0
 }
 
 pub fn draw(ratios: &[Ratio]) -> String {
@@ -19,7 +19,7 @@ pub fn draw(ratios: &[Ratio]) -> String {
         .collect();
     let bottom = TOP + ROW * rows.len();
     let mut svg = format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="850" height="{}" font-family="sans-serif" font-size="13" fill="#222">
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="950" height="{}" font-family="sans-serif" font-size="13" fill="#222">
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="12" y="24" font-size="15" font-weight="bold">How many times as fast svcops is as each baseline</text>
 <text x="12" y="44" fill="#666">Bar: the median. Line: the range over the rounds. Orange mark: the target.</text>
