@@ -1,8 +1,14 @@
 //! More calls than svcops can serve, and a quiet tenant beside a noisy one.
 
-use std::{cell::RefCell, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
-use futures::future::{join_all, try_join_all};
+use futures::{
+    FutureExt,
+    future::{join_all, try_join_all},
+};
 use svcops::pb::{self, Outcome};
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Code;
@@ -24,9 +30,9 @@ const SLOTS: usize = 64;
 pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     // A turn has to outlast several deadlines, so there are fewer of them.
     let size = Size { rounds: rig.size.rounds.min(3), turn: rig.size.turn * 4, ..rig.size };
-    let (namespace, _, _) = ours(rig, 1).await?;
+    let (namespace, _, _) = ours(rig, 1 + 4 * SLOTS).await?;
     beyond_capacity(rig, &size, &namespace, report).await?;
-    for noise in [Noise::SlowFlood, Noise::Throttled, Noise::SlowWebhook, Noise::Flood] {
+    for noise in [Noise::SlowFlood, Noise::Throttled, Noise::SlowWebhook, Noise::Reads, Noise::Writes] {
         beside(noise, rig, &namespace, report).await?;
     }
     Ok(())
@@ -95,7 +101,9 @@ enum Noise {
     /// Four batches, whose writes take 5 s each.
     SlowWebhook,
     /// As `SlowFlood`, at full speed. What runs out is then the API server's processor.
-    Flood,
+    Reads,
+    /// The same with changes, each caller to a Service of its own.
+    Writes,
 }
 
 impl Noise {
@@ -104,7 +112,8 @@ impl Noise {
             Self::SlowFlood => "floods svcops' slots",
             Self::Throttled => "is throttled",
             Self::SlowWebhook => "is behind a 5 s webhook",
-            Self::Flood => "floods the processors",
+            Self::Reads => "floods with reads",
+            Self::Writes => "floods with writes",
         }
     }
 
@@ -119,17 +128,25 @@ impl Noise {
         }
     }
 
-    /// Goes on until it is dropped. Its calls may fail: that is the noisy tenant's lot.
-    async fn make(self, client: &Client, namespace: &str) -> Result {
+    /// Goes on until it is dropped, and counts the calls that are `served`. Others fail: that is the noisy tenant's lot.
+    async fn make(self, client: &Client, namespace: &str, served: &Cell<u32>) -> Result {
         let callers = if matches!(self, Self::SlowWebhook) { 4 } else { 4 * SLOTS };
         let caller = async |number: usize| -> Result {
+            let mut client = client.clone();
             loop {
-                let is_served = if matches!(self, Self::SlowWebhook) {
-                    client.clone().ensure_app_services(as_user(NOISY, batch(namespace, number))?).await.is_ok()
-                } else {
-                    client.clone().get_service(as_user(NOISY, get(namespace))?).await.is_ok()
+                let is_served = match self {
+                    Self::SlowWebhook => {
+                        client.ensure_app_services(as_user(NOISY, batch(namespace, number))?).await.is_ok()
+                    }
+                    Self::Writes => {
+                        let change = ensure_request(namespace, &name(1 + number), fastrand::i32(1..60_000));
+                        client.ensure_service(as_user(NOISY, change)?).await.is_ok()
+                    }
+                    _ => client.get_service(as_user(NOISY, get(namespace))?).await.is_ok(),
                 };
-                if !is_served {
+                if is_served {
+                    served.set(served.get() + 1);
+                } else {
                     sleep(REQUEST_TIME).await;
                 }
             }
@@ -164,24 +181,57 @@ async fn quiet_time(time: Duration, read: impl AsyncFn() -> Result) -> Result<f6
     Ok(times.median())
 }
 
+/// The result of `measure`, and the noisy tenant's calls a second meanwhile. The noise has a head start of one turn.
+async fn amid<T>(
+    noise: Noise,
+    noisy: &Client,
+    namespace: &str,
+    size: &Size,
+    measure: impl Future<Output = Result<T>>,
+) -> Result<(T, f64)> {
+    let served = Cell::new(0);
+    let measured = async {
+        sleep(size.turn).await;
+        let (started, before) = (Instant::now(), served.get());
+        Ok((measure.await?, f64::from(served.get() - before) / started.elapsed().as_secs_f64()))
+    };
+    tokio::select! {
+        measured = measured => measured,
+        failed = noise.make(noisy, namespace, &served) => failed.and(Err("the noise has stopped".into())),
+    }
+}
+
 async fn beside(noise: Noise, rig: &Rig, namespace: &str, report: &mut Report) -> Result {
-    let size = Size { rounds: rig.size.rounds.min(3), ..rig.size };
+    let size = Size { rounds: rig.size.rounds.min(5), ..rig.size };
     let front = Front::start(&rig.plane, move |request| noise.treat(request)).await;
-    let svcops = rig.svcops_behind(&front, namespace, &["--auth=caller".into()]).await?;
+    let replica = async || rig.svcops_behind(&front, namespace, &["--auth=caller".into()]).await;
+    let svcops = replica().await?;
     let (noisy, quiet) = (svcops.client().await?, svcops.client().await?);
     let read = async || Ok(quiet.clone().get_service(as_user(QUIET, get(namespace))?).await.map(drop)?);
+    let noisy_rates = RefCell::new(Vec::new());
     let in_noise = async || {
-        let measured = async {
-            sleep(size.turn / 2).await;
-            quiet_time(size.turn, read).await
-        };
-        tokio::select! {
-            measured = measured => measured,
-            failed = noise.make(&noisy, namespace) => failed.and(Err("the noise has stopped".into())),
-        }
+        let (time, rate) = amid(noise, &noisy, namespace, &size, quiet_time(size.turn, read)).await?;
+        noisy_rates.borrow_mut().push(rate);
+        Ok(time)
+    };
+    let when_calm = async || {
+        // What the noise had begun comes to its end.
+        sleep(size.turn).await;
+        quiet_time(size.turn, read).await
     };
     let work = format!("GetService, beside a tenant who {}", noise.name());
-    let [idle, ours] = rounds(&work, &size, [turn(async || quiet_time(size.turn, read).await), turn(in_noise)]).await?;
+    let [idle, ours] = rounds(&work, &size, [turn(when_calm), turn(in_noise)]).await?;
     report.compare(&work, Milliseconds, &ours, [("alone", idle, AtLeast(0.5))]);
+
+    if matches!(noise, Noise::Reads | Noise::Writes) {
+        // A new process, which has seen no quiet tenant.
+        drop(svcops);
+        let svcops = replica().await?;
+        let pause = sleep(size.turn * 2).map(Ok);
+        let ((), alone) = amid(noise, &svcops.client().await?, namespace, &size, pause).await?;
+        let beside = Samples(noisy_rates.take()).median();
+        let measured = format!("{} calls a second beside the quiet one, and {} alone", round(beside), round(alone));
+        report.figure(&format!("The tenant who {}", noise.name()), measured, "");
+    }
     Ok(())
 }

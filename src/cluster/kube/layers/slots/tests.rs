@@ -99,7 +99,7 @@ async fn a_flood_of_reads_or_writes_leaves_a_quiet_tenant_nearly_as_quick_as_alo
 #[tokio::test(start_paused = true)]
 async fn a_busy_tenant_keeps_its_speed_at_a_server_that_has_room() {
     for distance in [20, 500, 5_000] {
-        let (rig, time) = (Rig::new(64, distance), Duration::from_millis(distance * 200));
+        let (rig, time) = (Rig::new(64, distance), Duration::from_millis(distance * 100));
         let unopposed = rig.flood("busy", Verb::Get, time).await;
         let (done, _) = tokio::join!(rig.flood("busy", Verb::Get, time), rig.trickle("quiet", Verb::Get, time));
         assert!(done * 10 >= unopposed * 8, "{distance} ms away: {done} beside a neighbour, {unopposed} alone");
