@@ -145,7 +145,7 @@ impl<C: Run> Invocation<C> {
             () = connection.close() => {}
             () = another_interrupt => {}
         }
-        outcome
+        outcome.map_err(|failure| connection.advise(failure))
     }
 }
 

@@ -105,6 +105,7 @@ async fn every_command_works_through_tls_with_the_callers_token(w: World) {
         format!("-n {} --server {} --tls-server-name localhost --cert my.crt --key my.key", w.ns, server.address);
     cli.expect(&[
         ("status --cacert ca.crt", 2, "", "BAD_CREDENTIALS"),
+        ("status --cacert ca.crt", 2, "", "give yours with --token-file"),
         ("status --cacert ca.crt --token-file bob", 2, "", "FORBIDDEN"),
         ("status --cacert other.crt --token-file alice", 2, "", "certificate"),
     ])

@@ -178,6 +178,11 @@ async fn a_broken_kubeconfig_in_a_pod_is_an_error_and_the_pods_account_is_not_tr
         (machine.path("missing"), "names no file that exists"),
         (machine.write("empty", ""), "no current context"),
         (machine.write("lost", "current-context: gone"), "no context \"gone\""),
+        (
+            machine.write("loose", "{current-context: a, contexts: [{name: a, context: {cluster: b}}]}"),
+            "no cluster \"b\"",
+        ),
+        (machine.write("twice", "current-context: a\ncurrent-context: b"), "`current-context` is not allowed here"),
         (machine.write("half", [0xFF, 0xFE, b'a']), "UTF-16"),
     ] {
         machine.variables.insert("KUBECONFIG", kubeconfig);

@@ -14,7 +14,7 @@ use self::remote::RemoteFlags;
 use super::failure::{Failure, Result};
 use crate::{
     cluster::kube::{ConnectError, load_config},
-    model::names::Namespace,
+    model::{error::Reason, names::Namespace},
     ops::Settings,
     server::{config, embedded::Embedded},
 };
@@ -109,6 +109,15 @@ impl Connection {
         let client = Client::in_process(embedded.routes.clone())?;
         self.embedded.set(embedded).map_err(|_| Failure::new("svcops was started twice"))?;
         Ok(client)
+    }
+
+    /// The server's own advice is for those who write a client.
+    pub fn advise(&self, failure: Failure) -> Failure {
+        if self.flags.remote.lacks_token() {
+            failure.hint_for(Reason::BadCredentials, "if the server wants a token, give yours with --token-file")
+        } else {
+            failure
+        }
     }
 
     /// Returns if svcops in this process breaks.

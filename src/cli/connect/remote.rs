@@ -60,6 +60,10 @@ impl RemoteFlags {
         Client::remote(endpoint.connect_lazy(), self.token_file.as_deref().map(authorization).transpose()?)
     }
 
+    pub fn lacks_token(&self) -> bool {
+        self.server.is_some() && self.token_file.is_none()
+    }
+
     /// The address with its scheme. Refuses one that would send a token in clear, or ignore a TLS flag.
     fn url(&self, server: &str) -> std::result::Result<Uri, &'static str> {
         let parse = |text: &str| text.parse::<Uri>().map_err(|_| "expected HOST:PORT, or a URL");

@@ -10,6 +10,7 @@ use kube::{
     config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use secrecy::ExposeSecret;
+use serde_saphyr::UserMessageFormatter;
 use tower::BoxError;
 
 use super::{ConnectError, parse_url, proxy};
@@ -59,7 +60,9 @@ fn read(path: &Path) -> Result<Kubeconfig, BoxError> {
     let mut file = Kubeconfig::read_from(path).map_err(|error| -> BoxError {
         match error {
             // The snippet would put the neighbouring lines, and so perhaps a token, into the log.
-            KubeconfigError::Parse(error) => error.without_snippet().to_string().into(),
+            KubeconfigError::Parse(error) => {
+                error.without_snippet().render_with_formatter(&UserMessageFormatter).into()
+            }
             KubeconfigError::ReadConfig(error, _) => error.into(),
             other => other.into(),
         }
@@ -132,9 +135,13 @@ fn cluster_of<'a>(file: &'a mut Kubeconfig, context: Option<&str>) -> Result<&'a
     };
     let context = file.contexts.iter().find(|context| context.name == name).and_then(|named| named.context.as_ref());
     let context = context.ok_or_else(|| ConnectError::NoContext(name.into(), known))?;
+    let is_missing = |user: &&str| !user.is_empty() && file.auth_infos.iter().all(|known| known.name != *user);
+    if let Some(user) = context.user.as_deref().filter(is_missing) {
+        tracing::warn!(context = name, user, "the kubeconfig lacks its context's user, so svcops has no credentials");
+    }
     let cluster = file.clusters.iter_mut().find(|cluster| cluster.name == context.cluster);
     let cluster = cluster.and_then(|named| named.cluster.as_mut());
-    Ok(cluster.ok_or_else(|| KubeconfigError::LoadClusterOfContext(context.cluster.clone()))?)
+    cluster.ok_or_else(|| ConnectError::UndefinedCluster { context: name.into(), cluster: context.cluster.clone() })
 }
 
 fn tidy(user: &mut AuthInfo) {

@@ -39,6 +39,8 @@ pub enum ConnectError {
     NoCurrentContext(String),
     #[error("the kubeconfig has no context {0:?}; it has: {1}")]
     NoContext(String, String),
+    #[error("the kubeconfig has no cluster {cluster:?}, which its context {context:?} names")]
+    UndefinedCluster { context: String, cluster: String },
     #[error("cannot use the kubeconfig: {0}")]
     Kubeconfig(#[from] KubeconfigError),
     #[error("cannot use {setting}: {source}")]
