@@ -20,6 +20,7 @@ async fn someone_elses_service_is_refused_naming_the_owner(w: World) {
         ("legacy", "juju-app=web", "juju-app=web"),
     ] {
         w.insert(name, labels).await;
+        w.introduce(name).await;
         refused(w.try_ensure(service(name, "ClusterIP"), |_| ()).await, Code::FailedPrecondition, "NOT_OWNED", owner);
     }
     assert_eq!(w.count().await.1, 0);

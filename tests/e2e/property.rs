@@ -253,11 +253,12 @@ async fn play(w: &World, replicas: &[&World], fronts: &[Front]) {
                 assert_eq!(json!(stored), json!(sent), "{context}");
             }
             w.count().await;
-            assert_eq!(
-                (ensure(&definition, false, &Value::Null).await.unwrap().outcome(), w.count().await),
-                (Unchanged, (1, 0)),
-                "{context}"
-            );
+            let repeated = ensure(&definition, false, &Value::Null).await.unwrap();
+            let cost = w.count().await;
+            assert_eq!(repeated.outcome(), Unchanged, "{context}");
+            assert_eq!(repeated.live().resource_version, live["metadata"]["resourceVersion"], "{context}");
+            // A replica that was held back until it listed again has forgotten its own write. The fence refuses its plan.
+            assert!(cost == (1, 0) || (cost == (2, 1) && !fronts.is_empty()), "{cost:?}, {context}");
         }
     }
     assert!(

@@ -207,6 +207,9 @@ async fn assert_outcome(w: &World, extras: &Extras, outcome: pb::Outcome) {
 
 async fn the_same_calls_are_unchanged_and_write_nothing(w: World) {
     load(&w).await;
+    for service in fixture().iter() {
+        w.introduce(name(service)).await;
+    }
     assert_outcome(&w, &Extras::as_captured(), Unchanged).await;
     assert_eq!(w.count().await.1, 0);
 }

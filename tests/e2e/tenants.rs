@@ -8,11 +8,16 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::{
+    StreamExt,
+    future::{join_all, try_join_all},
+    stream::FuturesUnordered,
+};
 use svcops::pb;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, transport::Channel};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tonic_types::StatusExt;
 
 use crate::{
@@ -207,12 +212,18 @@ async fn a_large_health_check_is_refused_from_its_length() {
 async fn reflection_that_nobody_reads_is_bounded_and_takes_nothing_from_calls() {
     let w = World::memory().await.replica(&["--max-request-memory", "16"]).await;
     let reflect = async || endless_reflection(channel(&w).await).await;
-    let mut open = Vec::new();
-    for _ in 0..28 {
-        open.push(reflect().await.unwrap());
-    }
+    let _open = try_join_all((0..28).map(|_| reflect())).await.unwrap();
     is_shed(reflect().await.unwrap_err());
     w.ensure(web("")).await;
-    drop(open);
-    until("the places are free again", async || reflect().await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn open_health_watches_are_bounded_and_give_their_places_back() {
+    let w = World::memory().await.replica(&["--max-request-memory", "16"]).await;
+    let client = HealthClient::new(channel(&w).await);
+    let watch = async || client.clone().watch(HealthCheckRequest::default()).await;
+    let mut open = try_join_all((0..224).map(|_| watch())).await.unwrap();
+    is_shed(watch().await.unwrap_err());
+    open.pop();
+    until("its place is free again", async || watch().await.is_ok()).await;
 }

@@ -249,6 +249,12 @@ impl World {
         until("the quota is in force", async || plane.get(&path).await.unwrap()["status"]["used"].is_object()).await;
     }
 
+    /// Has the replica read a Service that someone else wrote. Until its watch delivers that, it would try a write that the
+    /// cluster refuses, and `count` would show it.
+    pub async fn introduce(&self, name: &str) {
+        self.manifest_of(name).await;
+    }
+
     /// How many requests svcops has made in this namespace since the last count, and how many were real writes.
     /// On the real backend, this is the API server's own account.
     pub async fn count(&self) -> (usize, usize) {
