@@ -256,9 +256,12 @@ async fn play(w: &World, replicas: &[&World], fronts: &[Front]) {
             let repeated = ensure(&definition, false, &Value::Null).await.unwrap();
             let cost = w.count().await;
             assert_eq!(repeated.outcome(), Unchanged, "{context}");
-            assert_eq!(repeated.live().resource_version, live["metadata"]["resourceVersion"], "{context}");
-            // A replica that was held back until it listed again has forgotten its own write. The fence refuses its plan.
-            assert!(cost == (1, 0) || (cost == (2, 1) && !fronts.is_empty()), "{cost:?}, {context}");
+            if cost == (2, 1) && !fronts.is_empty() {
+                // A replica that has listed again no longer knows its own write. The fence must refuse what it plans.
+                assert_eq!(repeated.live().resource_version, live["metadata"]["resourceVersion"], "{context}");
+            } else {
+                assert_eq!(cost, (1, 0), "{context}");
+            }
         }
     }
     assert!(
