@@ -34,6 +34,11 @@ impl Ahead {
             self.0.remove(key);
         }
     }
+
+    /// A list has shown every Service as of this version.
+    pub fn catch_up_all(&mut self, version: u64) {
+        self.0.retain(|_, known| known.metadata.version() > version);
+    }
 }
 
 #[cfg(test)]

@@ -154,14 +154,18 @@ impl Index {
     /// Compares the index with what a live read or a write returned, which cannot be older than what it had `before`.
     pub fn note_read(&self, live: &Service, before: Option<u64>) {
         let Ok(shard) = self.shard(live.key().namespace()) else { return };
-        let Some(index_version) = shard.state.read().version() else { return };
-        if before > Some(live.metadata.version()) {
-            *shard.lag.lock() = Lag::Backwards;
-        } else if live.metadata.version() > index_version {
-            shard.lag.lock().note_read(live.metadata.version(), index_version);
-            let slim = live.clone().slimmed();
-            shard.state.write().remember(slim);
+        let (version, index_version) = (live.metadata.version(), shard.state.read().version());
+        match index_version {
+            Some(_) if before > Some(version) => {
+                *shard.lag.lock() = Lag::Backwards;
+                return;
+            }
+            Some(index_version) if index_version >= version => return,
+            Some(index_version) => shard.lag.lock().note_read(version, index_version),
+            None => {}
         }
+        let slim = live.clone().slimmed();
+        shard.state.write().remember(slim);
     }
 
     fn apply(&self, shard: &Shard, what: Watched, change: Change) {

@@ -104,9 +104,9 @@ impl State {
         self.is_synced().then(|| self.ahead.get(key).cloned().or_else(|| self.services.get(key)?.parse()))
     }
 
-    /// Keeps a Service that the watch has yet to deliver.
+    /// Keeps a Service that the watch, or a list that is under way, has yet to deliver.
     pub fn remember(&mut self, service: Service) {
-        if self.is_synced() && service.metadata.version() > self.version {
+        if self.listings() > 0 && service.metadata.version() > self.version {
             self.ahead.remember(service);
         }
     }
@@ -117,6 +117,10 @@ impl State {
 
     pub fn apply(&mut self, what: Watched, change: Change) {
         let was_synced = self.is_synced();
+        if matches!((what, &change), (Watched::Services, Change::Listing)) {
+            // The list will have it all, unless a restore of etcd has undone it.
+            self.ahead = Ahead::default();
+        }
         let feed = match what {
             Watched::Services => &mut self.service_feed,
             Watched::Slices => &mut self.slice_feed,
@@ -138,7 +142,6 @@ impl State {
             Change::SliceGone(slice) => self.remove_slice(&ServiceKey::stored(&slice.namespace, &slice.name)),
         }
         if self.is_synced() != was_synced {
-            self.ahead = Ahead::default();
             self.waiters.values().for_each(|waiters| waiters.wake.send_replace(()));
             self.set_waiters.values().flatten().for_each(|inbox| inbox.post_everything());
         }
@@ -149,6 +152,7 @@ impl State {
         match what {
             Watched::Services => {
                 self.version = version;
+                self.ahead.catch_up_all(version);
                 let gone = self.services.iter().filter(|(_, stored)| stored.listing != self.service_feed.listings);
                 gone.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.remove_service(key));
             }
@@ -351,6 +355,24 @@ mod tests {
         let sizes =
             [state.services.len(), state.apps.len(), state.slices.len(), state.slice_homes.len(), state.waiters.len()];
         assert_eq!(sizes, [0; 5]);
+    }
+
+    #[test]
+    fn a_write_during_a_relist_is_known_afterwards_unless_the_list_is_newer() {
+        let written = |name: &str, version: &str| -> Service {
+            let metadata = json!({"namespace": "shop", "name": name, "resourceVersion": version});
+            serde_json::from_value(json!({"metadata": metadata})).unwrap()
+        };
+        let mut state = State::default();
+        list(&mut state, vec![], vec![]);
+        // As when etcd is restored from a backup.
+        state.remember(written("undone", "99"));
+        state.apply(Watched::Services, Change::Listing);
+        state.remember(written("deleted", "5"));
+        state.remember(written("newer", "8"));
+        state.apply(Watched::Services, Change::Synced { version: 7 });
+        let is_known = |name| state.latest(&key(name)).unwrap().is_some();
+        assert_eq!(["undone", "deleted", "newer"].map(is_known), [false, false, true]);
     }
 
     #[test]

@@ -254,14 +254,7 @@ async fn play(w: &World, replicas: &[&World], fronts: &[Front]) {
             }
             w.count().await;
             let repeated = ensure(&definition, false, &Value::Null).await.unwrap();
-            let cost = w.count().await;
-            assert_eq!(repeated.outcome(), Unchanged, "{context}");
-            if cost == (2, 1) && !fronts.is_empty() {
-                // A replica that has listed again no longer knows its own write. The fence must refuse what it plans.
-                assert_eq!(repeated.live().resource_version, live["metadata"]["resourceVersion"], "{context}");
-            } else {
-                assert_eq!(cost, (1, 0), "{context}");
-            }
+            assert_eq!((repeated.outcome(), w.count().await), (Unchanged, (1, 0)), "{context}");
         }
     }
     assert!(
