@@ -54,7 +54,7 @@ impl Ops {
         let readers = if text.len() > LARGE || may_have_aliases { &self.readers.large } else { &self.readers.ordinary };
         let latest_start = Instant::now() + call.remaining() / 2;
         let slot = readers
-            .take(&call.tenant, Some(latest_start), None)
+            .take(&call.tenant, Some(latest_start))
             .await
             .map_err(|shed| shed.into_error("the manifest readers"))?;
         let (sender, manifest) = oneshot::channel();

@@ -6,24 +6,25 @@
 
 mod ceiling;
 mod neighbours;
+mod pace;
 mod queue;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
+pub use self::neighbours::{Kind, Neighbours};
 use self::queue::{Queue, Waiter};
-pub use self::{ceiling::Sample, neighbours::Neighbours};
 use crate::model::error::{Error, Reason};
 
 /// How long a caller is told to wait, if nothing better is known.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Who a share is for: a user's name, a client certificate's subject, or a peer's address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tenant(
     /// `None` is svcops itself, so that no user's name can stand for it.
     Option<Arc<str>>,
@@ -39,14 +40,14 @@ pub struct Shares {
 struct State {
     used: usize,
     /// Only the tenants that hold something or wait for it.
-    accounts: HashMap<Tenant, Account>,
+    accounts: BTreeMap<Tenant, Account>,
     waiting: usize,
 }
 
 #[derive(Default)]
 struct Account {
     held: usize,
-    /// A bound below the tenant's share, as of its latest `take`.
+    /// A bound below the tenant's share, on what it gets from `take`.
     ceiling: Option<usize>,
     queue: Queue,
 }
@@ -115,19 +116,11 @@ impl Shares {
 
     /// Takes one unit, in the tenant's own queue if need be. Work that is of no use unless it starts by `latest_start` is
     /// shed as soon as it is clear that it would not. Work that has none has begun already, and goes first.
-    /// With a `ceiling`, the tenant's work queues as soon as it holds that many.
-    pub async fn take(
-        self: &Arc<Self>,
-        tenant: &Tenant,
-        latest_start: Option<Instant>,
-        ceiling: Option<usize>,
-    ) -> Result<Lease, Shed> {
+    pub async fn take(self: &Arc<Self>, tenant: &Tenant, latest_start: Option<Instant>) -> Result<Lease, Shed> {
         let turn = {
             let mut state = self.state.lock();
-            let is_next = state.accounts.get_mut(tenant).is_none_or(|account| {
-                account.ceiling = ceiling;
-                account.queue.is_empty() && account.is_below_ceiling()
-            });
+            let account = state.accounts.get(tenant);
+            let is_next = account.is_none_or(|account| account.queue.is_empty() && account.is_below_ceiling());
             if is_next && self.has_room(&state, tenant, 1) {
                 state.add(tenant, 1);
                 return Ok(self.lease(tenant, 1));
@@ -139,6 +132,13 @@ impl Shares {
             turn
         };
         turn.await.unwrap_or(Err(Shed { retry_after: RETRY_AFTER }))
+    }
+
+    /// Has the tenant's work queue as soon as it holds that many. It is forgotten once the tenant has no work.
+    fn set_ceiling(&self, tenant: &Tenant, ceiling: Option<usize>) {
+        if let Some(account) = self.state.lock().accounts.get_mut(tenant) {
+            account.ceiling = ceiling;
+        }
     }
 
     pub fn held_by(&self, tenant: &Tenant) -> usize {

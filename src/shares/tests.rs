@@ -24,8 +24,7 @@ async fn what_is_given_back_goes_to_the_tenant_that_holds_least_and_to_work_that
     let shares = Shares::new(1, 1);
     let order = Mutex::new(String::new());
     let work = async |tenant: &str, name: char, is_new: bool| {
-        let _lease =
-            shares.take(&Tenant::new(tenant), is_new.then(|| Instant::now() + 60 * SECOND), None).await.unwrap();
+        let _lease = shares.take(&Tenant::new(tenant), is_new.then(|| Instant::now() + 60 * SECOND)).await.unwrap();
         order.lock().push(name);
         sleep(SECOND).await;
     };
@@ -45,8 +44,8 @@ async fn what_is_given_back_goes_to_the_tenant_that_holds_least_and_to_work_that
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_leaves_costs_nothing() {
     let (shares, tenant) = (Shares::new(1, 1), Tenant::new("a"));
-    let held = shares.take(&tenant, None, None).await.unwrap();
-    assert!(tokio::time::timeout(SECOND, shares.take(&tenant, None, None)).await.is_err());
+    let held = shares.take(&tenant, None).await.unwrap();
+    assert!(tokio::time::timeout(SECOND, shares.take(&tenant, None)).await.is_err());
     drop(held);
     let state = shares.state.lock();
     assert_eq!((state.waiting, state.accounts.len()), (0, 0));
@@ -61,7 +60,7 @@ async fn under_overload_what_can_be_served_is_and_the_rest_is_refused_at_once() 
             sleep(SECOND * n / (64 * times)).await;
             let started = Instant::now();
             for latest_start in [Some(started + 2 * SECOND), None] {
-                let _slot = shares.take(&tenant, latest_start, None).await.map_err(|_| started.elapsed())?;
+                let _slot = shares.take(&tenant, latest_start).await.map_err(|_| started.elapsed())?;
                 sleep(SECOND / 2).await;
             }
             Ok::<_, Duration>(started.elapsed())

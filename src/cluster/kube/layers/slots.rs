@@ -12,7 +12,7 @@ use super::{Failure, Next, Outcome, Request, purpose};
 use crate::{
     cluster::kube::request::Verb,
     metrics::Metrics,
-    shares::{Neighbours, Sample, Shares, Tenant},
+    shares::{Kind, Neighbours, Shares, Tenant},
 };
 
 /// One tenant alone gets 8/9 of the slots.
@@ -44,19 +44,25 @@ pub async fn hold<B: 'static>(slots: Arc<Slots>, request: Request, next: Next<B>
     // The other half of the time is for this request and those that follow it.
     let latest_start = (!call.ticket.has_begun(is_write)).then(|| arrived + call.remaining() / 2);
     let shares = if is_write { &slots.writes } else { &slots.reads };
+    let begin = || {
+        call.ticket.note_turn(is_write);
+        slots.metrics.queued(if is_write { "write" } else { "read" }, arrived.elapsed());
+    };
     // Nobody makes room for svcops' own requests, nor for the review of a token that may prove to be bad.
-    let is_a_tenants = purpose.verb != Verb::Review && call.tenant != Tenant::own();
-    let tenant = call.tenant.clone();
-    let visit = is_a_tenants.then(|| slots.neighbours.arrive(&tenant, is_write));
-    let ceiling = visit.as_ref().and_then(|visit| visit.ceiling);
-    let _slot = shares.take(&tenant, latest_start, ceiling).await.map_err(Failure::Shed)?;
-    call.ticket.note_turn(is_write);
-    slots.metrics.queued(if is_write { "write" } else { "read" }, arrived.elapsed());
-
-    let sample = Sample { started: Instant::now(), at_once: shares.held_by(&tenant) };
-    let response = next.run(request).await?;
-    if let Some(visit) = visit {
-        visit.answered(&sample);
+    if purpose.verb == Verb::Review || call.tenant == Tenant::own() {
+        let _slot = shares.take(&call.tenant, latest_start).await.map_err(Failure::Shed)?;
+        begin();
+        return next.run(request).await;
     }
+    let kind = match purpose.verb {
+        Verb::Get => Kind::Get,
+        _ if is_write => Kind::Write,
+        _ => Kind::OtherRead,
+    };
+    let tenant = call.tenant.clone();
+    let turn = slots.neighbours.take_turn(shares, &tenant, kind, latest_start).await.map_err(Failure::Shed)?;
+    begin();
+    let response = next.run(request).await?;
+    turn.answered();
     Ok(response)
 }

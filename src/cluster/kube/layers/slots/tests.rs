@@ -25,35 +25,55 @@ struct Rig {
     server: Next<()>,
     /// How long a request travels, in milliseconds.
     distance: Arc<AtomicU64>,
+    /// For how many milliseconds controllers keep a processor busy after each write.
+    aftermath: Arc<AtomicU64>,
+}
+
+async fn keep_busy(processors: Arc<Semaphore>, milliseconds: u64) {
+    let _processor = processors.acquire().await;
+    sleep(Duration::from_millis(milliseconds)).await;
 }
 
 impl Rig {
     fn new(processors: usize, distance: u64) -> Self {
-        let distance = Arc::new(AtomicU64::new(distance));
-        let state = Arc::new((Semaphore::new(processors), Mutex::new(fastrand::Rng::with_seed(1)), distance.clone()));
-        let server = Next::new(move |_| {
+        let (distance, aftermath) = (Arc::new(AtomicU64::new(distance)), Arc::new(AtomicU64::new(0)));
+        let (processors, random) = (Arc::new(Semaphore::new(processors)), Mutex::new(fastrand::Rng::with_seed(1)));
+        let state = Arc::new((processors, random, distance.clone(), aftermath.clone()));
+        let server = Next::new(move |request: Request| {
             let state = state.clone();
             async move {
-                let (processors, random, distance) = &*state;
+                let (processors, random, distance, aftermath) = &*state;
                 sleep(Duration::from_millis(distance.load(Relaxed))).await;
-                let _processor = processors.acquire().await;
                 let work = random.lock().u64(1..=7);
-                sleep(Duration::from_millis(work)).await;
+                keep_busy(processors.clone(), work).await;
+                if request.method() == http::Method::POST && aftermath.load(Relaxed) > 0 {
+                    tokio::spawn(keep_busy(processors.clone(), aftermath.load(Relaxed)));
+                }
                 Ok(http::Response::new(()))
             }
         });
-        Self { slots: Arc::new(Slots::new(72, Arc::default())), server, distance }
+        Self { slots: Arc::new(Slots::new(72, Arc::default())), server, distance, aftermath }
+    }
+
+    /// A server at which even one write at a time keeps both processors busy.
+    fn with_costly_writes() -> Self {
+        let rig = Self::new(2, 0);
+        rig.aftermath.store(16, Relaxed);
+        rig
     }
 
     async fn send(&self, tenant: Tenant, verb: Verb) {
+        assert!(self.send_for(&Call { tenant, ..Call::own(3600 * SECOND) }, verb).await.is_ok());
+    }
+
+    async fn send_for(&self, call: &Call, verb: Verb) -> Outcome<()> {
         let services = Collection::of::<Service>(None);
         let request = match verb {
             Verb::Get => services.get("web"),
             Verb::Review => services.review(&()),
             _ => services.create(&(), false),
         };
-        let call = Call { tenant, ..Call::own(3600 * SECOND) };
-        assert!(hold(self.slots.clone(), request.on_behalf_of(&call).unwrap(), self.server.clone()).await.is_ok());
+        hold(self.slots.clone(), request.on_behalf_of(call).unwrap(), self.server.clone()).await
     }
 
     /// How many requests 256 callers get through.
@@ -85,25 +105,92 @@ impl Rig {
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_of_reads_or_writes_leaves_a_quiet_tenant_nearly_as_quick_as_alone() {
-    for verb in [Verb::Get, Verb::Create] {
+    for (verb, percent_kept) in [(Verb::Get, 80), (Verb::Create, 70)] {
         let (rig, time) = (Rig::new(2, 0), 10 * SECOND);
         // A user of this name is a tenant like any other.
         let unopposed = rig.flood("svcops", verb, time).await;
         let alone = rig.trickle("quiet", Verb::Get, time).await;
         let (done, beside) = tokio::join!(rig.flood("svcops", verb, time), rig.trickle("quiet", Verb::Get, time));
         assert!(beside <= 2 * alone, "{verb:?}: {beside:?} beside the flood, {alone:?} alone");
-        assert!(done * 10 >= unopposed * 8, "{verb:?}: the flood got {done} done, and {unopposed} alone");
+        assert!(done * 100 >= unopposed * percent_kept, "{verb:?}: the flood got {done} done, and {unopposed} alone");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_busy_tenant_keeps_its_speed_at_a_server_that_has_room() {
-    for distance in [20, 500, 5_000] {
-        let (rig, time) = (Rig::new(64, distance), Duration::from_millis(distance * 100));
-        let unopposed = rig.flood("busy", Verb::Get, time).await;
-        let (done, _) = tokio::join!(rig.flood("busy", Verb::Get, time), rig.trickle("quiet", Verb::Get, time));
-        assert!(done * 10 >= unopposed * 8, "{distance} ms away: {done} beside a neighbour, {unopposed} alone");
+async fn so_does_a_flood_of_writes_that_set_controllers_to_work_whoever_came_first() {
+    let time = 20 * SECOND;
+    let alone = Rig::with_costly_writes().trickle("quiet", Verb::Get, time).await;
+    for is_quiet_first in [true, false] {
+        let rig = Rig::with_costly_writes();
+        if is_quiet_first {
+            rig.trickle("quiet", Verb::Get, time).await;
+        }
+        let (_, beside) = tokio::join!(rig.flood("busy", Verb::Create, time), rig.trickle("quiet", Verb::Get, time));
+        assert!(beside <= 2 * alone, "{beside:?} beside the flood, {alone:?} alone");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_neighbour_whose_reads_turn_slow_by_themselves_slows_writes_only_so_far_and_for_so_long() {
+    let rig = Rig::new(64, 0);
+    rig.trickle("quiet", Verb::Get, 2 * SECOND).await;
+    rig.distance.store(50, Relaxed);
+    let writes = async {
+        rig.flood("busy", Verb::Create, 2 * SECOND).await;
+        let at_first = rig.flood("busy", Verb::Create, SECOND).await;
+        rig.flood("busy", Verb::Create, 10 * SECOND).await;
+        (at_first, rig.flood("busy", Verb::Create, SECOND).await)
+    };
+    let ((at_first, later), _) = tokio::join!(writes, rig.trickle("quiet", Verb::Get, 14 * SECOND));
+    assert!((35..=45).contains(&at_first) && later > 500, "{at_first} a second at first, and {later} later");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_has_begun_is_not_paced_and_a_call_that_would_start_too_late_is_shed() {
+    let rig = Rig::new(64, 0);
+    rig.trickle("quiet", Verb::Get, 2 * SECOND).await;
+    rig.distance.store(50, Relaxed);
+    let call = |time| Call { tenant: Tenant::new("busy"), ..Call::own(time) };
+    let story = async {
+        rig.flood("busy", Verb::Create, 2 * SECOND).await;
+        let hurried = join_all((0..20).map(async |_| rig.send_for(&call(SECOND / 2), Verb::Create).await)).await;
+        let shed = hurried.iter().filter(|outcome| matches!(outcome, Err(Failure::Shed(_)))).count();
+        assert!((5..20).contains(&shed), "{shed}");
+
+        let (batch, started) = (call(3600 * SECOND), Instant::now());
+        assert!(rig.send_for(&batch, Verb::Create).await.is_ok());
+        let rest = join_all((0..100).map(|_| rig.send_for(&batch, Verb::Create))).await;
+        assert!(rest.iter().all(Result::is_ok) && started.elapsed() < SECOND, "{:?}", started.elapsed());
+    };
+    tokio::join!(story, rig.trickle("quiet", Verb::Get, 5 * SECOND));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_tenant_keeps_its_speed_at_a_server_that_has_room() {
+    for (verb, distance) in [Verb::Get, Verb::Create].into_iter().flat_map(|verb| [20, 500, 5_000].map(|ms| (verb, ms)))
+    {
+        let (rig, time) = (Rig::new(64, distance), Duration::from_millis(distance * 100));
+        rig.trickle("quiet", Verb::Get, time / 5).await;
+        sleep(11 * SECOND).await;
+        let unopposed = rig.flood("busy", verb, time).await;
+        let (done, _) = tokio::join!(rig.flood("busy", verb, time), rig.trickle("quiet", Verb::Get, time));
+        assert!(
+            done * 10 >= unopposed * 8,
+            "{verb:?}, {distance} ms away: {done} beside a neighbour, {unopposed} alone"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_has_never_seen_an_undisturbed_read_slows_writes_until_it_has() {
+    let rig = Rig::new(64, 20);
+    let unopposed = rig.flood("busy", Verb::Create, SECOND).await;
+    let writes = async {
+        rig.flood("busy", Verb::Create, 5 * SECOND).await;
+        rig.flood("busy", Verb::Create, SECOND).await
+    };
+    let (done, _) = tokio::join!(writes, rig.trickle("quiet", Verb::Get, 6 * SECOND));
+    assert!(done * 10 >= unopposed * 8, "{done} in the sixth second, {unopposed} alone");
 }
 
 #[tokio::test(start_paused = true)]
