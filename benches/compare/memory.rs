@@ -7,7 +7,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use svcops::pb::{self, ensure_service_request::Source};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Endpoint};
 
 use crate::{
     Result, baselines,
@@ -84,7 +84,7 @@ async fn keep_timing(operation: impl AsyncFn() -> Result, times: &RefCell<Vec<f6
 
 /// Streams on a Service with a large annotation, which nobody reads. A hundred share a connection.
 async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized + use<>>> {
-    let endpoint = Channel::from_shared(format!("http://{}", svcops.address))?.initial_stream_window_size(1_000);
+    let endpoint = stalling(svcops)?;
     let mut streams = Vec::new();
     let mut client = Client::new(endpoint.connect().await?);
     for n in 1..=count {
@@ -99,9 +99,14 @@ async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Resu
     Ok(streams)
 }
 
+/// For a client that takes next to nothing of a response that it does not read.
+fn stalling(svcops: &Svcops) -> Result<Endpoint> {
+    Ok(Channel::from_shared(format!("http://{}", svcops.address))?.initial_stream_window_size(1_000))
+}
+
 /// Reflection that nobody reads, until svcops refuses more. Ten calls share a connection.
 async fn stalled_reflection(svcops: &Svcops, most: usize) -> Result<Vec<impl Sized + use<>>> {
-    let endpoint = Channel::from_shared(format!("http://{}", svcops.address))?.initial_stream_window_size(1_000);
+    let endpoint = stalling(svcops)?;
     let mut streams = Vec::new();
     while streams.len() < most {
         let channel = endpoint.connect().await?;
