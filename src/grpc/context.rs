@@ -52,7 +52,7 @@ impl Handlers {
         // Boxed, so that the handler's future is not held twice: once as a capture and once while it is awaited.
         let handling = self
             .begin(request)
-            .map(|(record, context, request)| Box::pin(handle(context, request).instrument(record.span.clone())))
+            .map(|(record, context, request)| Box::pin(handle(context, request)).instrument(record.span.clone()))
             .map_err(Status::from);
         async move {
             let _in_progress = in_progress;

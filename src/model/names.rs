@@ -81,7 +81,10 @@ pub fn container_port_name(text: &str) -> Check {
 }
 
 pub fn one_of(text: &str, allowed: &[&str]) -> Check {
-    check(allowed.contains(&text), text, &format!("use one of {}", allowed.join(", ")))
+    if allowed.contains(&text) {
+        return Ok(());
+    }
+    check(false, text, &format!("use one of {}", allowed.join(", ")))
 }
 
 /// The one of the `known` names that `text` may be a misspelling of.

@@ -87,8 +87,11 @@ impl Ops {
     /// The addresses, and whether some were left out. Nodes are read only for a Service that has node ports.
     async fn addresses(&self, call: &Call, service: Option<&Service>, room: &mut Room) -> (Vec<Address>, bool) {
         let Some(service) = service else { return (Vec::new(), false) };
-        let nodes =
-            if service.spec.has_node_ports() { self.node_addresses(call, service).await } else { Default::default() };
+        let nodes = if service.spec.has_node_ports() {
+            Box::pin(self.node_addresses(call, service)).await
+        } else {
+            Default::default()
+        };
         let most = room.0.clamp(FEW_ADDRESSES, limits::ADDRESSES_OF_ONE_SERVICE);
         let mut addresses = addresses::addresses(service, &self.settings.cluster_domain, &nodes, most + 1);
         let is_cut = addresses.len() > most;

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Addressed, Answer, Ops, Source,
-    from_index::Shortcut,
+    from_index::{Guess, Shortcut},
     ready_pods::PodCheck,
     retry::{Backoff, persistently},
 };
@@ -21,7 +21,7 @@ use crate::{
             risks,
         },
         error::{Error, Reason, Result},
-        service::Service,
+        service::{Service, Spec},
     },
 };
 
@@ -32,7 +32,7 @@ const TERMINATION_POLL: Duration = Duration::from_millis(100);
 const SECOND_LOOKS: u32 = 4;
 
 pub struct EnsureRequest {
-    pub source: Source<Definition>,
+    pub source: Source<Box<Definition>>,
     pub intent: Intent,
 }
 
@@ -54,11 +54,12 @@ impl Ops {
     pub async fn ensure(self: &Arc<Self>, call: &Call, request: EnsureRequest) -> Answer<Addressed<ServiceResult>> {
         let definition = match request.source {
             Source::Typed(definition) => definition,
-            Source::Manifest(text) => self.read_manifest(call, text).await?.only_service()?,
+            Source::Manifest(text) => Box::pin(self.read_manifest(call, text)).await?.only_service()?.into(),
         };
         self.ensure_definition(call, &definition, &request.intent).await
     }
 
+    /// Most calls find nothing to change. What they do not need is boxed, as every call would otherwise copy room for it.
     pub(super) async fn ensure_definition(
         self: &Arc<Self>,
         call: &Call,
@@ -69,23 +70,16 @@ impl Ops {
         call.ticket.reserve_memory(definition.weight())?;
         let result = match self.ensure_from_index(call, definition, intent).await? {
             Shortcut::Done(result) => *result,
-            Shortcut::NotTaken => {
-                let live = self.read_live(call, &definition.key).await?;
-                Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?
-            }
-            Shortcut::LooksUnchanged { version, plan } => match self.read_live(call, &definition.key).await? {
-                Some(live) if live.metadata.version() == version => {
+            Shortcut::NeedsRead(guess) => match (guess, self.read_live(call, &definition.key).await?) {
+                (Guess::Unchanged { version, plan }, Some(live)) if live.metadata.version() == version => {
                     plan.annotate(ServiceResult::of(live, Outcome::Unchanged))
                 }
-                live => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
+                (Guess::Refused(refusal), live) if refusal.stands(live.as_ref()) => return Err(refusal.error.into()),
+                (_, live) => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
             },
-            Shortcut::Refused(refusal) => {
-                let live = self.read_live(call, &definition.key).await?;
-                refusal.check(live.as_ref())?;
-                Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?
-            }
             Shortcut::Unanswered(write) => {
-                let live = self.get_persistently(call, &definition.key).await.map_err(may_have_been_written)?;
+                let live =
+                    Box::pin(self.get_persistently(call, &definition.key)).await.map_err(may_have_been_written)?;
                 Box::pin(self.plan_and_write(call, definition, intent, live, Pass::Final, Some(*write))).await?
             }
         };
@@ -231,7 +225,7 @@ impl Ops {
     /// before anything else, so any other refusal means that they passed.
     async fn verify_unknown_fields(&self, call: &Call, definition: &Definition) -> Result<()> {
         let Some(spec) = &definition.unverified else { return Ok(()) };
-        let probe = Service { spec: spec.clone(), ..definition.service.clone() };
+        let probe = Service { spec: Spec::clone(spec), ..definition.service.clone() };
         match persistently(call, || self.cluster.create(call, &probe, true)).await {
             Err(Fault::Failed(error)) if error.violations.iter().any(|v| v.is_unknown_field) => Err(error),
             Err(Fault::Failed(error)) if error.reason == Reason::Forbidden || error.is_transient() => {

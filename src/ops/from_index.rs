@@ -24,14 +24,15 @@ use crate::{
 pub enum Shortcut {
     Done(Box<ServiceResult>),
     /// Nothing was written.
-    NotTaken,
-    /// Nothing differs from the index's copy. The plan holds if a live read finds that version.
-    LooksUnchanged {
-        version: u64,
-        plan: Box<Plan>,
-    },
+    NeedsRead(Guess),
     /// The write may have taken effect.
     Unanswered(Box<Unanswered>),
+}
+
+/// The answer, if a live read shows that the index was current.
+pub enum Guess {
+    None,
+    Unchanged { version: u64, plan: Box<Plan> },
     Refused(Refusal),
 }
 
@@ -39,14 +40,13 @@ pub enum Shortcut {
 pub struct Refusal {
     /// The resourceVersion that it was planned on. `None` for a creation.
     planned_on: Option<u64>,
-    error: Error,
+    pub error: Error,
 }
 
 impl Refusal {
-    /// Fails if `live` shows that the plan was right, so that the same write is not sent twice.
-    pub fn check(self, live: Option<&Service>) -> Result<()> {
-        let was_current = live.map(|live| live.metadata.version()) == self.planned_on;
-        if was_current && !super::ensure::may_be_a_lost_race(&self.error) { Err(self.error) } else { Ok(()) }
+    /// Whether `live` shows that the plan was right, so that the same write need not be sent twice.
+    pub fn stands(&self, live: Option<&Service>) -> bool {
+        live.map(|live| live.metadata.version()) == self.planned_on && !super::ensure::may_be_a_lost_race(&self.error)
     }
 }
 
@@ -57,15 +57,27 @@ impl Ops {
         definition: &Definition,
         intent: &Intent,
     ) -> Result<Shortcut> {
-        let Some((copy, plan)) = self.plan_from_index(definition, intent) else { return Ok(Shortcut::NotTaken) };
+        let Some((copy, plan)) = self.plan_from_index(definition, intent) else {
+            return Ok(Shortcut::NeedsRead(Guess::None));
+        };
         if let (Action::Nothing, Some(copy)) = (&plan.action, &copy)
             && !may_answer_unchanged(copy, intent)
         {
-            return Ok(Shortcut::LooksUnchanged { version: copy.metadata.version(), plan: plan.into() });
+            return Ok(Shortcut::NeedsRead(Guess::Unchanged { version: copy.metadata.version(), plan: plan.into() }));
         }
+        Box::pin(self.carry_out(call, definition, copy, plan)).await
+    }
+
+    async fn carry_out(
+        self: &Arc<Self>,
+        call: &Call,
+        definition: &Definition,
+        copy: Option<Service>,
+        plan: Plan,
+    ) -> Result<Shortcut> {
         // The result tells what the Service was, and the API server will not be asked whether the caller may know that.
         if !self.grants.has(&*self.cluster, call, Right::Get, definition.key.namespace()).await? {
-            return Ok(Shortcut::NotTaken);
+            return Ok(Shortcut::NeedsRead(Guess::None));
         }
         if plan.action == Action::Nothing
             && let Some(copy) = copy
@@ -81,11 +93,11 @@ impl Ops {
             Err(Fault::Failed(error)) if matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) => {
                 return Err(error);
             }
-            Err(Fault::Failed(error)) => Shortcut::Refused(Refusal {
+            Err(Fault::Failed(error)) => Shortcut::NeedsRead(Guess::Refused(Refusal {
                 planned_on: copy.map(|copy| copy.metadata.version()),
                 error: definition.blame(error),
-            }),
-            Err(_lost_race) => Shortcut::NotTaken,
+            })),
+            Err(_lost_race) => Shortcut::NeedsRead(Guess::None),
         })
     }
 

@@ -25,7 +25,7 @@ pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
     };
     let source = match request.source {
         Some(ensure_service_request::Source::Service(service)) => {
-            Source::Typed(definition(&Namespace::new(request.namespace)?, service, "service".into())?)
+            Source::Typed(definition(&Namespace::new(request.namespace)?, service, "service".into())?.into())
         }
         Some(ensure_service_request::Source::Manifest(text)) => {
             Source::Manifest(manifest(text, request.namespace, false)?)

@@ -17,7 +17,7 @@ pub struct Definition {
     pub copy_of: Option<Original>,
     /// The spec as written, if it has fields that svcops does not know. Some of them (empty ones, and those under a
     /// field that defaulting removes) would never reach the cluster in a write, so the cluster is asked about this.
-    pub unverified: Option<Spec>,
+    pub unverified: Option<Box<Spec>>,
     /// What to say of those fields, if the cluster does not know them either.
     unknown_fields: Vec<Violation>,
 }
@@ -56,7 +56,7 @@ impl Definition {
         if metadata.owner_references.len() > limits::OWNERS {
             return Err(limits::exceeded(format_args!("a Service may have at most {} owners", limits::OWNERS)));
         }
-        let unverified = (!unknown_fields.is_empty()).then(|| spec.clone());
+        let unverified = (!unknown_fields.is_empty()).then(|| Box::new(spec.clone()));
         spec.unknown.retain(|_, value| !is_empty(value));
         for port in &mut spec.ports {
             port.unknown.retain(|_, value| !is_empty(value));
