@@ -16,6 +16,10 @@ impl Ahead {
         self.0.get(key)
     }
 
+    pub fn newest_version(&self) -> Option<u64> {
+        self.0.values().map(|service| service.metadata.version()).max()
+    }
+
     /// Replies can arrive out of order, so the newest is kept.
     pub fn remember(&mut self, service: Service) {
         let key = service.key();

@@ -117,7 +117,12 @@ impl Index {
             tokio::time::sleep(Duration::from_secs(1)).await;
             for shard in &self.shards {
                 let version = shard.state.read().version();
+                let remembered = shard.state.read().newest_remembered();
                 let mut lag = shard.lag.lock();
+                // What was read during a list could not be compared with the index then.
+                if let (Some(remembered), Some(version)) = (remembered, version) {
+                    lag.note_read(remembered, version);
+                }
                 // A watch that is down will list anyway.
                 let why = version.and_then(|version| lag.judge(version));
                 if version.is_none() || why.is_some() {
@@ -154,18 +159,17 @@ impl Index {
     /// Compares the index with what a live read or a write returned, which cannot be older than what it had `before`.
     pub fn note_read(&self, live: &Service, before: Option<u64>) {
         let Ok(shard) = self.shard(live.key().namespace()) else { return };
-        let (version, index_version) = (live.metadata.version(), shard.state.read().version());
-        match index_version {
-            Some(_) if before > Some(version) => {
-                *shard.lag.lock() = Lag::Backwards;
-                return;
+        let version = live.metadata.version();
+        let index_version = shard.state.read().version();
+        if index_version.is_some() && before > Some(version) {
+            *shard.lag.lock() = Lag::Backwards;
+        } else if shard.state.read().awaits(version) {
+            if let Some(index_version) = index_version {
+                shard.lag.lock().note_read(version, index_version);
             }
-            Some(index_version) if index_version >= version => return,
-            Some(index_version) => shard.lag.lock().note_read(version, index_version),
-            None => {}
+            let slim = live.clone().slimmed();
+            shard.state.write().remember(slim);
         }
-        let slim = live.clone().slimmed();
-        shard.state.write().remember(slim);
     }
 
     fn apply(&self, shard: &Shard, what: Watched, change: Change) {
@@ -270,5 +274,27 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.shard.state.write().unsubscribe(&self.key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::memory::MemoryCluster;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_version_that_was_read_during_a_list_and_is_never_delivered_restarts_the_watches() {
+        let index = Index::new(&[]);
+        let restarts = index.shards[0].restarts.subscribe();
+        let feed = |change: fn() -> Change| [Watched::Services, Watched::Slices].map(|what| index.feed(what, change()));
+        feed(|| Change::Listing);
+        // A late reply, from before etcd was restored.
+        let metadata = json!({"namespace": "shop", "name": "web", "resourceVersion": "99"});
+        index.note_read(&serde_json::from_value(json!({"metadata": metadata})).unwrap(), None);
+        feed(|| Change::Synced { version: 7 });
+        let _ = tokio::time::timeout(Duration::from_secs(7), index.guard(&MemoryCluster::default())).await;
+        assert!(restarts.has_changed().unwrap());
     }
 }

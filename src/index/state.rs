@@ -104,11 +104,20 @@ impl State {
         self.is_synced().then(|| self.ahead.get(key).cloned().or_else(|| self.services.get(key)?.parse()))
     }
 
-    /// Keeps a Service that the watch, or a list that is under way, has yet to deliver.
+    /// Whether the watch, or a list that is under way, has yet to deliver this version. Where nothing is watched, nothing will.
+    pub fn awaits(&self, version: u64) -> bool {
+        self.listings() > 0 && version > self.version
+    }
+
+    /// Keeps a Service until it is delivered.
     pub fn remember(&mut self, service: Service) {
-        if self.listings() > 0 && service.metadata.version() > self.version {
+        if self.awaits(service.metadata.version()) {
             self.ahead.remember(service);
         }
+    }
+
+    pub fn newest_remembered(&self) -> Option<u64> {
+        self.ahead.newest_version()
     }
 
     pub fn listings(&self) -> u64 {
