@@ -3,6 +3,7 @@
 use super::{Call, Fault, Reply};
 use crate::model::{
     ensure::diff::{self, Path},
+    error::Reason,
     finding::{Finding, Named, Risk},
     phrases::{some_of, words},
     service::{Metadata, Service},
@@ -38,10 +39,11 @@ struct Line<'a> {
     verb: &'static str,
     kind: &'static str,
     object: &'a Metadata,
-    outcome: &'static str,
+    /// `None`: there is nothing to log.
+    outcome: Option<&'static str>,
 }
 
-/// Awaits `write`, and logs it unless it is a dry run.
+/// Awaits `write`, and logs it unless it is a dry run or is shed.
 pub async fn write<T>(
     call: &Call,
     verb: &'static str,
@@ -53,21 +55,23 @@ pub async fn write<T>(
     if dry_run {
         return write.await;
     }
-    let mut line = Line { call, verb, kind, object, outcome: "ABANDONED" };
+    let mut line = Line { call, verb, kind, object, outcome: Some("ABANDONED") };
     let reply = write.await;
     line.outcome = match &reply {
-        Ok(_) => "OK",
-        Err(Fault::AlreadyExists) => "ALREADY_EXISTS",
-        Err(Fault::Conflict) => "CONFLICT",
-        Err(Fault::Gone) => "GONE",
-        Err(Fault::Failed(error)) => error.reason.name(),
+        Ok(_) => Some("OK"),
+        Err(Fault::AlreadyExists) => Some("ALREADY_EXISTS"),
+        Err(Fault::Conflict) => Some("CONFLICT"),
+        Err(Fault::Gone) => Some("GONE"),
+        // It never reached the cluster, and there may be thousands a second. The log of failed calls has a limit for those.
+        Err(Fault::Failed(error)) if error.reason == Reason::Overloaded => None,
+        Err(Fault::Failed(error)) => Some(error.reason.name()),
     };
     reply
 }
 
 impl Drop for Line<'_> {
     fn drop(&mut self) {
-        let Self { call, verb, kind, object, outcome } = *self;
+        let Self { call, verb, kind, object, outcome: Some(outcome) } = *self else { return };
         let effects = call.effects.as_deref();
         tracing::info!(
             target: "svcops::write",

@@ -23,6 +23,7 @@ use tonic_types::StatusExt;
 use crate::{
     access::as_user,
     support::{
+        binary::Process,
         front::{Front, PASS, Treatment, is_from},
         upload::{ENSURE, HEALTH, endless_reflection, stalled_upload},
         webhook::Answer,
@@ -38,6 +39,7 @@ on_real!(
     a_throttled_tenant_holds_no_slot,
     stalled_uploads_use_up_only_their_tenants_memory,
     a_call_that_could_not_start_in_time_is_shed_with_retry_info,
+    a_write_that_is_shed_is_not_logged_as_a_write,
 );
 
 async fn channel(w: &World) -> Channel {
@@ -184,6 +186,24 @@ async fn a_call_that_could_not_start_in_time_is_shed_with_retry_info(w: World) {
     let (served, shed): (Vec<_>, Vec<_>) = join_all((0..40).map(get)).await.into_iter().partition(Result::is_ok);
     assert!(!served.is_empty() && !shed.is_empty());
     shed.into_iter().filter_map(Result::err).for_each(is_shed);
+}
+
+async fn a_write_that_is_shed_is_not_logged_as_a_write(w: World) {
+    let slow = |request: &http::request::Parts| {
+        if request.method == "POST" { Treatment::Delay(Duration::from_millis(500)) } else { PASS }
+    };
+    let (front, dns) = (Front::start(&w.plane().dir, slow).await, w.dns.address.to_string());
+    let flags = ["--max-api-requests", "2", "--dns-server", &dns, "--namespace", &w.ns];
+    let svcops = Process::serve(&[&front.flags()[..], &flags].concat()).await;
+    let client = connect(svcops.address).await;
+    let create = async |n: usize| {
+        let mut request = tonic::Request::new(w.request(service(&format!("s{n}"), "headless")));
+        request.set_timeout(Duration::from_secs(8));
+        client.clone().ensure_service(request).await
+    };
+    let served = join_all((0..40).map(create)).await.iter().flatten().count();
+    assert!((1..40).contains(&served), "{served}");
+    assert_eq!(svcops.lines("write").len(), served);
 }
 
 #[tokio::test]
