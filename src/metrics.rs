@@ -22,6 +22,7 @@ pub struct Metrics {
     watch_restarts: By<1, Counter>,
     queue_seconds: By<1, Histogram>,
     pub shed_calls: Counter,
+    pub paced_calls: Counter,
     pub open_waits: Gauge,
     pub watch_healthy: Gauge,
 }
@@ -65,6 +66,12 @@ impl Default for Metrics {
                 r,
                 "shed_calls",
                 "Calls that were refused for now, as a share was used up",
+                Counter::default(),
+            ),
+            paced_calls: add(
+                r,
+                "paced_calls",
+                "Writing calls that were spaced out for a quiet tenant",
                 Counter::default(),
             ),
             open_waits: add(r, "open_waits", "Readiness, export and deletion waits in progress", Gauge::default()),

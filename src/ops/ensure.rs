@@ -59,7 +59,6 @@ impl Ops {
         self.ensure_definition(call, &definition, &request.intent).await
     }
 
-    /// Most calls find nothing to change. What they do not need is boxed, as every call would otherwise copy room for it.
     pub(super) async fn ensure_definition(
         self: &Arc<Self>,
         call: &Call,
@@ -68,6 +67,7 @@ impl Ops {
     ) -> Answer<Addressed<ServiceResult>> {
         self.serves(definition.key.namespace())?;
         call.ticket.reserve_memory(definition.weight())?;
+        // Most calls change nothing. The other branches are boxed, to keep this future small.
         let result = match self.ensure_from_index(call, definition, intent).await? {
             Shortcut::Done(result) => *result,
             Shortcut::NeedsRead(guess) => match (guess, self.read_live(call, &definition.key).await?) {

@@ -94,7 +94,7 @@ impl Lifecycle {
             Ok(Ok(result)) => result,
             Ok(Err(panic)) => Err(Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}")).into()),
             Err(_) => Err(Error::new(Reason::ClusterSlow, "the call's deadline came before its writes were done")
-                .note("those that had begun are seen through; call again")
+                .note("those that had begun will still be finished; call again")
                 .into()),
         }
     }

@@ -5,6 +5,7 @@
 //! advance how many tenants there will be.
 
 mod ceiling;
+mod line;
 mod neighbours;
 mod pace;
 mod queue;
@@ -22,6 +23,7 @@ use crate::model::error::{Error, Reason};
 
 /// How long a caller is told to wait, if nothing better is known.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 /// Who a share is for: a user's name, a client certificate's subject, or a peer's address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +86,11 @@ impl fmt::Display for Tenant {
 }
 
 impl Shed {
+    /// For work that would have had to `wait` that long.
+    fn after(wait: Duration) -> Self {
+        Self { retry_after: wait.clamp(RETRY_AFTER, LONGEST_RETRY_AFTER) }
+    }
+
     /// `what` is scarce: "too many {what}".
     pub fn into_error(self, what: &str) -> Error {
         let message = format!("svcops is overloaded: this caller's share of {what} is used up; try again shortly");
@@ -134,7 +141,7 @@ impl Shares {
         turn.await.unwrap_or(Err(Shed { retry_after: RETRY_AFTER }))
     }
 
-    /// Has the tenant's work queue as soon as it holds that many. It is forgotten once the tenant has no work.
+    /// Once the tenant holds that many, its further work queues. A tenant with no work keeps no ceiling, and needs none.
     fn set_ceiling(&self, tenant: &Tenant, ceiling: Option<usize>) {
         if let Some(account) = self.state.lock().accounts.get_mut(tenant) {
             account.ceiling = ceiling;

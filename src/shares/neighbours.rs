@@ -2,16 +2,18 @@
 //!
 //! A free slot is not enough for the quiet one: its request would still stand behind all that the busy one has sent. So
 //! while a quiet tenant is about, each busy one gets a [`Ceiling`], and its other requests queue in svcops instead. If the
-//! quiet one's reads are slow even so, the busy one's new writes keep to a [`Pace`].
+//! quiet one's reads are slow even so, the busy one's writing calls keep to a [`Pace`].
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use prometheus_client::metrics::counter::Counter;
+use tokio::time::Instant;
 
 use super::{
-    Lease, RETRY_AFTER, Shares, Shed, Tenant,
+    Lease, Shares, Shed, Tenant,
     ceiling::{Ceiling, Sample},
+    line::Line,
     pace::Pace,
 };
 
@@ -37,7 +39,7 @@ struct State {
 struct Activity {
     open: usize,
     last_busy: Option<Instant>,
-    /// Only while it has to make room.
+    /// Only while it is busy and a quiet tenant is about.
     restraints: Option<Restraints>,
 }
 
@@ -45,8 +47,7 @@ struct Activity {
 struct Restraints {
     reads: Ceiling,
     writes: Ceiling,
-    /// When the tenant's last paced write started. The next ones line up for the lock.
-    last_write: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    line: Line,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,7 +59,7 @@ pub enum Kind {
 }
 
 /// One request, from its arrival until it is dropped.
-struct Visit<'a> {
+pub struct Visit<'a> {
     neighbours: &'a Neighbours,
     tenant: &'a Tenant,
     kind: Kind,
@@ -72,60 +73,55 @@ pub struct Turn<'a> {
 }
 
 impl Neighbours {
-    /// As [`Shares::take`], for a request to the API server.
-    pub async fn take_turn<'a>(
-        &'a self,
-        slots: &Arc<Shares>,
-        tenant: &'a Tenant,
-        kind: Kind,
-        latest_start: Option<Instant>,
-    ) -> Result<Turn<'a>, Shed> {
-        let ceiling = self.0.lock().arrive(tenant, kind);
-        let visit = Visit { neighbours: self, tenant, kind };
-        slots.set_ceiling(tenant, ceiling);
-        let slot = slots.take(tenant, latest_start).await?;
-        if kind == Kind::Write {
-            // A call that has begun is not paced, so that a batch does not run out of time half way.
-            let gap = match latest_start {
-                Some(latest_start) => Box::pin(timeout_at(latest_start, self.keep_pace(tenant))).await,
-                None => Ok(None),
-            };
-            self.0.lock().note_write(tenant, gap.map_err(|_| Shed { retry_after: RETRY_AFTER })?);
+    pub fn arrive<'a>(&'a self, tenant: &'a Tenant, kind: Kind) -> Visit<'a> {
+        let mut state = self.0.lock();
+        let has_quiet_neighbour = state.has_quiet_neighbour(tenant);
+        if !state.tenants.contains_key(tenant) {
+            state.tenants.retain(|_, activity| !activity.is_over());
         }
-        Ok(Turn { visit, sample: Sample { started: Instant::now(), at_once: slots.held_by(tenant) }, _slot: slot })
-    }
-
-    /// Waits until the tenant's next write may start. Returns the gap that it kept.
-    async fn keep_pace(&self, tenant: &Tenant) -> Option<Duration> {
-        let line = self.0.lock().tenants.get(tenant)?.restraints.as_ref()?.last_write.clone();
-        let mut last_write = line.lock().await;
-        let gap = self.0.lock().pace.gap()?;
-        if let Some(last_write) = *last_write {
-            sleep_until(last_write + gap).await;
-        }
-        *last_write = Some(Instant::now());
-        Some(gap)
-    }
-}
-
-impl State {
-    /// Returns the most requests of this kind that the tenant may have in flight.
-    fn arrive(&mut self, tenant: &Tenant, kind: Kind) -> Option<usize> {
-        let has_quiet_neighbour = self.has_quiet_neighbour(tenant);
-        if !self.tenants.contains_key(tenant) {
-            self.tenants.retain(|_, activity| !activity.is_over());
-        }
-        let activity = self.tenants.entry(tenant.clone()).or_default();
+        let activity = state.tenants.entry(tenant.clone()).or_default();
         activity.open += 1;
         if activity.open > FEW {
             activity.last_busy = Some(Instant::now());
         }
         if has_quiet_neighbour && activity.is_busy() {
-            activity.restraints.get_or_insert_default().ceiling(kind).most()
+            activity.restraints.get_or_insert_default();
         } else {
             activity.restraints = None;
-            None
         }
+        Visit { neighbours: self, tenant, kind }
+    }
+}
+
+impl<'a> Visit<'a> {
+    /// Waits until the tenant may start another writing call. If it has to keep a gap, that is counted in `paced`.
+    pub async fn keep_pace(&self, latest_start: Instant, paced: &Counter) -> Result<(), Shed> {
+        let state = &self.neighbours.0;
+        let line = state.lock().restraints(self.tenant).map(|restraints| restraints.line.clone());
+        let gap = || state.lock().pace.gap();
+        let (Some(line), Some(_)) = (line, gap()) else { return Ok(()) };
+        paced.inc();
+        line.wait(gap, latest_start).await
+    }
+
+    /// As [`Shares::take`], within the tenant's ceiling.
+    pub async fn take_turn(self, slots: &Arc<Shares>, latest_start: Option<Instant>) -> Result<Turn<'a>, Shed> {
+        let (state, tenant) = (&self.neighbours.0, self.tenant);
+        let ceiling = state.lock().restraints(tenant).and_then(|restraints| restraints.ceiling(self.kind).most());
+        slots.set_ceiling(tenant, ceiling);
+        let gap = state.lock().pace.gap();
+        let slot = slots.take(tenant, latest_start).await?;
+        if self.kind == Kind::Write {
+            state.lock().note_write(tenant, gap);
+        }
+        let sample = Sample { started: Instant::now(), at_once: slots.held_by(tenant) };
+        Ok(Turn { visit: self, sample, _slot: slot })
+    }
+}
+
+impl State {
+    fn restraints(&mut self, tenant: &Tenant) -> Option<&mut Restraints> {
+        self.tenants.get_mut(tenant)?.restraints.as_mut()
     }
 
     fn note_write(&mut self, tenant: &Tenant, gap: Option<Duration>) {

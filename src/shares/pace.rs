@@ -1,4 +1,4 @@
-//! Finds how far apart a busy tenant's writes must be for a quiet tenant's reads to stay quick.
+//! Finds how far apart a busy tenant's writing calls must be for a quiet tenant's reads to stay quick.
 //!
 //! A write costs the control plane several times what a read does, and sets controllers to work after it is answered. On a
 //! small one, even one write at a time is too much for a neighbour, so no [`Ceiling`](super::ceiling::Ceiling) is enough.
@@ -11,13 +11,14 @@ use tokio::time::Instant;
 
 /// A read is slow if it takes this many times as long as usual.
 const SLOW: f64 = 1.5;
-/// A slow read undoes two quick ones, so the gap settles where one read in three is slow.
-const NARROWING: f64 = std::f64::consts::SQRT_2;
+/// What a read does to the gap. A slow one undoes two quick ones, so the gap settles where one read in three is slow.
+const IF_SLOW: f64 = 2.0;
+const IF_QUICK: f64 = std::f64::consts::FRAC_1_SQRT_2;
 /// However slow a neighbour is, or pretends to be, a tenant may start 40 writing calls a second.
 const WIDEST: Duration = Duration::from_millis(25);
 /// A narrower gap is not kept to.
 const NARROWEST: Duration = Duration::from_millis(1);
-/// So far below `NARROWEST` that a few slow reads by chance hold nobody back.
+/// Where the gap rests: so far below `NARROWEST` that a few slow reads by chance hold nobody back.
 const SHUT: Duration = Duration::from_micros(100);
 /// The gap is kept for this long after a quiet read. For rarer reads it would cost much, and gain little.
 const KEPT_FOR: Duration = Duration::from_secs(2);
@@ -40,10 +41,10 @@ impl Pace {
         (self.gap >= NARROWEST && is_within(self.last_read, KEPT_FOR)).then_some(self.gap)
     }
 
-    /// A busy tenant's write starts, this long after its last. At the widest gap it counts as no disturbance: if reads
-    /// are slow even then, the writes are not why, and that speed becomes the usual one.
+    /// A busy tenant's write starts, having got in line for a slot when the gap was `gap`. At the widest it counts as no
+    /// disturbance: if reads are slow even then, the gap cannot help them, and that speed becomes the usual one.
     pub fn note_write(&mut self, gap: Option<Duration>) {
-        if gap < Some(WIDEST) {
+        if gap != Some(WIDEST) {
             self.last_disturbed = Some(Instant::now());
         }
     }
@@ -58,8 +59,7 @@ impl Pace {
         // With nothing to compare with, the gap opens until there is.
         let is_slow = self.usual_read().is_none_or(|usual| took > usual.mul_f64(SLOW));
         let gap = if is_within(self.last_read, KEPT_FOR) { self.gap } else { SHUT };
-        let change = if is_slow { NARROWING * NARROWING } else { 1.0 / NARROWING };
-        self.gap = gap.mul_f64(change).clamp(SHUT, WIDEST);
+        self.gap = gap.mul_f64(if is_slow { IF_SLOW } else { IF_QUICK }).clamp(SHUT, WIDEST);
         self.last_read = Some(Instant::now());
     }
 

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::{sync::oneshot::Sender, time::Instant};
 
-use super::{Lease, RETRY_AFTER, Shed};
+use super::{Lease, Shed};
 
 /// Each new sample counts for one part in this many, so that one slow request sheds nothing.
 const SMOOTHING: u32 = 16;
@@ -15,8 +15,7 @@ const LONG_SMOOTHING: f64 = 128.0;
 const LEAST_FOR_NEW: f64 = 0.25;
 /// Work is let in only if it would start in time with this many times as much before it. Estimates move, and what was let
 /// in by a hair would be shed after waiting, not at once.
-const MARGIN: f64 = 1.5;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+pub const MARGIN: f64 = 1.5;
 
 pub struct Waiter {
     pub sender: Sender<Result<Lease, Shed>>,
@@ -80,7 +79,6 @@ impl Queue {
     fn too_late(&self, waiter: &Waiter, place: usize, held: usize) -> Option<Shed> {
         let units_for_new = held.max(1) as f64 * (1.0 - self.part_for_begun).max(LEAST_FOR_NEW);
         let wait = self.usual_hold.unwrap_or_default().mul_f64(place as f64 / units_for_new);
-        (Instant::now() + wait > waiter.latest_start?)
-            .then(|| Shed { retry_after: wait.clamp(RETRY_AFTER, LONGEST_RETRY_AFTER) })
+        (Instant::now() + wait > waiter.latest_start?).then(|| Shed::after(wait))
     }
 }

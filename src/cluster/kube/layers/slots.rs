@@ -60,7 +60,12 @@ pub async fn hold<B: 'static>(slots: Arc<Slots>, request: Request, next: Next<B>
         _ => Kind::OtherRead,
     };
     let tenant = call.tenant.clone();
-    let turn = slots.neighbours.take_turn(shares, &tenant, kind, latest_start).await.map_err(Failure::Shed)?;
+    let visit = slots.neighbours.arrive(&tenant, kind);
+    if is_write && let Some(latest_start) = latest_start {
+        let permission = visit.keep_pace(latest_start, &slots.metrics.paced_calls);
+        Box::pin(call.ticket.wait_to_write(permission)).await.map_err(Failure::Shed)?;
+    }
+    let turn = visit.take_turn(shares, latest_start).await.map_err(Failure::Shed)?;
     begin();
     let response = next.run(request).await?;
     turn.answered();

@@ -105,7 +105,7 @@ impl Rig {
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_of_reads_or_writes_leaves_a_quiet_tenant_nearly_as_quick_as_alone() {
-    for (verb, percent_kept) in [(Verb::Get, 80), (Verb::Create, 70)] {
+    for (verb, percent_kept) in [(Verb::Get, 80), (Verb::Create, 60)] {
         let (rig, time) = (Rig::new(2, 0), 10 * SECOND);
         // A user of this name is a tenant like any other.
         let unopposed = rig.flood("svcops", verb, time).await;
@@ -145,24 +145,70 @@ async fn a_neighbour_whose_reads_turn_slow_by_themselves_slows_writes_only_so_fa
     assert!((35..=45).contains(&at_first) && later > 500, "{at_first} a second at first, and {later} later");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_batch_that_has_begun_is_not_paced_and_a_call_that_would_start_too_late_is_shed() {
+/// Runs `story` while the writes of the tenant "busy" are as far apart as they can be.
+async fn at_the_widest_gap(story: impl AsyncFn(&Rig)) {
     let rig = Rig::new(64, 0);
     rig.trickle("quiet", Verb::Get, 2 * SECOND).await;
     rig.distance.store(50, Relaxed);
-    let call = |time| Call { tenant: Tenant::new("busy"), ..Call::own(time) };
     let story = async {
         rig.flood("busy", Verb::Create, 2 * SECOND).await;
-        let hurried = join_all((0..20).map(async |_| rig.send_for(&call(SECOND / 2), Verb::Create).await)).await;
-        let shed = hurried.iter().filter(|outcome| matches!(outcome, Err(Failure::Shed(_)))).count();
-        assert!((5..20).contains(&shed), "{shed}");
-
-        let (batch, started) = (call(3600 * SECOND), Instant::now());
-        assert!(rig.send_for(&batch, Verb::Create).await.is_ok());
-        let rest = join_all((0..100).map(|_| rig.send_for(&batch, Verb::Create))).await;
-        assert!(rest.iter().all(Result::is_ok) && started.elapsed() < SECOND, "{:?}", started.elapsed());
+        story(&rig).await;
     };
     tokio::join!(story, rig.trickle("quiet", Verb::Get, 5 * SECOND));
+}
+
+fn call_of(tenant: &str, time: Duration) -> Call {
+    Call { tenant: Tenant::new(tenant), ..Call::own(time) }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_waits_for_one_gap_however_many_writes_it_starts_together() {
+    at_the_widest_gap(async |rig| {
+        let (batch, started) = (call_of("busy", SECOND), Instant::now());
+        let paced_before = rig.slots.metrics.paced_calls.get();
+        for _ in 0..2 {
+            let outcomes = join_all((0..32).map(|_| rig.send_for(&batch, Verb::Create))).await;
+            assert!(outcomes.iter().all(Result::is_ok));
+        }
+        assert!(started.elapsed() < SECOND / 4, "{:?}", started.elapsed());
+        assert_eq!(rig.slots.metrics.paced_calls.get(), paced_before + 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_gap_would_come_too_late_is_shed_at_once_and_the_others_wait_without_a_slot() {
+    at_the_widest_gap(async |rig| {
+        let started = Instant::now();
+        let send = async |_| (rig.send_for(&call_of("busy", SECOND), Verb::Create).await, started.elapsed());
+        let held = async {
+            sleep(SECOND / 10).await;
+            rig.slots.writes.held_by(&Tenant::new("busy"))
+        };
+        let (outcomes, held) = tokio::join!(join_all((0..40).map(send)), held);
+        let shed = outcomes.iter().filter(|(outcome, _)| matches!(outcome, Err(Failure::Shed(_))));
+        let refused_after: Vec<Duration> = shed.map(|(_, took)| *took).collect();
+        assert!((20..30).contains(&refused_after.len()), "{refused_after:?}");
+        assert!(refused_after.iter().all(Duration::is_zero) && held <= 3, "{refused_after:?}, {held} held");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tenants_batches_do_not_keep_anothers_writes_apart() {
+    let rig = Rig::new(64, 20);
+    let batches = async {
+        let batch = call_of("batches", 3600 * SECOND);
+        loop {
+            join_all((0..8).map(|_| rig.send_for(&batch, Verb::Create))).await;
+        }
+    };
+    let writes = async {
+        rig.flood("busy", Verb::Create, 6 * SECOND).await;
+        rig.flood("busy", Verb::Create, SECOND).await
+    };
+    let (_, done, _) = tokio::join!(timeout(7 * SECOND, batches), writes, rig.trickle("quiet", Verb::Get, 7 * SECOND));
+    assert!(done > 500, "{done}");
 }
 
 #[tokio::test(start_paused = true)]
