@@ -13,8 +13,9 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{service::Routes, transport::server::Connected};
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
+use super::gather;
 use crate::model::limits;
 
 /// A caller that vanishes without closing its connection is noticed after these two, and its waits are freed.
@@ -68,10 +69,12 @@ impl Connections {
                 routes.clone().oneshot(request)
             }
         });
-        let mut connection = pin!(http2_settings(calls.clone()).serve_connection(TokioIo::new(io), service));
+        let (socket, outbox) = gather::split(io);
+        let mut connection = pin!(http2_settings(calls.clone()).serve_connection(TokioIo::new(socket), service));
+        let is_busy = || calls.0.len() > 1;
 
         tokio::select! {
-            ended = &mut connection => return note(ended),
+            ended = outbox.drive(&mut connection, is_busy) => return note(ended),
             () = self.stop.cancelled() => {}
             () = self.old_age() => {}
             () = self.crowded_out(&calls) => {}
@@ -80,7 +83,7 @@ impl Connections {
         // GOAWAY sends new calls to a new connection. Open ones go on for as long as they take, so no wait is cut.
         connection.as_mut().graceful_shutdown();
         tokio::select! {
-            ended = &mut connection => note(ended),
+            ended = outbox.drive(&mut connection, is_busy) => note(ended),
             // A client that never spoke will not answer the GOAWAY either.
             Err(_silent) = timeout(PARTING_TIME, first_call.cancelled()) => {}
         }
@@ -119,7 +122,7 @@ fn http2_settings(calls: Calls) -> http2::Builder<Calls> {
     settings
 }
 
-fn note(ended: hyper::Result<()>) {
+fn note(ended: Result<(), BoxError>) {
     if let Err(error) = ended {
         tracing::debug!(%error, "a connection failed");
     }

@@ -6,6 +6,7 @@ pub(crate) mod config;
 mod connection;
 mod descriptors;
 pub(crate) mod embedded;
+mod gather;
 mod listen;
 mod otlp;
 pub(crate) mod telemetry;
