@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Addressed, Answer, Ops, Source,
-    from_index::{Guess, Shortcut},
+    from_index::Shortcut,
     ready_pods::PodCheck,
     retry::{Backoff, persistently},
 };
@@ -70,11 +70,17 @@ impl Ops {
         // Most calls change nothing. The other branches are boxed, to keep this future small.
         let result = match self.ensure_from_index(call, definition, intent).await? {
             Shortcut::Done(result) => *result,
-            Shortcut::NeedsRead(guess) => match (guess, self.read_live(call, &definition.key).await?) {
-                (Guess::Unchanged { version, plan }, Some(live)) if live.metadata.version() == version => {
-                    plan.annotate(ServiceResult::of(live, Outcome::Unchanged))
+            Shortcut::SeemsUnchanged { copy, plan } => {
+                let version = copy.metadata.version();
+                match self.read_again(call, *copy).await? {
+                    Some(live) if live.metadata.version() == version => {
+                        plan.annotate(ServiceResult::of(live, Outcome::Unchanged))
+                    }
+                    live => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
                 }
-                (Guess::Refused(refusal), live) if refusal.stands(live.as_ref()) => return Err(refusal.error.into()),
+            }
+            Shortcut::NeedsRead(refusal) => match (refusal, self.read_live(call, &definition.key).await?) {
+                (Some(refusal), live) if refusal.stands(live.as_ref()) => return Err(refusal.error.into()),
                 (_, live) => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
             },
             Shortcut::Unanswered(write) => {

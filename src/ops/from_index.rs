@@ -23,17 +23,15 @@ use crate::{
 
 pub enum Shortcut {
     Done(Box<ServiceResult>),
-    /// Nothing was written.
-    NeedsRead(Guess),
+    /// Nothing differs, if a live read shows that `copy` is current.
+    SeemsUnchanged {
+        copy: Box<Service>,
+        plan: Box<Plan>,
+    },
+    /// Nothing was written, though a write may have been refused.
+    NeedsRead(Option<Refusal>),
     /// The write may have taken effect.
     Unanswered(Box<Unanswered>),
-}
-
-/// The answer, if a live read shows that the index was current.
-pub enum Guess {
-    None,
-    Unchanged { version: u64, plan: Box<Plan> },
-    Refused(Refusal),
 }
 
 /// A refusal of a write that may have been the wrong one.
@@ -58,14 +56,14 @@ impl Ops {
         intent: &Intent,
     ) -> Result<Shortcut> {
         let Some((copy, plan)) = self.plan_from_index(definition, intent) else {
-            return Ok(Shortcut::NeedsRead(Guess::None));
+            return Ok(Shortcut::NeedsRead(None));
         };
-        if let (Action::Nothing, Some(copy)) = (&plan.action, &copy)
-            && !may_answer_unchanged(copy, intent)
-        {
-            return Ok(Shortcut::NeedsRead(Guess::Unchanged { version: copy.metadata.version(), plan: plan.into() }));
+        match copy {
+            Some(copy) if plan.action == Action::Nothing && !may_answer_unchanged(&copy, intent) => {
+                Ok(Shortcut::SeemsUnchanged { copy: copy.into(), plan: plan.into() })
+            }
+            copy => Box::pin(self.carry_out(call, definition, copy, plan)).await,
         }
-        Box::pin(self.carry_out(call, definition, copy, plan)).await
     }
 
     async fn carry_out(
@@ -77,7 +75,7 @@ impl Ops {
     ) -> Result<Shortcut> {
         // The result tells what the Service was, and the API server will not be asked whether the caller may know that.
         if !self.grants.has(&*self.cluster, call, Right::Get, definition.key.namespace()).await? {
-            return Ok(Shortcut::NeedsRead(Guess::None));
+            return Ok(Shortcut::NeedsRead(None));
         }
         if plan.action == Action::Nothing
             && let Some(copy) = copy
@@ -93,11 +91,11 @@ impl Ops {
             Err(Fault::Failed(error)) if matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) => {
                 return Err(error);
             }
-            Err(Fault::Failed(error)) => Shortcut::NeedsRead(Guess::Refused(Refusal {
+            Err(Fault::Failed(error)) => Shortcut::NeedsRead(Some(Refusal {
                 planned_on: copy.map(|copy| copy.metadata.version()),
                 error: definition.blame(error),
             })),
-            Err(_lost_race) => Shortcut::NeedsRead(Guess::None),
+            Err(_lost_race) => Shortcut::NeedsRead(None),
         })
     }
 

@@ -45,7 +45,7 @@ pub use self::{
     wait::{Progress, ServiceSet, Subject, Wait, WaitRequest},
 };
 use crate::{
-    cluster::{Call, Cluster},
+    cluster::{Call, Cluster, Reply},
     dns::Resolver,
     index::Index,
     model::{
@@ -127,8 +127,21 @@ impl Ops {
 
     /// A call's first read of a Service, which also shows whether the index keeps up.
     async fn read_live(&self, call: &Call, key: &ServiceKey) -> Result<Option<Service>> {
+        self.checking_index(key, self.cluster.get(call, key)).await
+    }
+
+    /// As `read_live`, where the index's `copy` is likely to be current.
+    async fn read_again(&self, call: &Call, copy: Service) -> Result<Option<Service>> {
+        self.checking_index(&copy.key(), self.cluster.get_again(call, copy)).await
+    }
+
+    async fn checking_index(
+        &self,
+        key: &ServiceKey,
+        read: impl Future<Output = Reply<Option<Service>>>,
+    ) -> Result<Option<Service>> {
         let indexed = self.index.version_of(key);
-        let live = self.cluster.get(call, key).await?;
+        let live = read.await?;
         if let Some(live) = &live {
             self.index.note_read(live, indexed);
         }

@@ -12,6 +12,7 @@ use crate::{
     model::{
         error::{Error, Reason, Violation},
         phrases::clip,
+        service::Metadata,
     },
 };
 
@@ -38,6 +39,20 @@ pub struct ListMetadata {
     pub resource_version: String,
     #[serde(rename = "continue")]
     pub next: String,
+}
+
+/// Of an object, only what tells one version from another.
+#[derive(Deserialize)]
+struct Versioned<'a> {
+    #[serde(borrow)]
+    metadata: Version<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version<'a> {
+    uid: &'a str,
+    resource_version: &'a str,
 }
 
 fn null_as_empty<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
@@ -70,6 +85,14 @@ impl Answer {
 
     pub fn json<T: DeserializeOwned>(&self) -> Reply<T> {
         if self.status.is_success() { Ok(parse(&self.body)?) } else { Err(self.fault()) }
+    }
+
+    /// Whether it holds this very version of the object. Finding that out costs much less than reading the object.
+    pub fn is_same_version_as(&self, known: &Metadata) -> bool {
+        self.status.is_success()
+            && serde_json::from_slice(&self.body).is_ok_and(|Versioned { metadata }| {
+                metadata.uid == known.uid && metadata.resource_version == known.resource_version
+            })
     }
 
     fn api_status(&self) -> Option<Status> {
