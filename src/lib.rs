@@ -20,7 +20,8 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
-// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, shares, metrics, model.
+// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, transport, shares,
+// metrics, model.
 mod cli;
 mod cluster;
 mod dns;
@@ -31,6 +32,7 @@ mod model;
 mod ops;
 mod server;
 mod shares;
+mod transport;
 
 pub use server::{Config, Error, Server};
 

@@ -60,6 +60,11 @@ impl Failure {
         if self.reason() == Some(reason) { self.with_hint(hint) } else { self }
     }
 
+    /// Why the connection to the server failed, if it did.
+    pub fn transport_error(&self) -> Option<&(dyn Error + 'static)> {
+        self.status.as_ref()?.source()
+    }
+
     pub fn reason(&self) -> Option<Reason> {
         Reason::named(&self.reason_name()?)
     }
@@ -106,13 +111,7 @@ impl Failure {
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         let code = status.code();
-        // A transport's own message is as vague as "transport error". The cause is at the end of its sources.
-        let cause = std::iter::successors(status.source(), |&error| error.source()).last();
-        let message = match cause {
-            Some(cause) => format!("cannot talk to the server: {cause}"),
-            None if status.message().is_empty() => code.description().to_owned(),
-            None => status.message().to_owned(),
-        };
+        let message = if status.message().is_empty() { code.description() } else { status.message() }.to_owned();
         let failure = Self { status: Some(Box::new(status)), ..Self::new(message) };
         let is_no = match failure.reason() {
             Some(Reason::NotReady | Reason::ExportPending | Reason::QuotaExceeded) => true,

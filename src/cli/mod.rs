@@ -145,6 +145,7 @@ impl<C: Run> Invocation<C> {
             () = connection.close() => {}
             () = another_interrupt => {}
         }
+        connection.warnings().iter().for_each(|warning| output.warn(warning));
         outcome.map_err(|failure| connection.advise(failure))
     }
 }

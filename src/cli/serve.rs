@@ -34,7 +34,7 @@ async fn serve(flags: Flags) -> Result<(), Error> {
         () = &mut stop => return Ok(()),
     };
     if is_memory {
-        let (address, security) = (server.address(), if is_plain { "-plaintext" } else { "-cacert ca.crt" });
+        let (address, security) = (server.address(), if is_plain { "-plaintext" } else { "-cacert YOUR_CA.crt" });
         let service = r#"{"name":"web","spec":{"selector":{"app":"web"},"ports":[{"port":80}]}}"#;
         let _ = writeln!(
             std::io::stdout(),

@@ -75,8 +75,11 @@ impl Server {
             return Self::on_memory(flags, MemoryCluster::default(), true).await;
         }
         let metrics = Arc::<Metrics>::default();
-        let settings =
+        let kube::Loaded { config: settings, warnings } =
             kube::load_config(flags.kubeconfig.as_deref(), flags.context.as_deref()).await.map_err(Error::new)?;
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
         let cluster =
             KubeCluster::new(&settings, flags.max_api_requests as usize, metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;

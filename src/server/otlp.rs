@@ -2,10 +2,7 @@
 //! standard variables. This decides whether to export at all, and gives it a transport.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -139,8 +136,7 @@ fn tls_trusting(authority: Option<&[u8]>) -> Result<ClientConfig, BoxError> {
         Some(pem) => CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?,
         None => rustls_native_certs::load_native_certs().certs,
     });
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crate::transport::crypto_provider();
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

@@ -102,9 +102,7 @@ impl Contents {
     }
 
     fn config(&self) -> Result<Arc<ServerConfig>, String> {
-        // ring is kube's provider, and the only one that builds with no more than a C compiler.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = crate::transport::crypto_provider();
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(pem) => {

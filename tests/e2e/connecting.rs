@@ -176,7 +176,11 @@ async fn a_broken_kubeconfig_in_a_pod_is_an_error_and_the_pods_account_is_not_tr
         (torn.clone(), &*torn),
         (format!("{}:{torn}", machine.path("config")), &torn),
         (machine.path("missing"), "names no file that exists"),
-        (machine.write("empty", ""), "no current context"),
+        (machine.write("empty", ""), "no current context, nor any other"),
+        (
+            machine.write("unset", "contexts: [{name: a}, {name: b}]"),
+            "no current context; pass --context with one of: a, b",
+        ),
         (machine.write("lost", "current-context: gone"), "no context \"gone\""),
         (
             machine.write("loose", "{current-context: a, contexts: [{name: a, context: {cluster: b}}]}"),

@@ -41,5 +41,9 @@ fn the_models_topics_import_only_from_those_listed_before_them() {
 
 #[test]
 fn the_layers_import_only_from_those_below_them() {
-    assert_layered("src", &["model", "shares", "cluster", "index", "ops", "grpc", "server", "cli"], &["crate::"]);
+    assert_layered(
+        "src",
+        &["model", "shares", "transport", "cluster", "index", "ops", "grpc", "server", "cli"],
+        &["crate::"],
+    );
 }

@@ -44,6 +44,7 @@ mod causes;
 mod chaos;
 mod chart;
 mod cli;
+mod cli_connecting;
 mod cli_manners;
 mod co_owners;
 mod connecting;

@@ -13,8 +13,8 @@ pub use self::client::{ANSWER_TIME, Client};
 use self::remote::RemoteFlags;
 use super::failure::{Failure, Result};
 use crate::{
-    cluster::kube::{ConnectError, load_config},
-    model::{error::Reason, names::Namespace},
+    cluster::kube::{ConnectError, Loaded, load_config},
+    model::names::Namespace,
     ops::Settings,
     server::{config, embedded::Embedded},
 };
@@ -58,7 +58,7 @@ struct LocalFlags {
 pub struct Connection {
     flags: ConnectionFlags,
     /// Kept, as the file may be a pipe that can be read only once.
-    kubeconfig: OnceCell<kube::Config>,
+    kubeconfig: OnceCell<Loaded>,
     embedded: SetOnce<Embedded>,
 }
 
@@ -69,7 +69,8 @@ impl Connection {
 
     async fn kubeconfig(&self) -> std::result::Result<&kube::Config, ConnectError> {
         let LocalFlags { kubeconfig, context, .. } = &self.flags.local;
-        self.kubeconfig.get_or_try_init(|| load_config(kubeconfig.as_deref(), context.as_deref())).await
+        let loaded = self.kubeconfig.get_or_try_init(|| load_config(kubeconfig.as_deref(), context.as_deref())).await?;
+        Ok(&loaded.config)
     }
 
     pub fn has_explicit_namespace(&self) -> bool {
@@ -111,12 +112,15 @@ impl Connection {
         Ok(client)
     }
 
-    /// The server's own advice is for those who write a client.
     pub fn advise(&self, failure: Failure) -> Failure {
-        if self.flags.remote.lacks_token() {
-            failure.hint_for(Reason::BadCredentials, "if the server wants a token, give yours with --token-file")
-        } else {
-            failure
+        self.flags.remote.advise(failure)
+    }
+
+    /// What is doubtful in the kubeconfig, if that was used to connect.
+    pub fn warnings(&self) -> &[String] {
+        match self.kubeconfig.get() {
+            Some(loaded) if self.flags.remote.server.is_none() => &loaded.warnings,
+            _ => &[],
         }
     }
 

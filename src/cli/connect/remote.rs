@@ -1,22 +1,33 @@
 //! Connects to a svcops that runs elsewhere.
 
 use std::{
+    error::Error,
     net::IpAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use clap::Args;
 use http::Uri;
+use rustls::{
+    CertificateError,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use tonic::{
     metadata::AsciiMetadataValue,
-    transport::{Certificate, ClientTlsConfig, Endpoint, Identity},
+    transport::{ClientTlsConfig, Endpoint, Identity},
 };
 
 use super::Client;
 use crate::{
     cli::failure::{Failure, Result},
     cluster::call::Token,
+    model::error::Reason,
+    transport::{
+        causes,
+        trust::{TrustedAsIs, is_about_the_issuer},
+    },
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
@@ -52,16 +63,57 @@ impl RemoteFlags {
         let mut endpoint =
             Endpoint::from(url.clone()).connect_timeout(CONNECT_TIME).http2_keep_alive_interval(PING_INTERVAL);
         if url.scheme_str() == Some("https") {
-            endpoint = endpoint.tls_config(self.tls(&url)?).map_err(|error| {
-                let cause = std::error::Error::source(&error).unwrap_or(&error);
+            let tls = self.tls(&url)?;
+            let secured = match &self.cacert {
+                Some(path) => endpoint.tls_config_with_verifier(tls, Arc::new(authorities(path)?)),
+                None => endpoint.tls_config(tls.with_native_roots()),
+            };
+            endpoint = secured.map_err(|error| {
+                let cause = error.source().unwrap_or(&error);
                 Failure::new(format!("cannot set up TLS with --cacert, --cert and --key: {cause}"))
             })?;
         }
         Client::remote(endpoint.connect_lazy(), self.token_file.as_deref().map(authorization).transpose()?)
     }
 
-    pub fn lacks_token(&self) -> bool {
-        self.server.is_some() && self.token_file.is_none()
+    /// Names the server that could not be reached, and the flag that may be missing.
+    pub fn advise(&self, failure: Failure) -> Failure {
+        let Some(server) = &self.server else { return failure };
+        if let (Some(error), Ok(url)) = (failure.transport_error(), self.url(server)) {
+            // The outer errors are as vague as "transport error".
+            let cause = causes(error).last().unwrap_or(error);
+            let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+            let message = format!("cannot talk to the server {}{port}: {cause}", url.host().unwrap_or_default());
+            let hint = self.hint(&url, error);
+            let failure = failure.with_message(message);
+            return if let Some(hint) = hint { failure.with_hint(hint) } else { failure };
+        }
+        if self.token_file.is_some() {
+            return failure;
+        }
+        // The server's own advice is for those who write a client.
+        failure.hint_for(Reason::BadCredentials, "if the server wants a token, give yours with --token-file")
+    }
+
+    fn hint(&self, url: &Uri, error: &(dyn Error + 'static)) -> Option<&'static str> {
+        let had_connected = !causes(error).any(|cause| cause.is::<tonic::ConnectError>());
+        match causes(error).find_map(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidMessage(_)) => {
+                Some("the server does not speak TLS; put http:// before its address, and leave out the TLS flags")
+            }
+            Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {
+                Some("give a name that its certificate has with --tls-server-name")
+            }
+            Some(rustls::Error::InvalidCertificate(error)) if is_about_the_issuer(error) => Some(
+                "its certificate is from an unknown issuer; give that CA, or the certificate itself, with --cacert",
+            ),
+            _ if !had_connected => None,
+            // In these cases a server hangs up, and its reason is often lost with the connection.
+            _ if url.scheme_str() == Some("http") => {
+                Some("if the server uses TLS, pass --cacert, or put https:// before its address")
+            }
+            _ => Some("if the server wants mutual TLS, give a certificate that it trusts with --cert and --key"),
+        }
     }
 
     /// The address with its scheme. Refuses one that would send a token in clear, or ignore a TLS flag.
@@ -92,10 +144,6 @@ impl RemoteFlags {
     fn tls(&self, url: &Uri) -> Result<ClientTlsConfig> {
         let name = self.tls_server_name.as_deref().unwrap_or(host(url));
         let mut tls = ClientTlsConfig::new().domain_name(name).timeout(CONNECT_TIME);
-        tls = match &self.cacert {
-            Some(path) => tls.ca_certificate(Certificate::from_pem(read_pem("--cacert", path)?)),
-            None => tls.with_native_roots(),
-        };
         if let (Some(cert), Some(key)) = (&self.cert, &self.key) {
             tls = tls.identity(Identity::from_pem(read_pem("--cert", cert)?, read_pem("--key", key)?));
         }
@@ -117,8 +165,16 @@ fn bad_file(flag: &str, path: &Path, problem: impl std::fmt::Display) -> Failure
 }
 
 fn read_pem(flag: &str, path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|error| bad_file(flag, path, error))?;
+    let bytes = std::fs::read(path).map_err(|error| bad_file(flag, path, error))?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
     if text.contains("-----BEGIN ") { Ok(text) } else { Err(bad_file(flag, path, "it is not in PEM")) }
+}
+
+fn authorities(path: &Path) -> Result<TrustedAsIs> {
+    let text = read_pem("--cacert", path)?;
+    let certificates = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<std::result::Result<_, _>>();
+    let certificates = certificates.map_err(|_| bad_file("--cacert", path, "its PEM is damaged or cut short"))?;
+    TrustedAsIs::new(certificates).map_err(|problem| bad_file("--cacert", path, problem))
 }
 
 fn authorization(path: &Path) -> Result<AsciiMetadataValue> {

@@ -1,6 +1,6 @@
 //! Why a request got no answer. What an answer means, a refusal included, is for `replies`.
 
-use std::{error::Error as StdError, io, sync::Arc, time::Duration};
+use std::{error::Error as StdError, sync::Arc, time::Duration};
 
 use tower::BoxError;
 
@@ -12,6 +12,7 @@ use crate::{
     cluster::Fault,
     model::error::{Error, Reason},
     shares::Shed,
+    transport::causes,
 };
 
 /// An answer is in memory three times while it is read.
@@ -98,16 +99,9 @@ impl From<Failure> for Fault {
 
 /// The innermost error, as the outer ones say no more than "client error".
 fn root_cause(error: &(dyn StdError + 'static)) -> String {
-    let chain = || {
-        std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-            // Its `source` skips the error that it wraps.
-            Some(error) => error.get_ref().map(|wrapped| wrapped as &dyn StdError),
-            None => error.source(),
-        })
-    };
-    let root = chain().last().unwrap_or(error);
+    let root = causes(error).last().unwrap_or(error);
     let cause = root.downcast_ref().and_then(advice).unwrap_or_else(|| root.to_string());
-    match chain().find_map(|error| error.downcast_ref::<ProxyFailure>()) {
+    match causes(error).find_map(|error| error.downcast_ref::<ProxyFailure>()) {
         Some(proxy) => format!("{proxy}: {cause}"),
         None => cause,
     }

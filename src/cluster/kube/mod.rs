@@ -30,7 +30,7 @@ use k8s_openapi::api::{
 use kube::core::params::ListParams;
 use serde_json::{Value, value::RawValue};
 
-pub use self::connect::{ConnectError, load_config};
+pub use self::connect::{ConnectError, Loaded, load_config};
 use self::{
     clients::Clients,
     replies::{List, found},

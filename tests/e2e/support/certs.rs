@@ -36,6 +36,14 @@ impl Ca {
     }
 }
 
+/// For the name localhost, and marked as a CA, as `openssl req -x509` makes it.
+pub fn self_signed() -> Pair {
+    let key = KeyPair::generate().unwrap();
+    let mut params = CertificateParams::new(["localhost".into()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+}
+
 /// Connects to `address`, which must prove to be `name`. The name is never looked up.
 pub fn tls_channel(address: SocketAddr, name: &str, ca: &str, identity: Option<&Pair>) -> Channel {
     let mut tls = ClientTlsConfig::new().domain_name(name).ca_certificate(Certificate::from_pem(ca));

@@ -15,13 +15,19 @@ use tower::BoxError;
 
 use super::{ConnectError, parse_url, proxy};
 
+pub struct Loaded {
+    pub config: Config,
+    /// Settings that can be used, but are unlikely to be what was meant.
+    pub warnings: Vec<String>,
+}
+
 /// The settings of `context`, or else of the current one. Their `default_namespace` is the context's, or the Pod's.
-pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<Config, ConnectError> {
+pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<Loaded, ConnectError> {
     let paths = find_files(path)?;
     if paths.is_empty() {
         return match context {
             Some(context) => Err(ConnectError::ContextWithoutFile(context.into())),
-            None => Config::incluster().map_err(ConnectError::NoCluster),
+            None => Ok(Loaded { config: Config::incluster().map_err(ConnectError::NoCluster)?, warnings: Vec::new() }),
         };
     }
     let mut merged = Kubeconfig::default();
@@ -90,9 +96,10 @@ fn tidy_paths_and_data(file: &mut Kubeconfig, folder: Option<&Path>) {
     }
 }
 
-async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Config, ConnectError> {
+async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Loaded, ConnectError> {
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    let cluster = cluster_of(&mut file, context)?;
+    let mut warnings = Vec::new();
+    let cluster = cluster_of(&mut file, context, &mut warnings)?;
     unset_if_empty([
         &mut cluster.server,
         &mut cluster.proxy_url,
@@ -114,7 +121,8 @@ async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Conf
     }
 
     if config.accept_invalid_certs && config.root_cert.is_some() {
-        tracing::warn!("the kubeconfig has a CA, but its insecure-skip-tls-verify wins: the server is not verified");
+        warnings
+            .push("the kubeconfig has a CA, but its insecure-skip-tls-verify wins: the server is not verified".into());
     }
     if config.default_namespace.is_empty() {
         config.default_namespace = "default".into();
@@ -124,20 +132,26 @@ async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Conf
         // Leaving out "https://" by mistake must not send a token in clear.
         config.auth_info = only_impersonation(config.auth_info);
     }
-    Ok(config)
+    Ok(Loaded { config, warnings })
 }
 
-fn cluster_of<'a>(file: &'a mut Kubeconfig, context: Option<&str>) -> Result<&'a mut Cluster, ConnectError> {
+fn cluster_of<'a>(
+    file: &'a mut Kubeconfig,
+    context: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> Result<&'a mut Cluster, ConnectError> {
     let names: Vec<&str> = file.contexts.iter().map(|context| context.name.as_str()).collect();
     let known = if names.is_empty() { "(none)".into() } else { names.join(", ") };
     let Some(name) = context.or(file.current_context.as_deref()) else {
-        return Err(ConnectError::NoCurrentContext(known));
+        return Err(if names.is_empty() { ConnectError::NoContexts } else { ConnectError::NoCurrentContext(known) });
     };
     let context = file.contexts.iter().find(|context| context.name == name).and_then(|named| named.context.as_ref());
     let context = context.ok_or_else(|| ConnectError::NoContext(name.into(), known))?;
     let is_missing = |user: &&str| !user.is_empty() && file.auth_infos.iter().all(|known| known.name != *user);
     if let Some(user) = context.user.as_deref().filter(is_missing) {
-        tracing::warn!(context = name, user, "the kubeconfig lacks its context's user, so svcops has no credentials");
+        warnings.push(format!(
+            "the kubeconfig has no user {user:?}, which its context {name:?} names, so svcops has no credentials"
+        ));
     }
     let cluster = file.clusters.iter_mut().find(|cluster| cluster.name == context.cluster);
     let cluster = cluster.and_then(|named| named.cluster.as_mut());
@@ -183,7 +197,7 @@ mod tests {
             - {name: b, context: {cluster: c}}
             - {name: c, context: {cluster: c, namespace: ''}}";
         for (context, namespace) in [(None, "shop"), (Some("b"), "default"), (Some("c"), "default")] {
-            let config = settings_of(Kubeconfig::from_yaml(file).unwrap(), context).await.unwrap();
+            let config = settings_of(Kubeconfig::from_yaml(file).unwrap(), context).await.unwrap().config;
             assert_eq!(config.default_namespace, namespace);
         }
     }

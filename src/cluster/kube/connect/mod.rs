@@ -14,7 +14,7 @@ use kube::config::{InClusterError, KubeconfigError};
 use tower::BoxError;
 
 pub use self::{
-    kubeconfig::load_config,
+    kubeconfig::{Loaded, load_config},
     pool::{Dialer, Pool, Protocol},
     proxy::ProxyFailure,
     tls::{P521_WAY_OUT, advice},
@@ -37,6 +37,8 @@ pub enum ConnectError {
     ContextWithoutFile(String),
     #[error("the kubeconfig has no current context; pass --context with one of: {0}")]
     NoCurrentContext(String),
+    #[error("the kubeconfig has no current context, nor any other")]
+    NoContexts,
     #[error("the kubeconfig has no context {0:?}; it has: {1}")]
     NoContext(String, String),
     #[error("the kubeconfig has no cluster {cluster:?}, which its context {context:?} names")]

@@ -1,0 +1,22 @@
+//! What svcops' connections have in common: TLS, and errors that hide their cause inside others.
+
+pub mod trust;
+
+use std::{error::Error, io, sync::Arc};
+
+use rustls::crypto::CryptoProvider;
+
+/// ring is kube's provider, and the only one that builds with no more than a C compiler.
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated)]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// `error` and each one inside it, outermost first.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        // Its `source` skips the error that it wraps.
+        Some(error) => error.get_ref().map(|wrapped| wrapped as &dyn Error),
+        None => error.source(),
+    })
+}
