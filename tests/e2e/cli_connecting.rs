@@ -6,6 +6,7 @@ use crate::support::{
     binary::Process,
     certs::{Ca, Pair, self_signed},
     cli::Cli,
+    closed_port,
 };
 
 const NO_SERVICE: &str = "has no Service";
@@ -79,10 +80,7 @@ async fn a_missing_client_certificate_is_named() {
 
 #[tokio::test]
 async fn a_doubtful_kubeconfig_is_warned_of_only_where_it_is_used_to_connect() {
-    // Bound but not listening, so that connections are refused and nobody else gets the port.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let closed = socket.local_addr().unwrap();
+    let (closed, _held) = closed_port();
     let cli = Cli::new(String::new());
     cli.write(".kube/ca.crt", Ca::new().pem());
     let cluster = json!({"server": format!("https://{closed}"), "certificate-authority": "ca.crt", "insecure-skip-tls-verify": true});

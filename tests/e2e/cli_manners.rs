@@ -35,10 +35,7 @@ async fn a_file_that_cannot_be_read_is_named_and_nothing_is_pruned() {
 
 #[tokio::test]
 async fn what_cannot_be_reached_or_understood_exits_2_with_the_cause() {
-    // Bound but not listening, so that connections are refused and nobody else gets the port.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let closed = socket.local_addr().unwrap();
+    let (closed, _held) = closed_port();
     let cli = Cli::new(String::new());
     let clusters = json!([{"name": "c", "cluster": {"server": format!("http://{closed}")}}]);
     let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);

@@ -25,7 +25,7 @@ use crate::{
     cluster::call::Token,
     model::error::Reason,
     transport::{
-        causes,
+        causes, innermost,
         trust::{TrustedAsIs, is_about_the_issuer},
     },
 };
@@ -78,41 +78,14 @@ impl RemoteFlags {
 
     /// Names the server that could not be reached, and the flag that may be missing.
     pub fn advise(&self, failure: Failure) -> Failure {
-        let Some(server) = &self.server else { return failure };
-        if let (Some(error), Ok(url)) = (failure.transport_error(), self.url(server)) {
-            // The outer errors are as vague as "transport error".
-            let cause = causes(error).last().unwrap_or(error);
-            let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-            let message = format!("cannot talk to the server {}{port}: {cause}", url.host().unwrap_or_default());
-            let hint = self.hint(&url, error);
-            let failure = failure.with_message(message);
-            return if let Some(hint) = hint { failure.with_hint(hint) } else { failure };
-        }
-        if self.token_file.is_some() {
-            return failure;
-        }
-        // The server's own advice is for those who write a client.
-        failure.hint_for(Reason::BadCredentials, "if the server wants a token, give yours with --token-file")
-    }
-
-    fn hint(&self, url: &Uri, error: &(dyn Error + 'static)) -> Option<&'static str> {
-        let had_connected = !causes(error).any(|cause| cause.is::<tonic::ConnectError>());
-        match causes(error).find_map(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::InvalidMessage(_)) => {
-                Some("the server does not speak TLS; put http:// before its address, and leave out the TLS flags")
+        let Some(Ok(url)) = self.server.as_deref().map(|server| self.url(server)) else { return failure };
+        match failure.transport_error() {
+            Some(error) => cannot_talk(&url, error),
+            // The server's own advice is for those who write a client.
+            None if self.token_file.is_none() => {
+                failure.hint_for(Reason::BadCredentials, "if the server wants a token, give yours with --token-file")
             }
-            Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {
-                Some("give a name that its certificate has with --tls-server-name")
-            }
-            Some(rustls::Error::InvalidCertificate(error)) if is_about_the_issuer(error) => Some(
-                "its certificate is from an unknown issuer; give that CA, or the certificate itself, with --cacert",
-            ),
-            _ if !had_connected => None,
-            // In these cases a server hangs up, and its reason is often lost with the connection.
-            _ if url.scheme_str() == Some("http") => {
-                Some("if the server uses TLS, pass --cacert, or put https:// before its address")
-            }
-            _ => Some("if the server wants mutual TLS, give a certificate that it trusts with --cert and --key"),
+            None => failure,
         }
     }
 
@@ -148,6 +121,37 @@ impl RemoteFlags {
             tls = tls.identity(Identity::from_pem(read_pem("--cert", cert)?, read_pem("--key", key)?));
         }
         Ok(tls)
+    }
+}
+
+fn cannot_talk(url: &Uri, error: &(dyn Error + 'static)) -> Failure {
+    let host = url.host().unwrap_or_default();
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let failure = Failure::new(format!("cannot talk to the server {host}{port}: {}", innermost(error)));
+    match flag_to_try(url, error) {
+        Some(hint) => failure.with_hint(hint),
+        None => failure,
+    }
+}
+
+fn flag_to_try(url: &Uri, error: &(dyn Error + 'static)) -> Option<&'static str> {
+    let had_connected = !causes(error).any(|cause| cause.is::<tonic::ConnectError>());
+    match causes(error).find_map(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(_)) => {
+            Some("the server does not speak TLS; put http:// before its address, and leave out the TLS flags")
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {
+            Some("give a name that its certificate has with --tls-server-name")
+        }
+        Some(rustls::Error::InvalidCertificate(error)) if is_about_the_issuer(error) => {
+            Some("its certificate is from an unknown issuer; give that CA, or the certificate itself, with --cacert")
+        }
+        _ if !had_connected => None,
+        // In these cases a server hangs up, and its reason is often lost with the connection.
+        _ if url.scheme_str() == Some("http") => {
+            Some("if the server uses TLS, pass --cacert, or put https:// before its address")
+        }
+        _ => Some("if the server wants mutual TLS, give a certificate that it trusts with --cert and --key"),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     cluster::Fault,
     model::error::{Error, Reason},
     shares::Shed,
-    transport::causes,
+    transport::{causes, innermost},
 };
 
 /// An answer is in memory three times while it is read.
@@ -97,9 +97,9 @@ impl From<Failure> for Fault {
     }
 }
 
-/// The innermost error, as the outer ones say no more than "client error".
+/// The innermost error or the advice for it, with the proxy that it came through.
 fn root_cause(error: &(dyn StdError + 'static)) -> String {
-    let root = causes(error).last().unwrap_or(error);
+    let root = innermost(error);
     let cause = root.downcast_ref().and_then(advice).unwrap_or_else(|| root.to_string());
     match causes(error).find_map(|error| error.downcast_ref::<ProxyFailure>()) {
         Some(proxy) => format!("{proxy}: {cause}"),

@@ -21,9 +21,10 @@ pub mod webhook;
 pub mod workloads;
 mod world;
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use prost::{Message, Name};
+use tokio::net::TcpSocket;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
@@ -58,6 +59,13 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
 
 pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
     eventually(what, async || check().await.then_some(())).await;
+}
+
+/// Bound but not listening, so that connections are refused and nobody else gets the port while the socket is held.
+pub fn closed_port() -> (SocketAddr, TcpSocket) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    (socket.local_addr().unwrap(), socket)
 }
 
 pub fn reason(status: &Status) -> String {
