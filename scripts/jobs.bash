@@ -15,7 +15,7 @@ job() {
 }
 
 end_jobs() {
-  local group deadline=$((SECONDS + 10))
+  local group deadline=$((SECONDS + 30))
   for group in $(jobs -p); do
     kill -TERM -- "-$group" || continue
     while kill -0 -- "-$group" && ((SECONDS < deadline)); do sleep 0.05; done

@@ -11,6 +11,7 @@ mod command;
 mod ensure;
 #[path = "../../tests/e2e/support/front.rs"]
 mod front;
+mod gate;
 mod measure;
 mod memory;
 mod overload;
@@ -48,6 +49,12 @@ struct Arguments {
     /// Draw the ratios as an SVG chart
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Ship only these releases in the `gate` part, and show what svcops said of them
+    #[arg(long, value_name = "RELEASE,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Run the `gate` part, and no other: this process is beside a cluster with real Nodes
+    #[arg(long, hide = true)]
+    on_nodes: bool,
     /// Be the plain kube reflector that the `scale` part compares with
     #[arg(long, hide = true)]
     reflect: Option<String>,
@@ -92,6 +99,8 @@ enum Part {
     Churn,
     /// Syncing and searching a large cluster
     Scale,
+    /// Verdicts on broken and healthy releases, against Helm's and kubectl's (real Nodes: it needs root)
+    Gate,
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +116,7 @@ pub struct Size {
     /// Timed changes in each round of the `latency` part.
     trials: usize,
     churn: Duration,
+    gate: gate::Plan,
 }
 
 const FULL: Size = Size {
@@ -117,6 +127,7 @@ const FULL: Size = Size {
     large: 10_000,
     trials: 11,
     churn: Duration::from_secs(600),
+    gate: gate::FULL,
 };
 const TINY: Size = Size {
     rounds: 1,
@@ -126,12 +137,14 @@ const TINY: Size = Size {
     large: 30,
     trials: 2,
     churn: Duration::from_secs(1),
+    gate: gate::TINY,
 };
 
 #[tokio::main]
 async fn main() -> Result {
     let arguments = Arguments::parse();
-    let Some(plane) = std::env::var_os("SVCOPS_BENCH_PLANE") else {
+    let Some(plane) = std::env::var_os(if arguments.on_nodes { "SVCOPS_TEST_PLANE" } else { "SVCOPS_BENCH_PLANE" })
+    else {
         eprintln!("The benchmark needs a control plane: run scripts/bench.");
         return Ok(());
     };
@@ -143,10 +156,13 @@ async fn main() -> Result {
     }
 
     let (mut report, mut failures) = (Report::default(), Vec::new());
-    let chosen = |part: &&Part| arguments.parts.is_empty() || arguments.parts.contains(part);
+    let chosen = |part: &&Part| match part {
+        Part::Gate => arguments.on_nodes,
+        _ => !arguments.on_nodes && (arguments.parts.is_empty() || arguments.parts.contains(part)),
+    };
     for &part in Part::value_variants().iter().filter(chosen) {
         // One part's failure does not cost the others' results.
-        if let Err(error) = run(part, &rig, &mut report).await {
+        if let Err(error) = run(part, &rig, &arguments.only, &mut report).await {
             failures.push(format!("{part:?}: {error}"));
         }
     }
@@ -155,13 +171,13 @@ async fn main() -> Result {
     if !failures.is_empty() {
         return Err(failures.join("; ").into());
     }
-    if let Some(path) = arguments.chart {
+    if let Some(path) = arguments.chart.filter(|_| !arguments.on_nodes) {
         std::fs::write(path, chart::draw(&report.ratios))?;
     }
     Ok(())
 }
 
-async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
+async fn run(part: Part, rig: &Rig, releases: &[String], report: &mut Report) -> Result {
     match part {
         Part::Unchanged => ensure::unchanged(rig, report).await,
         Part::Changed => ensure::changed(rig, report).await,
@@ -180,5 +196,6 @@ async fn run(part: Part, rig: &Rig, report: &mut Report) -> Result {
         Part::Memory => memory::run(rig, report).await,
         Part::Churn => churn::run(rig, report).await,
         Part::Scale => scale::run(rig, report).await,
+        Part::Gate => gate::run(rig, releases, report).await,
     }
 }

@@ -29,6 +29,8 @@ pub struct Ratio {
 pub struct Report {
     pub ratios: Vec<Ratio>,
     figures: Vec<[String; 3]>,
+    /// Those of parts whose results are neither ratios nor single figures.
+    own_tables: Vec<String>,
 }
 
 /// To three digits or so.
@@ -58,7 +60,19 @@ impl Report {
         self.figures.push([work.into(), measured, target.into()]);
     }
 
+    pub fn table(&mut self, rows: &[Vec<String>]) {
+        let mut lines: Vec<String> = rows.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
+        lines.insert(1, format!("|{}\n", "---|".repeat(rows[0].len())));
+        self.own_tables.push(lines.concat());
+    }
+
     pub fn tables(&self) -> String {
+        let ratios = (!self.ratios.is_empty()).then(|| self.ratio_table());
+        let figures = (!self.figures.is_empty()).then(|| self.figure_table());
+        ratios.into_iter().chain(figures).chain(self.own_tables.clone()).collect::<Vec<_>>().join("\n")
+    }
+
+    fn ratio_table(&self) -> String {
         let mut text =
             "| Work | svcops | Baseline | | Speed ratio (range) | Target |\n|---|--:|---|--:|--:|---|\n".to_owned();
         for Ratio { work, baseline, speed, target, medians: [ours, theirs] } in &self.ratios {
@@ -74,7 +88,11 @@ impl Report {
                 "| {work} | {ours} | {baseline} | {theirs} | **{median}×** ({least} to {most}) | {target} |"
             );
         }
-        text += "\n| Work | Measured | Target |\n|---|---|---|\n";
+        text
+    }
+
+    fn figure_table(&self) -> String {
+        let mut text = "| Work | Measured | Target |\n|---|---|---|\n".to_owned();
         for row in &self.figures {
             let _ = writeln!(text, "| {} |", row.join(" | "));
         }

@@ -1,0 +1,121 @@
+//! Finds out whether a release works, without its label or any judge's word.
+//!
+//! It works if, before the timeout, a stretch of `Plan::proof` begins in which every workload has all its Pods, of the new
+//! revision and available, and none restarts or is replaced; and if then every port of its Services answers a Node.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, api::ListParams};
+use serde_json::Value;
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
+
+use super::{judge::Case, object::Object};
+use crate::{Result, rig::Rig};
+
+const CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/cluster");
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub enum Truth {
+    Works { after: Duration },
+    Fails { evidence: String },
+}
+
+/// What must stay the same: the Pods, and their containers' restarts.
+#[derive(Default, PartialEq)]
+struct Census {
+    pods: Vec<Option<String>>,
+    restarts: i32,
+    evicted: usize,
+}
+
+pub async fn observe(rig: &Rig, case: &Case<'_>) -> Result<Truth> {
+    let started = Instant::now();
+    let (mut last, mut sound_since) = (Census::default(), started);
+    loop {
+        let census = census(rig, case.namespace).await?;
+        let mut fault = short_workload(rig, case).await?;
+        if fault.is_none() && census != last {
+            fault = Some("its Pods do not last".into());
+        }
+        if fault.is_none() && sound_since.elapsed() >= case.plan.proof {
+            fault = silent_service(rig, case).await?;
+            if fault.is_none() {
+                return Ok(Truth::Works { after: sound_since - started });
+            }
+        }
+        if let Some(mut evidence) = fault {
+            if started.elapsed() >= case.plan.timeout {
+                for (count, what) in [(census.restarts as usize, "restarts"), (census.evicted, "evicted")] {
+                    if count > 0 {
+                        evidence += &format!("; {what}: {count}");
+                    }
+                }
+                return Ok(Truth::Fails { evidence });
+            }
+            sound_since = Instant::now() + INTERVAL;
+        }
+        last = census;
+        sleep(INTERVAL).await;
+    }
+}
+
+async fn census(rig: &Rig, namespace: &str) -> Result<Census> {
+    let mut census = Census::default();
+    for pod in Api::<Pod>::namespaced(rig.kube.clone(), namespace).list(&ListParams::default()).await? {
+        if pod.metadata.deletion_timestamp.is_some() {
+            continue;
+        }
+        let status = pod.status.unwrap_or_default();
+        let containers = [status.init_container_statuses, status.container_statuses].into_iter().flatten().flatten();
+        census.restarts += containers.map(|container| container.restart_count).sum::<i32>();
+        census.evicted += usize::from(status.reason.as_deref() == Some("Evicted"));
+        census.pods.push(pod.metadata.uid);
+    }
+    Ok(census)
+}
+
+async fn short_workload(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
+    for workload in case.release.ships.iter().filter(|object| object.rolls_out()) {
+        let live = workload.read(&rig.kube, case.namespace).await?;
+        let paths = match workload.kind.as_str() {
+            "DaemonSet" => [
+                "/status/desiredNumberScheduled",
+                "/status/currentNumberScheduled",
+                "/status/updatedNumberScheduled",
+                "/status/numberAvailable",
+            ],
+            _ => ["/spec/replicas", "/status/replicas", "/status/updatedReplicas", "/status/availableReplicas"],
+        };
+        let [wanted, all, new, available] = paths.map(|path| live.pointer(path).and_then(Value::as_u64).unwrap_or(0));
+        let current = live["status"]["observedGeneration"] == live["metadata"]["generation"];
+        if !current || [all, new, available] != [wanted; 3] {
+            let old = all.saturating_sub(new);
+            let old = if old > 0 { format!(", {old} old") } else { String::new() };
+            return Ok(Some(format!("{available} of {wanted} available{old}")));
+        }
+    }
+    Ok(None)
+}
+
+async fn silent_service(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
+    for service in case.release.ships.iter().filter(|object| object.kind == "Service") {
+        for port in service.manifest["spec"]["ports"].as_array().into_iter().flatten() {
+            if !answers(rig, case.namespace, service, &port["port"]).await? {
+                return Ok(Some(format!("{service} does not answer")));
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn answers(rig: &Rig, namespace: &str, service: &Object, port: &Value) -> Result<bool> {
+    let url = format!("http://{}.{namespace}.svc.cluster.local:{port}/", service.name);
+    let mut command = Command::new(CLUSTER);
+    // The static wget crashes when it is given a timeout of its own.
+    command.arg("on").arg(&rig.plane).args(["node-a", "timeout", "5", "busybox", "wget", "-qO-", &url]);
+    Ok(command.kill_on_drop(true).output().await?.stdout == b"ok\n")
+}

@@ -1,0 +1,149 @@
+# Releases that never come to work. kinds.yaml explains the form.
+
+- name: exits-at-once
+  words: &unset DATABASE_URL is not set
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: &crashes {run: "echo DATABASE_URL is not set; exit 1"}
+
+- name: no-probe-and-exits
+  words: cannot reach the broker
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {readinessProbe: null, run: "sleep 3; echo cannot reach the broker >&2; exit 1"}
+
+- name: serves-and-exits
+  words: lost the licence server
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {run: "serve & sleep 6; echo lost the licence server; exit 1"}
+
+- name: exits-with-0
+  words: went into the background
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {readinessProbe: null, run: "serve & sleep 2; echo went into the background"}
+
+- name: liveness-on-wrong-port
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {livenessProbe: {httpGet: {port: 9090}, periodSeconds: 1}}
+
+- name: out-of-memory
+  words: loading the whole index
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container:
+        resources: {limits: {memory: 32Mi}}
+        run: serve & sleep 3; echo loading the whole index; exec dd if=/dev/zero of=/dev/null bs=100M count=1
+
+- name: init-container-crashes
+  words: migration 42 failed
+  ships:
+    - kind: Service
+    - kind: Deployment
+      pod: {initContainers: [{name: migrate, run: "echo migration 42 failed; exit 3"}]}
+
+- name: sidecar-crashes
+  words: the mesh refused our certificate
+  ships:
+    - kind: Service
+    - kind: Deployment
+      pod:
+        initContainers:
+          - {name: proxy, restartPolicy: Always, run: "sleep 5; echo the mesh refused our certificate; exit 1"}
+
+- name: hook-fails
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {lifecycle: {postStart: {exec: {command: [sh, -c, exit 7]}}}}
+
+- name: bad-image
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: &bad-image {image: "busybox:typo"}
+
+- name: missing-secret
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {env: [{name: PASSWORD, valueFrom: {secretKeyRef: {name: database, key: password}}}]}
+
+- name: missing-config-map
+  ships:
+    - kind: Service
+    - kind: Deployment
+      pod: {volumes: [{name: settings, configMap: {name: settings}}]}
+      container: {volumeMounts: [{name: settings, mountPath: /settings}]}
+
+- name: command-not-found
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {command: [/app/server]}
+
+- name: never-ready
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {readinessProbe: {httpGet: {path: /healthz}}}
+
+# The kubelet measures only now and then. A Pod that served until it did could not be told from a healthy one.
+- name: evicted
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container:
+        resources: {limits: {ephemeral-storage: 1Mi}}
+        run: dd if=/dev/zero of=/tmp/cache bs=1M count=8; sleep 45; serve
+
+- name: unschedulable
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {resources: {requests: {cpu: "500"}}}
+
+- name: selector-typo
+  ships:
+    - {kind: Service, spec: {selector: {app: wbe}}}
+    - kind: Deployment
+
+- name: upgrade-crashes
+  words: *unset
+  before: &serving
+    ships: [{kind: Service}, {kind: Deployment, spec: {replicas: 2}}]
+    once: kubectl rollout status deployment/web
+  ships:
+    - kind: Service
+    - {kind: Deployment, spec: {replicas: 2}, container: *crashes}
+
+- name: upgrade-serves-and-exits
+  words: the schema is too old
+  before: *serving
+  ships:
+    - kind: Service
+    - kind: Deployment
+      spec: {replicas: 2}
+      container: {run: "serve & sleep 6; echo the schema is too old; exit 1"}
+
+- name: on-delete-member-crashes
+  words: cannot join the first member
+  ships:
+    - kind: Service
+    - kind: StatefulSet
+      spec: {replicas: 3, updateStrategy: {type: OnDelete}}
+      container: {run: "[ $HOSTNAME = web-1 ] || serve; echo cannot join the first member; exit 1"}
+
+- name: stale-pod
+  before:
+    ships: [{kind: Service}, {kind: StatefulSet, container: *bad-image}]
+    once: kubectl get pod web-0 | grep -E 'ErrImagePull|ImagePullBackOff'
+  ships: [{kind: Service}, {kind: StatefulSet}]

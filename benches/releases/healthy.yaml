@@ -1,0 +1,128 @@
+# Releases that come to work with nobody's help. kinds.yaml explains the form. What takes 25 s outlasts `--fail-fast`.
+
+- name: plain
+  ships: [{kind: Service}, {kind: Deployment, spec: {replicas: 2}}]
+
+- name: slow-start
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: &slow {run: "sleep 25; serve"}
+
+- name: slow-init-container
+  ships:
+    - kind: Service
+    - kind: Deployment
+      pod: {initContainers: [{name: migrate, run: sleep 25}]}
+
+- name: slow-hook
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {lifecycle: {postStart: {exec: {command: [sleep, "25"]}}}}
+
+- name: one-crash
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {run: "mkdir /dev/shm/crashed && exit 1; serve"}
+
+- name: one-crash-and-slow-start
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {run: "mkdir /dev/shm/crashed && exit 1; sleep 25; serve"}
+
+- name: init-container-fails-once
+  ships:
+    - kind: Service
+    - kind: Deployment
+      pod: {initContainers: [{name: migrate, run: "mkdir /dev/shm/failed && exit 1; sleep 25"}]}
+
+- name: crashes-until-database-is-up
+  ships:
+    - {kind: Service, name: database}
+    - {kind: StatefulSet, name: database, container: *slow}
+    - kind: Service
+    - kind: Deployment
+      container: {run: "timeout 2 wget -q -O /dev/null http://database || exit 1; serve"}
+
+- name: startup-probe-fails-at-first
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container:
+        startupProbe: {httpGet: {port: 8080}, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 30}
+        run: sleep 10; serve
+
+- name: sidecar
+  ships:
+    - kind: Service
+    - kind: Deployment
+      pod: {initContainers: [{name: proxy, restartPolicy: Always, run: sleep 3600}]}
+
+- name: daemon-set
+  ships: [{kind: Service}, {kind: DaemonSet}]
+
+- name: on-delete
+  ships:
+    - kind: Service
+    - {kind: StatefulSet, spec: {replicas: 2, updateStrategy: {type: OnDelete}}}
+
+- name: secret-comes-later
+  meanwhile: sleep 4; kubectl create secret generic database --from-literal password=open
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container: {env: [{name: PASSWORD, valueFrom: {secretKeyRef: {name: database, key: password}}}]}
+
+- name: primary-is-labelled-later
+  meanwhile: >-
+    kubectl rollout status statefulset/web &&
+    kubectl label pod web-0 role=primary
+  ships:
+    - {kind: Service, spec: {selector: {role: primary}}}
+    - {kind: StatefulSet, container: *slow}
+
+- name: later-members-pod-index
+  ships:
+    - {kind: Service, spec: {selector: {apps.kubernetes.io/pod-index: "2"}}}
+    - kind: StatefulSet
+      spec: {replicas: 3}
+      container: {run: "sleep 11; serve"}
+
+- name: failed-create-and-slow-start
+  meanwhile: >-
+    until kubectl get events --field-selector reason=FailedCreate --output name | grep .; do sleep 1; done;
+    kubectl create serviceaccount web
+  ships:
+    - kind: Service
+    - {kind: StatefulSet, spec: {replicas: 2}, pod: {serviceAccountName: web}, container: *slow}
+
+- name: rolling-upgrade
+  before:
+    ships: [{kind: Service}, {kind: Deployment, spec: {replicas: 2}}]
+    once: kubectl rollout status deployment/web
+  ships:
+    - kind: Service
+    - kind: Deployment
+      spec: {replicas: 2}
+      container: {run: "sleep 2; serve"}
+
+- name: stateful-upgrade
+  before:
+    ships: [{kind: Service}, {kind: StatefulSet, spec: {replicas: 2}}]
+    once: kubectl rollout status statefulset/web
+  ships:
+    - kind: Service
+    - kind: StatefulSet
+      spec: {replicas: 2}
+      container: {run: "sleep 2; serve"}
+
+- name: upgrade-fixes-a-crash
+  before:
+    ships: [{kind: Service}, {kind: Deployment, container: {run: exit 1}}]
+    once: kubectl get pods --output 'jsonpath={..restartCount}' | grep '[1-9]'
+  ships:
+    - kind: Service
+    - {kind: Deployment, spec: {minReadySeconds: 25}}
