@@ -48,6 +48,8 @@ serviceAccount:
   name: ""
 rbac:
   create: true
+  # In gateway mode, let svcops read containers' logs, so that anyone who can call it can see the end of a crash's log.
+  podLogs: false
   # More rules for svcops' account, in its ClusterRole or in each namespace's Role.
   extraRules: []
 

@@ -23,8 +23,8 @@ Only Services are applied. Other kinds in the files are left to kubectl or Helm.
 
 /// Added to the deadline: each Service may take a dry run and a write, on a cluster that throttles.
 const TIME_PER_SERVICE: Duration = Duration::from_secs(1);
-const WAIT_FLAGS: [&str; 7] =
-    ["timeout", "fail_fast", "no_rollout", "settle", "min_ready", "skip_load_balancer", "block_on"];
+const WAIT_FLAGS: [&str; 8] =
+    ["timeout", "fail_fast", "no_rollout", "settle", "min_ready", "skip_load_balancer", "block_on", "log_lines"];
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("waiting").args(WAIT_FLAGS).multiple(true).requires("wait")))]

@@ -69,6 +69,13 @@ impl Failure {
         Reason::named(&self.reason_name()?)
     }
 
+    /// Whether the server refused this field of the request, or a part of it.
+    pub fn is_about_field(&self, field: &str) -> bool {
+        let refusal = self.status.as_ref().and_then(|status| status.get_details_bad_request());
+        refusal
+            .is_some_and(|refusal| refusal.field_violations.iter().any(|violation| violation.field.starts_with(field)))
+    }
+
     fn reason_name(&self) -> Option<String> {
         Some(self.status.as_ref()?.get_details_error_info()?.reason)
     }

@@ -87,6 +87,9 @@ pub struct PolicyFlags {
     /// Count this warning, such as SOME_PODS_NOT_READY, as not ready; repeatable
     #[arg(long, value_name = "WARNING", value_delimiter = ',', value_parser = reason)]
     block_on: Vec<String>,
+    /// How many of the last lines of a crashed container's log to show; 0 for none
+    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(i32).range(0..=limits::LOG_LINES as i64))]
+    log_lines: i32,
 }
 
 impl PolicyFlags {
@@ -96,6 +99,7 @@ impl PolicyFlags {
             skip_load_balancer: self.skip_load_balancer,
             block_on: self.block_on.clone(),
             inspect: Some(true),
+            log_lines: self.log_lines,
             ..Default::default()
         }
     }

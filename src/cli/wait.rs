@@ -44,7 +44,7 @@ pub struct WaitFlags {
     /// Give up once a crash, a bad image or the like has lasted this long; 0 for never
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
     fail_fast: Duration,
-    /// Do not wait for rollouts: old Pods that still serve are enough
+    /// Do not wait for rollouts, nor for restarts to stop: any ready Pod is enough
     #[arg(long)]
     no_rollout: bool,
     /// Also wait until the ready endpoints have stayed the same for this long
@@ -63,12 +63,13 @@ impl Run for Wait {
 }
 
 impl WaitFlags {
-    fn policy(&self) -> pb::ReadinessPolicy {
+    fn policy(&self, checks_restarts: bool) -> pb::ReadinessPolicy {
         let mut policy = self.policy.policy();
         policy.fail_fast = flags::proto(self.fail_fast);
         policy.settle = self.settle.and_then(flags::proto);
         if !self.no_rollout {
             policy.block_on.push(Warning::RolloutIncomplete.name().into());
+            policy.block_on.extend(checks_restarts.then(|| Warning::Restarting.name().into()));
         }
         policy
     }
@@ -76,11 +77,24 @@ impl WaitFlags {
     pub async fn wait(&self, client: &Client, sets: &Sets, output: &Output) -> Result<Exit> {
         let started = Instant::now();
         let board = RefCell::new(Board::new(sets));
-        let outcome = tokio::select! {
-            outcome = self.follow(client, sets, &board) => outcome,
+        let follow = async {
+            match self.follow(client, sets, self.policy(true), &board).await {
+                Err(failure) if !self.no_rollout && failure.is_about_field("policy.block_on") => {
+                    // A server from before that warning refuses its name. If another name is at fault, this fails too.
+                    let outcome = self.follow(client, sets, self.policy(false), &board).await;
+                    (outcome, true)
+                }
+                outcome => (outcome, false),
+            }
+        };
+        let (outcome, is_server_older) = tokio::select! {
+            outcome = follow => outcome,
             never = show_progress(&board) => match never {},
         };
         let board = board.into_inner();
+        if is_server_older && !board.is_empty() {
+            output.warn("the server is too old to check for restarts");
+        }
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
             return Ok(Exit::Yes);
@@ -98,14 +112,20 @@ impl WaitFlags {
         Err(failure.with_message(message).with_exit(exit))
     }
 
-    async fn follow<'a>(&self, client: &Client, sets: &'a Sets, board: &RefCell<Board<'a>>) -> Result<()> {
+    async fn follow<'a>(
+        &self,
+        client: &Client,
+        sets: &'a Sets,
+        policy: pb::ReadinessPolicy,
+        board: &RefCell<Board<'a>>,
+    ) -> Result<()> {
         let end = Instant::now() + self.timeout;
         let mut streams = FuturesUnordered::new();
         for (namespace, set) in sets {
             let request = pb::WatchAllReadinessRequest {
                 namespace: namespace.to_string(),
                 services: Some(set.clone()),
-                policy: Some(self.policy()),
+                policy: Some(policy.clone()),
                 ..Default::default()
             };
             let receive = move |verdicts, is_complete| board.borrow_mut().update(namespace, verdicts, is_complete);

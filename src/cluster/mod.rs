@@ -13,7 +13,11 @@ mod ticket;
 use async_trait::async_trait;
 use serde_json::{Value, value::RawValue};
 
-pub use self::{call::Call, query::Query, ticket::Ticket};
+pub use self::{
+    call::Call,
+    query::{LogQuery, Query},
+    ticket::Ticket,
+};
 use crate::model::{
     ensure::outcome::Written,
     error::{Error, Reason},
@@ -166,6 +170,7 @@ pub trait Cluster: Send + Sync {
 
     /// Objects of any other kind, each as the API spells it. `Query::page` reads them into a type.
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>>;
+    async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String>;
     /// The labels by which this cluster's controllers pick the Service's Pods.
     fn pod_selector(&self, service: &Service) -> Labels {
         service.spec.selector.clone()

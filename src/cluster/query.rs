@@ -1,4 +1,4 @@
-//! A list of objects other than Services: Pods, Events, Nodes and the like.
+//! What to read besides Services: a list of Pods, Events, Nodes and the like, or a container's log.
 
 use k8s_openapi::Resource;
 use serde::de::DeserializeOwned;
@@ -28,6 +28,18 @@ pub struct Query {
     pub allows_stale: bool,
 }
 
+/// The last `lines` of a container's log, cut off after `bytes`.
+#[derive(Clone, Debug)]
+pub struct LogQuery {
+    pub namespace: Namespace,
+    pub pod: String,
+    pub container: String,
+    /// That of the run before the present one.
+    pub is_previous: bool,
+    pub lines: usize,
+    pub bytes: usize,
+}
+
 impl Query {
     /// Every object of the kind `K`.
     pub fn all<K: Resource>(namespace: Option<&Namespace>) -> Self {
@@ -49,6 +61,11 @@ impl Query {
     pub fn with_field(mut self, path: &'static str, value: &str) -> Self {
         self.fields.push((path, value.into()));
         self
+    }
+
+    /// Only the one with this name, if there is a name. That takes no more than the right to list.
+    pub fn named(self, name: Option<&str>) -> Self {
+        name.into_iter().fold(self, |query, name| query.with_field("metadata.name", name))
     }
 
     pub fn metadata_only(self) -> Self {

@@ -144,10 +144,18 @@ fn readiness(verdict: Addressed<Readiness>, room: usize) -> pb::Readiness {
 
 /// Leaves things out until the verdict fits, the least useful first. The reasons of its blockers and first cause stay.
 fn shrink(mut readiness: pb::Readiness, room: usize) -> pb::Readiness {
-    let cuts: [fn(&mut pb::Readiness); 4] = [
+    let cuts: [fn(&mut pb::Readiness); 6] = [
         |readiness| readiness.service.iter_mut().for_each(|service| service.annotations.clear()),
         |readiness| readiness.service = None,
+        |readiness| {
+            // Several findings may have one log, and the first is the likeliest cause.
+            let mut seen = HashSet::new();
+            findings(readiness)
+                .filter(|f| !seen.insert((f.pod.clone(), f.container.clone())))
+                .for_each(|f| f.log.clear());
+        },
         |readiness| readiness.warnings.iter_mut().for_each(|warning| warning.message = clip(&warning.message, 100)),
+        |readiness| findings(readiness).for_each(|finding| keep_end(&mut finding.log, 1_500)),
         |readiness| {
             readiness.blockers.truncate(10);
             readiness.blockers.iter_mut().for_each(|blocker| blocker.causes.truncate(1));
@@ -164,11 +172,28 @@ fn shrink(mut readiness: pb::Readiness, room: usize) -> pb::Readiness {
             let shorten = |text: &mut String| *text = if bytes == 0 { String::new() } else { clip(text, bytes) };
             for blocker in &mut readiness.blockers {
                 shorten(&mut blocker.message);
-                blocker.causes.iter_mut().for_each(|cause| shorten(&mut cause.message));
+                for cause in &mut blocker.causes {
+                    shorten(&mut cause.message);
+                    keep_end(&mut cause.log, bytes);
+                }
             }
         }
     }
     readiness
+}
+
+fn findings(readiness: &mut pb::Readiness) -> impl Iterator<Item = &mut pb::Finding> {
+    readiness.blockers.iter_mut().flat_map(|blocker| &mut blocker.causes).chain(&mut readiness.warnings)
+}
+
+/// Keeps as many of a log's last lines as fit in `bytes`.
+fn keep_end(log: &mut Vec<String>, bytes: usize) {
+    let mut used = 0;
+    let fit = log.iter().rev().take_while(|line| {
+        used += line.len() + 2;
+        used <= bytes
+    });
+    log.drain(..log.len() - fit.count());
 }
 
 fn unready(laggards: Vec<Addressed<Readiness>>, room: usize) -> pb::UnreadyServices {

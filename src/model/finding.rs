@@ -2,12 +2,45 @@
 
 use std::fmt;
 
+use k8s_openapi::jiff::Timestamp;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding<R> {
     pub reason: R,
     /// What it is about, as kubectl spells it: `Deployment/web`. May be empty.
     pub object: String,
+    /// One fact a line. An indented line is a command to run.
     pub message: String,
+    pub evidence: Option<Box<Evidence>>,
+}
+
+/// Where a finding shows, and since when.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Evidence {
+    pub pod: String,
+    pub container: String,
+    pub since: Option<Timestamp>,
+    /// The run whose log would say more.
+    pub failed_run: Option<FailedRun>,
+    /// The end of that log. It may hold secrets, so it is never part of a message.
+    pub log: Vec<String>,
+}
+
+/// One run of a container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FailedRun {
+    pub pod_uid: String,
+    /// The first is 1.
+    pub number: i64,
+    /// Whether a later run has been started or scheduled, so that this one's log is the previous one.
+    pub is_previous: bool,
+}
+
+impl<R> Finding<R> {
+    pub fn since(mut self, since: Option<Timestamp>) -> Self {
+        self.evidence.get_or_insert_default().since = since;
+        self
+    }
 }
 
 /// A kind of finding, with a name that is API.
@@ -17,7 +50,7 @@ pub trait Named: Copy + 'static {
     fn name(self) -> &'static str;
 
     fn about(self, object: impl Into<String>, message: impl Into<String>) -> Finding<Self> {
-        Finding { reason: self, object: object.into(), message: message.into() }
+        Finding { reason: self, object: object.into(), message: message.into(), evidence: None }
     }
 
     fn named(name: &str) -> Option<Self> {
@@ -85,6 +118,10 @@ named! {
         ProbeFailing = "PROBE_FAILING",
         ReadinessGate = "READINESS_GATE",
         LoadBalancerRefused = "LOAD_BALANCER_REFUSED",
+        Evicted = "EVICTED",
+        HookFailed = "HOOK_FAILED",
+        StalePod = "STALE_POD",
+        NodeLost = "NODE_LOST",
     }
 }
 
@@ -95,6 +132,7 @@ named! {
         NoEndpoints = "NO_ENDPOINTS",
         LoadBalancerIpMismatch = "LOAD_BALANCER_IP_MISMATCH",
         RolloutIncomplete = "ROLLOUT_INCOMPLETE",
+        Restarting = "RESTARTING",
         TargetPortUndeclared = "TARGET_PORT_UNDECLARED",
         SeveralWorkloads = "SEVERAL_WORKLOADS",
         NetworkPolicyDenies = "NETWORK_POLICY_DENIES",
@@ -114,6 +152,9 @@ impl Cause {
                 | Self::ImagePull
                 | Self::ConfigError
                 | Self::Crashing
+                | Self::Evicted
+                | Self::HookFailed
+                | Self::StalePod
         )
     }
 }

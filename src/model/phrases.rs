@@ -38,6 +38,21 @@ pub fn words(text: &str, bytes: usize) -> String {
     clip(&words.join(" "), bytes)
 }
 
+/// A message of several lines as one, for an error's message or a log.
+pub fn one_line(message: &str) -> String {
+    message.replace(":\n  ", ": ").replace('\n', "; ")
+}
+
+/// "45s", "12m", "3h", "9d": as exact as someone who waits needs it.
+pub fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
 /// A caller's text, quoted, escaped and short enough to repeat in a message.
 pub fn quoted(text: &str) -> String {
     format!("{:?}", clip(text, 80))

@@ -5,12 +5,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
-use super::{Ops, flights::Flights};
+use super::{Ops, flights::Flights, logs::Logs};
 use crate::{
     cluster::{Call, call::CallerId},
     model::{
@@ -43,6 +44,7 @@ pub struct Inquiry {
     pub policy: Arc<Policy>,
     /// Another call's read is good enough if it began no earlier than this.
     pub fresh_since: Instant,
+    pub logs: Arc<Logs>,
 }
 
 impl Default for LookUps {
@@ -58,20 +60,24 @@ impl Default for LookUps {
 impl Ops {
     /// Whatever can be found out by the call's deadline, in the order of the verdicts.
     pub(super) async fn diagnose(self: &Arc<Self>, call: &Call, inquiry: Inquiry) -> Result<Vec<Diagnosis>> {
-        let Inquiry { namespace, verdicts, policy, fresh_since } = inquiry;
+        let Inquiry { namespace, verdicts, policy, fresh_since, logs } = inquiry;
         let case = |verdict: Readiness| {
             let pod_selector =
                 verdict.service.as_ref().map(|service| self.cluster.pod_selector(service)).unwrap_or_default();
             Case { verdict, pod_selector }
         };
         let cases: Arc<[Case]> = verdicts.into_iter().map(case).collect();
-        let mut facts = Facts::default();
+        let mut facts = Facts::new(Timestamp::now());
         loop {
             let diagnoses;
             (diagnoses, facts) = self.think(cases.clone(), policy.clone(), facts).await?;
             let needs = facts.take_needs();
-            if needs.is_empty() || diagnoses.is_err() {
-                return diagnoses;
+            let mut diagnoses = diagnoses?;
+            if needs.is_empty() {
+                if policy.log_lines > 0 {
+                    self.add_logs(call, &namespace, &mut diagnoses, policy.log_lines, &logs).await;
+                }
+                return Ok(diagnoses);
             }
             let reads = join_all(needs.iter().map(|need| self.shared_read(call, &namespace, need, fresh_since))).await;
             for (need, read) in needs.into_iter().zip(reads) {

@@ -12,7 +12,7 @@ use super::{Ops, retry::persistently};
 use crate::{
     cluster::{Call, Paging, Query},
     model::{
-        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, WorkloadKind},
+        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, Workload, WorkloadKind},
         error::{Reason, Result},
         names::{Labels, Namespace},
         service::Metadata,
@@ -54,12 +54,7 @@ impl From<OnlyMetadata> for Namespace {
 impl Ops {
     pub(super) async fn read_fact(&self, call: &Call, namespace: &Namespace, need: &Need) -> Result<Fact> {
         let pods = || Query::all::<core::Pod>(Some(namespace));
-        let events = async |path, value| {
-            let query = Query::all::<core::Event>(Some(namespace)).with_field(path, value);
-            self.read_list::<core::Event, _>(call, &query, EVENTS)
-                .await
-                .map(|list| Fact::Events(Events::new(list.items)))
-        };
+        let events = || Query::all::<core::Event>(Some(namespace));
         Ok(match need {
             Need::Pods(labels) => {
                 let bound = if labels.is_empty() { LARGE_OBJECTS } else { PODS_OF_ONE_SERVICE };
@@ -73,20 +68,55 @@ impl Ops {
                 Fact::PodLabels(PodLabels::new(list.items, list.truncated))
             }
             Need::PodsElsewhere(labels) => Fact::Namespaces(self.other_namespaces_with(call, namespace, labels).await?),
-            Need::Workloads(kind) => Fact::Workloads(match kind {
-                WorkloadKind::Deployment => self.read_all::<apps::Deployment, _>(call, Some(namespace)).await?,
-                WorkloadKind::StatefulSet => self.read_all::<apps::StatefulSet, _>(call, Some(namespace)).await?,
-                WorkloadKind::DaemonSet => self.read_all::<apps::DaemonSet, _>(call, Some(namespace)).await?,
-                WorkloadKind::Job => self.read_all::<Job, _>(call, Some(namespace)).await?,
-            }),
-            Need::WarningEvents => events("type", "Warning").await?,
-            Need::ClaimEvents => events("involvedObject.kind", "PersistentVolumeClaim").await?,
+            Need::Workloads(kind) => self.workloads(call, namespace, *kind, None).await?,
+            Need::Workload(kind, name) => self.workloads(call, namespace, *kind, Some(name)).await?,
+            Need::WarningEvents => self.events(call, events().with_field("type", "Warning")).await?,
+            Need::Events { kind, name } => {
+                let query = events().with_field("involvedObject.kind", kind);
+                let named = name.as_ref().map(|name| query.clone().with_field("involvedObject.name", name));
+                self.events(call, named.unwrap_or(query)).await?
+            }
             Need::Claims => Fact::Claims(self.read_all::<core::PersistentVolumeClaim, _>(call, Some(namespace)).await?),
             Need::NetworkPolicies => {
                 Fact::NetworkPolicies(self.read_all::<NetworkPolicy, _>(call, Some(namespace)).await?)
             }
             Need::Nodes => Fact::Nodes(self.read_all::<core::Node, _>(call, None).await?),
+            Need::Node(name) => {
+                let query = Query::all::<core::Node>(None).named(Some(name));
+                Fact::Nodes(self.read_list::<core::Node, _>(call, &query, A_SAMPLE).await?)
+            }
         })
+    }
+
+    async fn workloads(
+        &self,
+        call: &Call,
+        namespace: &Namespace,
+        kind: WorkloadKind,
+        name: Option<&str>,
+    ) -> Result<Fact> {
+        async fn of<K: Resource + DeserializeOwned>(
+            ops: &Ops,
+            call: &Call,
+            namespace: &Namespace,
+            name: Option<&str>,
+        ) -> Result<Fact>
+        where
+            Workload: From<K>,
+        {
+            let query = Query::all::<K>(Some(namespace)).named(name);
+            ops.read_list::<K, _>(call, &query, LARGE_OBJECTS).await.map(Fact::Workloads)
+        }
+        match kind {
+            WorkloadKind::Deployment => of::<apps::Deployment>(self, call, namespace, name).await,
+            WorkloadKind::StatefulSet => of::<apps::StatefulSet>(self, call, namespace, name).await,
+            WorkloadKind::DaemonSet => of::<apps::DaemonSet>(self, call, namespace, name).await,
+            WorkloadKind::Job => of::<Job>(self, call, namespace, name).await,
+        }
+    }
+
+    async fn events(&self, call: &Call, query: Query) -> Result<Fact> {
+        Ok(Fact::Events(Events::new(self.read_list::<core::Event, _>(call, &query, EVENTS).await?.items)))
     }
 
     /// Unless etcd is recent, a live list reads every Pod in the namespace, whatever its selector. So the API server's cache

@@ -16,6 +16,7 @@ mod follow;
 mod from_index;
 mod lifecycle;
 mod load_balancer;
+mod logs;
 mod manifests;
 mod members;
 mod nodes;

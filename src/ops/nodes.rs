@@ -78,8 +78,7 @@ impl Ops {
     /// Nodes are large, so this stops at the first page that has a good one.
     async fn read_nodes(&self, name: Option<&str>) -> Reply<Vec<Node>> {
         let call = Call::own(LOOKUP_TIME);
-        let all = Query::all::<core::Node>(None);
-        let query = name.map_or(all.clone(), |name| all.with_field("metadata.name", name));
+        let query = Query::all::<core::Node>(None).named(name);
         let mut nodes = Vec::new();
         let mut token = String::new();
         for _ in 0..PAGES {

@@ -196,7 +196,8 @@ async fn each_breakage_of_each_kind_of_workload_is_traced_to_its_cause() {
         if kind != Kind::Deployment {
             return;
         }
-        let status = if NEED_A_PERSON.contains(&row.cause) {
+        // While a container runs, STUCK waits for its next failure, which the played one never gets to.
+        let status = if NEED_A_PERSON.contains(&row.cause) && row.name != "between crashes" {
             refused(w.wait("web", 60.0, failing_fast(0.1)).await, Code::FailedPrecondition, "STUCK", "web")
         } else {
             refused(w.wait("web", 3.0, failing_fast(0.1)).await, Code::DeadlineExceeded, "NOT_READY", "web")

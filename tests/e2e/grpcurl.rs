@@ -24,7 +24,7 @@ async fn grpcurl(svcops: &Process, flags: &[&str], what: &str) -> Result<String,
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-async fn call(svcops: &Process, rpc: &str, request: Value) -> Result<Value, String> {
+pub async fn call(svcops: &Process, rpc: &str, request: Value) -> Result<Value, String> {
     let printed = grpcurl(svcops, &["-d", &request.to_string()], &format!("svcops.v1.ServiceOps/{rpc}")).await?;
     Ok(serde_json::from_str(&printed).unwrap())
 }

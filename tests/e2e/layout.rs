@@ -20,7 +20,10 @@ fn assert_layered(folder: &str, order: &[&str], prefixes: &[&str]) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     for (i, module) in order.iter().enumerate() {
         let files = sources(&folder.join(module));
-        for file in files.iter().filter(|file| !file.ends_with("tests.rs")) {
+        for file in files
+            .iter()
+            .filter(|file| !file.iter().any(|part| part == "tests.rs") && !file.parent().unwrap().ends_with("tests"))
+        {
             for import in imports(file, prefixes) {
                 let words: Vec<&str> = import.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
                 let later = order[i + 1..].iter().find(|later| words.contains(later));

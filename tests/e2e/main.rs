@@ -71,6 +71,7 @@ mod manifests;
 mod members;
 mod namespaces;
 mod node_addresses;
+mod nodes;
 mod observability;
 mod outages;
 mod ownership;

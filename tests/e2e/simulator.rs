@@ -79,6 +79,10 @@ async fn each_cause_can_be_asked_for() {
             "PROBE_FAILING",
             "READINESS_GATE",
             "LOAD_BALANCER_REFUSED",
+            "EVICTED",
+            "HOOK_FAILED",
+            "STALE_POD",
+            "NODE_LOST",
         ],
     ] {
         for (cause, verdict) in causes.iter().zip(diagnosed(&World::memory().await, causes, |_, _| ()).await) {
@@ -98,6 +102,7 @@ async fn each_warning_can_be_asked_for_and_a_healthy_service_has_none() {
         "NO_ENDPOINTS",
         "LOAD_BALANCER_IP_MISMATCH",
         "ROLLOUT_INCOMPLETE",
+        "RESTARTING",
         "TARGET_PORT_UNDECLARED",
         "SEVERAL_WORKLOADS",
         "NETWORK_POLICY_DENIES",
@@ -119,6 +124,22 @@ async fn each_warning_can_be_asked_for_and_a_healthy_service_has_none() {
         };
         let verdict = if verdict.blockers.is_empty() { verdict } else { w.ready(&verdict.name).await };
         assert_eq!(found(&verdict.warnings), expected, "{verdict:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_crash_has_a_log_for_those_who_ask() {
+    let w = World::memory().await;
+    let verdict = diagnosed(&w, &["crashing"], |_, _| ()).await.remove(0);
+    assert!(!format!("{verdict:?}").contains("DATABASE_URL"), "{verdict:?}");
+
+    let policy = ReadinessPolicy { log_lines: 2, fail_fast: seconds(0.1), ..Default::default() };
+    let status = refused(w.wait("crashing", 60.0, policy).await, Code::FailedPrecondition, "STUCK", "crashes");
+    let cause = table::causes(&detail(&status)).remove(0);
+    assert_eq!(cause.log, ["reading the configuration", "fatal: DATABASE_URL is not set"]);
+    assert_eq!((&*cause.pod, &*cause.container, cause.since.is_some()), ("crashing-0", "app", true));
+    for log_lines in [-1, 51] {
+        bad_field(w.check("crashing", ReadinessPolicy { log_lines, ..Default::default() }).await, "policy.log_lines");
     }
 }
 

@@ -29,6 +29,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   verbs: [list, watch]
 {{- if eq .Values.auth "gateway" }}
 {{ include "svcops.callerRules" . }}
+{{- if .Values.rbac.podLogs }}
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+{{- end }}
 {{- end }}
 {{- end }}
 

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     address,
+    findings::{Teller, how_long},
     line::{Line, Tone},
 };
 use crate::{
@@ -123,8 +124,7 @@ impl<'a> Board<'a> {
     /// Every Service with all that is known. The laggards come last, where the eye is.
     pub fn report(&self) -> Vec<Line> {
         let (ready, laggards) = self.ready_and_laggards();
-        let width = name_width(ready.iter().chain(&laggards));
-        ready.iter().chain(&laggards).flat_map(|row| row.explained(width)).collect()
+        explained(ready.iter().chain(&laggards))
     }
 
     /// As `report`, cut to one screen: first goes what is ready, and then all but the names of further laggards.
@@ -140,10 +140,9 @@ impl<'a> Board<'a> {
             laggards.iter().map(|row| (row.name.clone(), !kinds.insert(row.headline()))).collect();
         laggards.sort_by_key(|row| is_repeat.get(&row.name).copied());
 
-        let cut_after = |explained: usize| {
-            let (shown, rest) = laggards.split_at(explained);
-            let width = name_width(shown.iter());
-            shown.iter().flat_map(|row| row.explained(width)).chain(names_by_kind(rest)).collect::<Vec<_>>()
+        let cut_after = |rows: usize| {
+            let (shown, rest) = laggards.split_at(rows);
+            [explained(shown.iter()), names_by_kind(rest)].concat()
         };
         let longer = (2..=laggards.len()).map(cut_after).take_while(|lines| height(lines) <= REPORT_ROWS);
         longer.last().unwrap_or_else(|| cut_after(laggards.len().min(1)))
@@ -170,8 +169,9 @@ fn height(lines: &[Line]) -> usize {
     lines.iter().map(|line| line.wrap(false, SCREEN_COLUMNS).len()).sum()
 }
 
-fn untold<'a>(message: &'a str, told: &[&str]) -> &'a str {
-    told.iter().find_map(|cause| message.strip_prefix(cause)?.strip_prefix("; ")).unwrap_or(message)
+fn explained<'a>(rows: impl Iterator<Item = &'a Row<'a>> + Clone) -> Vec<Line> {
+    let (width, mut teller) = (name_width(rows.clone()), Teller::default());
+    rows.flat_map(|row| [vec![row.heading(width)], teller.tell(row.verdict)].concat()).collect()
 }
 
 fn names_by_kind(rows: &[Row]) -> Vec<Line> {
@@ -219,33 +219,14 @@ impl<'a> Row<'a> {
         let line = self.start(width, (Tone::Warning, "•"));
         let Some(blocker) = self.verdict.blockers.first() else { return line };
         let message = self.cause().map_or(&blocker.message, |cause| &cause.message);
-        line.add(Tone::Warning, self.headline()).plain(format!("  {message}"))
+        line.add(Tone::Warning, self.headline()).plain(format!("  {}", message.lines().next().unwrap_or_default()))
     }
 
-    fn explained(&self, width: usize) -> Vec<Line> {
+    fn heading(&self, width: usize) -> Line {
         let mut reasons: Vec<&str> = self.verdict.blockers.iter().map(|blocker| blocker.reason.as_str()).collect();
         reasons.dedup();
-        let mut lines = vec![self.start(width, (Tone::Bad, "✗")).add(Tone::Bad, reasons.join(", "))];
-        let tagged =
-            |tone, reason: &str, message: &str| Line::of(tone, format!("{reason}: ")).plain(message).indented(4);
-        // Messages lead with their first cause. One crash may be behind several of them, and is told once.
-        let mut told: Vec<&str> = Vec::new();
-        for blocker in &self.verdict.blockers {
-            lines.push(match blocker.causes.first() {
-                Some(cause) if told.contains(&cause.message.as_str()) => {
-                    Line::of(Tone::Plain, untold(&blocker.message, &told)).indented(4)
-                }
-                Some(cause) => tagged(Tone::Bad, &cause.reason, &blocker.message),
-                None => Line::of(Tone::Plain, &blocker.message).indented(4),
-            });
-            let others = blocker.causes.iter().skip(1).filter(|cause| !told.contains(&cause.message.as_str()));
-            lines.extend(others.map(|cause| tagged(Tone::Bad, &cause.reason, &cause.message)));
-            told.extend(blocker.causes.iter().map(|cause| cause.message.as_str()));
-        }
-        for warning in &self.verdict.warnings {
-            lines.push(tagged(Tone::Warning, &format!("warning {}", warning.reason), untold(&warning.message, &told)));
-        }
-        lines
+        let how_long = how_long(self.verdict).map(|time| format!(" {time}")).unwrap_or_default();
+        self.start(width, (Tone::Bad, "✗")).add(Tone::Bad, reasons.join(", ")).add(Tone::Dim, how_long)
     }
 }
 

@@ -15,6 +15,7 @@ pub enum Tone {
 pub struct Line {
     indent: usize,
     spans: Vec<(Tone, String)>,
+    is_unbroken: bool,
 }
 
 /// Whether a terminal would act on the character, or reorder the text around it, rather than show it.
@@ -48,6 +49,11 @@ impl Line {
         Self { indent, ..self }
     }
 
+    /// For a command or a line of a log, which must stay as it is however narrow the terminal.
+    pub fn unbroken(self) -> Self {
+        Self { is_unbroken: true, ..self }
+    }
+
     pub fn render(&self, has_colour: bool) -> String {
         let mut text = " ".repeat(self.indent);
         for (tone, span) in self.spans.iter().filter(|(_, span)| !span.is_empty()) {
@@ -65,7 +71,10 @@ impl Line {
 
     /// Broken between words, so that a name or an address stays whole.
     pub fn wrap(&self, has_colour: bool, columns: usize) -> Vec<String> {
-        let indent = " ".repeat(self.indent.max(2));
+        if self.is_unbroken {
+            return vec![self.render(has_colour)];
+        }
+        let indent = " ".repeat(self.indent + 2);
         let options = textwrap::Options::new(columns)
             .subsequent_indent(&indent)
             .break_words(false)

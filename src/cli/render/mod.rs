@@ -3,6 +3,7 @@
 pub mod address;
 pub mod board;
 pub mod changes;
+mod findings;
 pub mod line;
 pub mod output;
 pub mod progress;

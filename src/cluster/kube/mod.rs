@@ -36,7 +36,7 @@ use self::{
     replies::{List, found},
     request::{Collection, Request, page},
 };
-use super::{Call, Cluster, Fence, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
+use super::{Call, Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
 use crate::{
     metrics::Metrics,
     model::{
@@ -197,7 +197,9 @@ impl Cluster for KubeCluster {
     }
 
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
-        let fields: Vec<String> = query.fields.iter().map(|(path, value)| format!("{path}={value}")).collect();
+        let escaped = |value: &str| value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        let fields: Vec<String> =
+            query.fields.iter().map(|(path, value)| format!("{path}={}", escaped(value))).collect();
         let mut params = labelled(&query.labels, paging);
         if !fields.is_empty() {
             params = params.fields(&fields.join(","));
@@ -209,5 +211,9 @@ impl Cluster for KubeCluster {
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
         let list: List<Box<RawValue>> = self.clients.send(call, request).await?.json()?;
         Ok(list.into())
+    }
+
+    async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String> {
+        self.clients.send(call, Request::log(query)).await?.text()
     }
 }

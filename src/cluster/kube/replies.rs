@@ -87,6 +87,10 @@ impl Answer {
         if self.status.is_success() { Ok(parse(&self.body)?) } else { Err(self.fault()) }
     }
 
+    pub fn text(&self) -> Reply<String> {
+        if self.status.is_success() { Ok(String::from_utf8_lossy(&self.body).into()) } else { Err(self.fault()) }
+    }
+
     /// Whether it holds this very version of the object. Finding that out costs much less than reading the object.
     pub fn is_same_version_as(&self, known: &Metadata) -> bool {
         self.status.is_success()

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{HeaderValue, header};
 use kube::{
     api::{
-        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
-        ValidationDirective, WatchParams,
+        DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions,
+        PropagationPolicy, ValidationDirective, WatchParams,
     },
     client::Body,
 };
@@ -17,7 +17,7 @@ use tower::BoxError;
 
 use super::failure::Failure;
 use crate::{
-    cluster::{Call, Fence, Paging, Propagation},
+    cluster::{Call, Fence, LogQuery, Paging, Propagation},
     model::names::Namespace,
 };
 
@@ -173,6 +173,18 @@ impl Request {
         let group =
             Collection { builder: kube::core::Request::new(format!("/apis/{api_version}")), resource: "discovery" };
         Self { verb: Verb::Get, ..group.list(&ListParams::default()) }
+    }
+
+    pub fn log(query: &LogQuery) -> Self {
+        let params = LogParams {
+            container: Some(query.container.clone()),
+            previous: query.is_previous,
+            tail_lines: query.lines.try_into().ok(),
+            limit_bytes: query.bytes.try_into().ok(),
+            ..LogParams::default()
+        };
+        let pods = Collection::new("v1", Some(&query.namespace), "pods");
+        Self { resource: "pods/log", ..pods.request(Verb::Get, pods.builder.logs(&query.pod, &params)) }
     }
 
     /// Asks one of the server's health endpoints, such as `/readyz`.

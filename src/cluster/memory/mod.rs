@@ -22,7 +22,8 @@ use self::{
     store::Store,
 };
 use super::{
-    Call, Change, Cluster, Fault, Fence, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged,
+    Call, Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched,
+    logged,
 };
 use crate::model::{
     ensure::outcome::Written,
@@ -135,15 +136,16 @@ impl Cluster for MemoryCluster {
 
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         let request = Verb::LookUp.of(query.resource);
-        let list = |store: &mut Store| {
-            let simulated = store.workloads.values().flat_map(|workload| &workload.objects);
-            related::page(store.related.iter().chain(simulated), query, paging, store.version)
-        };
+        let list = |store: &mut Store| related::page(store.all_related(), query, paging, store.version);
         // Tests count the requests in a namespace, as they do from a real audit log.
         match query.namespace {
             Some(_) => self.request(request, list).await,
             None => self.rules.apply(request, || list(&mut self.store.lock())).await,
         }
+    }
+
+    async fn log(&self, _: &Call, query: &LogQuery) -> Reply<String> {
+        self.request(Verb::LookUp.of(related::LOGS), |store| related::log(store.all_related(), query)).await
     }
 
     fn pod_selector(&self, service: &Service) -> Labels {

@@ -3,9 +3,12 @@
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    cluster::{Page, Paging, Query, Reply},
+    cluster::{Fault, LogQuery, Page, Paging, Query, Reply},
     model::error::{Error, Reason},
 };
+
+/// The resource of a Pod's log, which is held as an object with the Pod's name and a `text`.
+pub const LOGS: &str = "pods/log";
 
 /// An object of another kind than Service or ServiceExport.
 #[derive(Clone)]
@@ -49,4 +52,15 @@ pub fn page<'a>(
         next: if end < found.len() { end.to_string() } else { String::new() },
         version,
     })
+}
+
+pub fn log<'a>(mut objects: impl Iterator<Item = &'a Related>, query: &LogQuery) -> Reply<String> {
+    let is_it = |object: &&Related| {
+        object.resource == LOGS
+            && object.text("metadata.namespace") == query.namespace.as_str()
+            && object.text("metadata.name") == query.pod
+    };
+    let lines: Vec<&str> = objects.find(is_it).ok_or(Fault::Gone)?.text("text").split_inclusive('\n').collect();
+    let tail = lines[lines.len().saturating_sub(query.lines)..].concat();
+    Ok(tail[..tail.ceil_char_boundary(query.bytes)].into())
 }

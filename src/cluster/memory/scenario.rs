@@ -30,6 +30,11 @@ pub enum State {
     ProbeFailing,
     ReadinessGate,
     LoadBalancerRefused,
+    Evicted,
+    HookFailed,
+    StalePod,
+    NodeLost,
+    Restarting,
     SomePodsNotReady,
     LoadBalancerIpMismatch,
     RolloutIncomplete,
@@ -49,7 +54,7 @@ pub enum State {
     ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 39] = [
+const NAMES: [(&str, State); 44] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -70,6 +75,11 @@ const NAMES: [(&str, State); 39] = [
     ("probe-failing", State::ProbeFailing),
     ("readiness-gate", State::ReadinessGate),
     ("load-balancer-refused", State::LoadBalancerRefused),
+    ("evicted", State::Evicted),
+    ("hook-failed", State::HookFailed),
+    ("stale-pod", State::StalePod),
+    ("node-lost", State::NodeLost),
+    ("restarting", State::Restarting),
     ("some-pods-not-ready", State::SomePodsNotReady),
     ("load-balancer-ip-mismatch", State::LoadBalancerIpMismatch),
     ("rollout-incomplete", State::RolloutIncomplete),

@@ -79,6 +79,11 @@ fn record_manager(service: &mut Service, old: Option<&Service>, manager: &str) {
 }
 
 impl Store {
+    /// Those that a test has put in, and the simulator's.
+    pub fn all_related(&self) -> impl Iterator<Item = &Related> {
+        self.related.iter().chain(self.workloads.values().flat_map(|workload| &workload.objects))
+    }
+
     pub fn count(&mut self, is_write: bool) {
         self.requests += 1;
         self.writes += usize::from(is_write);

@@ -53,6 +53,7 @@ pub fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         inspect,
         block_on,
         fail_fast,
+        log_lines,
     } = policy.unwrap_or_default();
     let min_ready = min_ready_endpoints.map(usize::try_from).transpose();
     let min_ready = min_ready.map_err(|_| Error::invalid("policy.min_ready_endpoints", "must not be negative"))?;
@@ -73,5 +74,8 @@ pub fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         ));
     }
     let fail_fast = duration("policy.fail_fast", fail_fast)?;
-    Ok(Policy { min_ready, skip_load_balancer, settle, port_names, inspect, block_on, fail_fast })
+    let log_lines = usize::try_from(log_lines).ok().filter(|&lines| lines <= limits::LOG_LINES);
+    let log_lines = log_lines
+        .ok_or_else(|| Error::invalid("policy.log_lines", format!("must be from 0 to {}", limits::LOG_LINES)))?;
+    Ok(Policy { min_ready, skip_load_balancer, settle, port_names, inspect, block_on, fail_fast, log_lines })
 }

@@ -13,7 +13,7 @@ use crate::{
             outcome::{Outcome, ServiceResult},
         },
         export::{Export, ExportState},
-        finding::{Finding, Named},
+        finding::{Evidence, Finding, Named},
         readiness::{Blocker, BlockerReason, Readiness},
         service::Service,
     },
@@ -30,7 +30,11 @@ pub fn service(Addressed { value, addresses }: Addressed<Service>) -> pb::Servic
 }
 
 pub fn findings<R: Named>(findings: Vec<Finding<R>>) -> Vec<pb::Finding> {
-    let encode = |Finding { reason, object, message }| pb::Finding { reason: R::name(reason).into(), object, message };
+    let encode = |Finding { reason, object, message, evidence }| {
+        let Evidence { pod, container, since, log, .. } = evidence.map(|evidence| *evidence).unwrap_or_default();
+        let since = since.map(|since| prost_types::Timestamp { seconds: since.as_second(), nanos: 0 });
+        pb::Finding { reason: R::name(reason).into(), object, message, log, pod, container, since }
+    };
     findings.into_iter().map(encode).collect()
 }
 

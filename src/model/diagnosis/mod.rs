@@ -4,20 +4,26 @@
 //! reads nothing itself. Where it lacks a fact it notes the need, and whoever called it reads that and calls again. So the
 //! rules alone decide what is read, and a healthy Service costs little.
 //!
-//! `causes` and `warnings` have the rules. `tracker` and `schedule` are the state of a wait: what is known of each
-//! Service, and when to look again.
+//! `causes` and `warnings` have the rules. `tracker`, `clocks` and `schedule` are the state of a wait: what is known
+//! of each Service, how long its faults have lasted, and when to look again.
 
 mod causes;
+mod clocks;
 pub mod facts;
+pub mod log;
 mod near_miss;
 pub mod schedule;
+mod signs;
 #[cfg(test)]
 mod tests;
 pub mod tracker;
 mod warnings;
 
-use self::facts::{Facts, Reader, Target};
 pub use self::warnings::add_free as add_free_warnings;
+use self::{
+    facts::{Facts, Reader, Target},
+    signs::Signs,
+};
 use super::{
     error::Result,
     names::Labels,
@@ -38,6 +44,7 @@ pub struct Diagnosis {
     pub readiness: Readiness,
     /// Something that it needed could not be read.
     pub has_gaps: bool,
+    signs: Signs,
 }
 
 /// Whether `diagnose` has anything to add to `verdict`.
@@ -54,17 +61,18 @@ pub fn diagnose(cases: &[Case], policy: &Policy, facts: &mut Facts) -> Result<Ve
     facts.expect_services(cases.iter().filter(|case| is_worthwhile(&case.verdict, policy)).count());
     let mut one = |case: &Case| {
         let mut readiness = case.verdict.clone();
+        let mut signs = Signs::default();
         let Some(service) = case.verdict.service.as_deref() else {
-            return Ok(Diagnosis { readiness, has_gaps: false });
+            return Ok(Diagnosis { readiness, has_gaps: false, signs });
         };
         let is_healthy = readiness.blockers.is_empty() && readiness.total > 0 && readiness.ready == readiness.total;
         let all_ready = is_healthy.then_some(readiness.ready);
         let mut reader = Reader::new(facts, Target { service, pod_selector: &case.pod_selector, policy, all_ready });
-        causes::explain(&mut readiness, &mut reader);
+        causes::explain(&mut readiness, &mut signs, &mut reader);
         if policy.inspects() {
-            warnings::inspect(&mut readiness, &mut reader)?;
+            warnings::inspect(&mut readiness, &mut signs, &mut reader)?;
         }
-        Ok(Diagnosis { readiness, has_gaps: reader.has_gaps() })
+        Ok(Diagnosis { readiness, has_gaps: reader.has_gaps(), signs })
     };
     cases.iter().map(&mut one).collect()
 }

@@ -45,6 +45,20 @@ pub fn in_template(selector: &Labels, template: &Labels, workload: ObjectName) -
     Some(NearMiss { labels, distance, is_typo: distance < DROPPED, words })
 }
 
+/// The selector's labels that `template` lacks, if it has all the others and nothing that those could be a mistake for.
+pub fn awaited(selector: &Labels, template: &Labels) -> Option<Labels> {
+    let (shared, lacking): (Labels, Labels) =
+        selector.clone().into_iter().partition(|(key, _)| template.contains_key(key));
+    let is_mistaken = |(key, value): (&String, &String)| {
+        // Any label may have such a value.
+        let is_telling = value.parse::<bool>().is_err() && value.parse::<u32>().is_err();
+        let mut spare = template.iter().filter(|(their_key, _)| !selector.contains_key(*their_key));
+        spare.any(|(their_key, their_value)| slip(key, their_key).is_some() || (is_telling && value == their_value))
+    };
+    let fits = !shared.is_empty() && !lacking.is_empty() && selects(&shared, template);
+    (fits && !lacking.iter().any(is_mistaken)).then_some(lacking)
+}
+
 /// "app=web but not tier=middle (found tier=front)".
 fn compare<'a>(selector: &Labels, nearest: &Labels, in_use: impl Iterator<Item = &'a Labels>) -> String {
     let mut text = phrases::selector(nearest);

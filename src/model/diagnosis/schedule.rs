@@ -78,6 +78,13 @@ impl Schedule {
         }
     }
 
+    /// Makes sure that a look-up begins no later than `at`.
+    pub fn look_by(&mut self, at: Option<Duration>) {
+        if let (Phase::Waiting { next: Some(next), .. }, Some(at)) = (&mut self.phase, at) {
+            *next = at.max(self.latest.unwrap_or_default() + SECOND).min(*next);
+        }
+    }
+
     /// When the next look-up is due, if nothing changes.
     pub fn due(&self) -> Option<Duration> {
         match self.phase {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Diagnosis, is_worthwhile};
+use super::{Diagnosis, clocks::Clocks, facts::LONGEST_SHORT_RUN, is_worthwhile};
 use crate::model::{
-    finding::{Cause, Finding},
+    finding::{Cause, Warning},
     readiness::{BlockerReason, Policy, Readiness, settling::Settling},
 };
 
@@ -16,9 +16,11 @@ pub struct Tracker {
     /// Raised whenever the verdict changes so much that a look-up from before says nothing about it.
     epoch: u64,
     diagnosis: Option<Box<Diagnosis>>,
-    diagnosed_at: Duration,
-    /// The causes that need a person, and since when each has been seen.
-    stuck: Vec<(Finding<Cause>, Duration)>,
+    /// When the look-up began that gave the diagnosis.
+    looked_at: Duration,
+    /// Since when the watches have said ready, or not ready.
+    verdict_since: Duration,
+    clocks: Clocks,
 }
 
 /// How much a verdict has changed.
@@ -35,7 +37,15 @@ impl Tracker {
     pub fn new(verdict: Readiness, now: Duration) -> Self {
         let mut settling = Settling::default();
         settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
-        Self { verdict, settling, epoch: 0, diagnosis: None, diagnosed_at: now, stuck: Vec::new() }
+        Self {
+            verdict,
+            settling,
+            epoch: 0,
+            diagnosis: None,
+            looked_at: now,
+            verdict_since: now,
+            clocks: Clocks::default(),
+        }
     }
 
     pub fn verdict(&self) -> &Readiness {
@@ -49,43 +59,60 @@ impl Tracker {
     /// Takes in a verdict from the watches.
     pub fn update(&mut self, verdict: Readiness, now: Duration) -> Change {
         let change = change_between(&self.verdict, &verdict);
+        if verdict.is_ready() != self.verdict.is_ready() {
+            // Where nothing is looked up while it is ready, only time tells a sound workload from a ready moment.
+            let lasted = now - std::mem::replace(&mut self.verdict_since, now);
+            if self.verdict.is_ready() && self.diagnosis.is_none() && lasted > LONGEST_SHORT_RUN.unsigned_abs() {
+                self.clocks.stop();
+            }
+        }
         if change == Change::Reasons {
             self.epoch += 1;
             self.diagnosis = None;
-        }
-        if verdict.is_ready() && !self.verdict.is_ready() {
-            self.stuck.clear();
         }
         self.settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
         self.verdict = verdict;
         change
     }
 
-    /// Takes in the diagnosis of a look-up that began in `epoch`.
-    pub fn accept(&mut self, epoch: u64, diagnosis: Diagnosis, policy: &Policy, now: Duration) {
+    /// Takes in the diagnosis of a look-up that began in `epoch`, at the time `began`.
+    pub fn accept(&mut self, epoch: u64, began: Duration, diagnosis: Diagnosis, policy: &Policy) {
         // An earlier explanation is worth more than a later failure. An earlier all-clear is not.
         let is_worse = diagnosis.has_gaps && self.diagnosis.as_ref().is_some_and(|earlier| !earlier.has_gaps);
         if epoch != self.epoch || (is_worse && !policy.blocks_on_look_ups()) {
             return;
         }
-        let since = |cause: &Finding<Cause>| {
-            let earlier =
-                self.stuck.iter().find(|(earlier, _)| earlier.reason == cause.reason && earlier.object == cause.object);
-            earlier.map_or(now, |(_, since)| *since)
-        };
-        let causes = diagnosis.readiness.causes();
-        self.stuck =
-            causes.filter(|cause| cause.reason.needs_a_person()).map(|cause| (cause.clone(), since(cause))).collect();
+        self.clocks.observe(&diagnosis.signs, diagnosis.has_gaps, began);
         self.diagnosis = Some(Box::new(diagnosis));
-        self.diagnosed_at = now;
+        self.looked_at = began;
     }
 
-    /// Whether the latest look-up found a cause that needs a person, and that has lasted for `fail_fast`.
+    /// Whether its Pods are on their way, so that others may crash for want of them.
+    pub fn is_starting(&self) -> bool {
+        use BlockerReason::*;
+        let readiness = self.diagnosis.as_ref().map_or(&self.verdict, |diagnosis| &diagnosis.readiness);
+        let lacks_pods = [ServiceNotFound, EndpointsPending, NoEndpoints, NoMatchingPods, PodsNotReady]
+            .into_iter()
+            .chain([self::Warning::RolloutIncomplete, self::Warning::SomePodsNotReady].map(Warning))
+            .any(|reason| readiness.has(reason));
+        lacks_pods && !self.clocks.are_running() && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
+    }
+
+    /// To be called after each look-up, once all members have its results.
+    pub fn excuse_crashes(&mut self, are_others_starting: bool, policy: &Policy) {
+        if let Some(fail_fast) = policy.fail_fast {
+            self.clocks.excuse_crashes(are_others_starting, fail_fast, self.looked_at);
+        }
+    }
+
+    /// When a look-up would find it stuck, if nothing changes.
+    pub fn stuck_at(&self, policy: &Policy) -> Option<Duration> {
+        self.clocks.next_to_run_out(policy.fail_fast?, self.looked_at)
+    }
+
+    /// Whether the latest look-up found a fault that has lasted for `fail_fast`.
     pub fn is_stuck(&self, policy: &Policy) -> bool {
-        let has_lasted = |(_, since): &(_, Duration)| {
-            policy.fail_fast.is_some_and(|patience| self.diagnosed_at >= *since + patience)
-        };
-        self.diagnosis.is_some() && self.stuck.iter().any(has_lasted)
+        self.diagnosis.is_some() && policy.fail_fast.is_some_and(|fail_fast| self.clocks.has_run_out(fail_fast))
     }
 
     pub fn is_settled(&self, policy: &Policy, timeout: Duration, now: Duration) -> bool {
@@ -100,6 +127,11 @@ impl Tracker {
     /// Whether the watches say ready, and the look-up that the policy asks for has yet to come.
     pub fn awaits_inspection(&self, policy: &Policy) -> bool {
         self.verdict.is_ready() && self.diagnosis.is_none() && is_worthwhile(&self.verdict, policy)
+    }
+
+    /// Whether what may block was last ruled out before `since`. A container can restart with no change to the slices.
+    pub fn is_out_of_date(&self, policy: &Policy, since: Duration) -> bool {
+        policy.blocks_on_look_ups() && is_worthwhile(&self.verdict, policy) && self.looked_at < since
     }
 
     /// Whether a look-up has found a blocker that the watches cannot see.

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::model::{
-    finding::{Cause, Finding, Named, Warning},
+    finding::{Cause, Evidence, Finding, Named, Warning},
     names::ServiceKey,
+    phrases::one_line,
     service::{Port, Service},
 };
 
@@ -20,6 +21,8 @@ pub struct Policy {
     pub block_on: BTreeSet<Warning>,
     /// How long a cause that needs a person may last.
     pub fail_fast: Option<Duration>,
+    /// How much of a failed run's log to give.
+    pub log_lines: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +36,7 @@ pub struct Readiness {
     pub ready: usize,
     /// Those that are neither.
     pub unready: usize,
+    /// Both. One that is terminating is not counted.
     pub total: usize,
     pub service: Option<Arc<Service>>,
     /// Changes when the set of ready endpoints does.
@@ -157,9 +161,16 @@ impl Readiness {
         self.blockers.iter().flat_map(|blocker| &blocker.causes)
     }
 
+    /// That of each cause and warning.
+    pub fn evidence_mut(&mut self) -> impl Iterator<Item = &mut Evidence> {
+        let of_causes =
+            self.blockers.iter_mut().flat_map(|blocker| &mut blocker.causes).map(|cause| &mut cause.evidence);
+        of_causes.chain(self.warnings.iter_mut().map(|warning| &mut warning.evidence)).filter_map(Option::as_deref_mut)
+    }
+
     /// "REASON: message", for each blocker.
     pub fn summary(&self) -> String {
         let parts: Vec<_> = self.blockers.iter().map(|b| format!("{}: {}", b.reason.name(), b.message)).collect();
-        parts.join(". ")
+        one_line(&parts.join(". "))
     }
 }

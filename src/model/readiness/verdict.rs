@@ -54,7 +54,7 @@ impl Tally {
         Self {
             ready: ready.len(),
             unready: ids(&usable, |endpoint| !endpoint.serving && !endpoint.terminating).difference(&ready).count(),
-            total: ids(&usable, |_| true).len(),
+            total: ids(&usable, |endpoint| !endpoint.terminating).len(),
             fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),

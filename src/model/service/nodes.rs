@@ -11,6 +11,8 @@ const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-bala
 pub struct Node {
     pub name: String,
     is_ready: bool,
+    /// Its kubelet has stopped reporting.
+    pub is_lost: bool,
     is_cordoned: bool,
     is_excluded: bool,
     is_tainted: bool,
@@ -32,9 +34,12 @@ impl From<core::Node> for Node {
         let ips = |kind: &str| {
             status.addresses.iter().flatten().filter(|a| a.type_ == kind).map(|a| a.address.clone()).collect()
         };
+        let has_readiness =
+            |value: &str| status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == value);
         Self {
             name: node.metadata.name.unwrap_or_default(),
-            is_ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+            is_ready: has_readiness("True"),
+            is_lost: has_readiness("Unknown"),
             is_cordoned: spec.unschedulable == Some(true),
             is_excluded: node.metadata.labels.is_some_and(|labels| labels.contains_key(EXCLUDED_LABEL)),
             is_tainted: spec.taints.iter().flatten().any(|taint| taint.effect != "PreferNoSchedule"),

@@ -39,8 +39,13 @@ impl Ops {
             return Err(not_found(key).into());
         }
         if verdicts.iter().any(|verdict| is_worthwhile(verdict, &policy)) {
-            let inquiry =
-                Inquiry { namespace: source.namespace().clone(), verdicts, policy: Arc::new(policy), fresh_since };
+            let inquiry = Inquiry {
+                namespace: source.namespace().clone(),
+                verdicts,
+                policy: Arc::new(policy),
+                fresh_since,
+                logs: Arc::default(),
+            };
             // Some of the time is kept back for the addresses.
             let diagnoses =
                 self.diagnose(&call.renewed(LONGEST_LOOK_UP.min(call.remaining().mul_f64(0.8))), inquiry).await?;

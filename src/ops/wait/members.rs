@@ -32,6 +32,8 @@ struct Member {
 pub struct Ticket {
     name: String,
     epoch: u64,
+    /// When the look-up began.
+    began: Duration,
 }
 
 impl Members {
@@ -78,22 +80,45 @@ impl Members {
     }
 
     /// The verdicts that a look-up can add to.
-    pub fn to_diagnose(&self, policy: &Policy) -> (Vec<Ticket>, Vec<Readiness>) {
+    pub fn to_diagnose(&self, policy: &Policy, now: Duration) -> (Vec<Ticket>, Vec<Readiness>) {
         let worthwhile = self.trackers().filter(|tracker| is_worthwhile(tracker.verdict(), policy));
         worthwhile
             .map(|tracker| {
-                (Ticket { name: tracker.verdict().name.clone(), epoch: tracker.epoch() }, tracker.verdict().clone())
+                (
+                    Ticket { name: tracker.verdict().name.clone(), epoch: tracker.epoch(), began: now },
+                    tracker.verdict().clone(),
+                )
             })
             .unzip()
     }
 
-    pub fn accept(&mut self, diagnoses: Vec<(Ticket, Diagnosis)>, policy: &Policy, now: Duration) {
+    pub fn accept(&mut self, diagnoses: Vec<(Ticket, Diagnosis)>, policy: &Policy) {
         for (ticket, diagnosis) in diagnoses {
             if let Some(member) = self.by_name.get_mut(&ticket.name) {
-                member.tracker.accept(ticket.epoch, diagnosis, policy, now);
+                member.tracker.accept(ticket.epoch, ticket.began, diagnosis, policy);
                 member.is_touched = true;
             }
         }
+        let starting = self.trackers().filter(|tracker| tracker.is_starting()).count();
+        for Member { tracker, .. } in self.by_name.values_mut().map(Box::as_mut) {
+            tracker.excuse_crashes(starting > usize::from(tracker.is_starting()), policy);
+        }
+    }
+
+    /// Whether some have not been looked up since the last of them settled.
+    pub fn await_inspection(&self, policy: &Policy, now: Duration) -> bool {
+        let since = self.settled_at(policy).filter(|&at| at <= now).unwrap_or_default();
+        self.trackers().any(|tracker| tracker.awaits_inspection(policy) || tracker.is_out_of_date(policy, since))
+    }
+
+    /// When the last one settles, if the watches say that all are ready.
+    pub fn settled_at(&self, policy: &Policy) -> Option<Duration> {
+        self.trackers().try_fold(Duration::ZERO, |at, tracker| Some(at.max(tracker.settled_at(policy, self.timeout)?)))
+    }
+
+    /// When a look-up would find the first one stuck, if nothing changes.
+    pub fn stuck_at(&self, policy: &Policy) -> Option<Duration> {
+        self.trackers().filter_map(|tracker| tracker.stuck_at(policy)).min()
     }
 
     /// Whether the watches say that all are ready, and have done so for long enough.

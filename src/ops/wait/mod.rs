@@ -25,6 +25,7 @@ use super::{
     Addressed, Answer, Ops,
     diagnose::{Inquiry, LONGEST_LOOK_UP},
     lifecycle::{WaitSlot, shutting_down},
+    logs::Logs,
 };
 use crate::{
     cluster::Call,
@@ -88,6 +89,7 @@ struct LookUps {
     verdicts_since: Instant,
     /// How long the one for the timeout may take.
     last_time: Duration,
+    logs: Arc<Logs>,
 }
 
 type LookUp = BoxFuture<'static, Result<Vec<(Ticket, Diagnosis)>>>;
@@ -127,7 +129,7 @@ impl Ops {
             is_stream,
             source,
             members: Members::new(timeout),
-            look_ups: LookUps { schedule, under_way: None, verdicts_since: started, last_time },
+            look_ups: LookUps { schedule, under_way: None, verdicts_since: started, last_time, logs: Arc::default() },
             slot,
         })
     }
@@ -186,7 +188,10 @@ impl Wait {
             tokio::select! {
                 () = self.source.changed() => {}
                 () = sleep_until(self.started + wake.unwrap_or(now)), if wake.is_some() => {}
-                diagnoses = self.look_ups.arrival() => self.members.accept(diagnoses?, &self.policy, self.started.elapsed()),
+                diagnoses = self.look_ups.arrival() => {
+                    self.members.accept(diagnoses?, &self.policy);
+                    self.look_ups.schedule.look_by(self.members.stuck_at(&self.policy));
+                }
                 () = self.ops.lifecycle.draining.cancelled() => return Err(shutting_down()),
             }
         }
@@ -196,7 +201,7 @@ impl Wait {
     fn decide(&mut self, now: Duration) -> Option<Step> {
         let policy = self.policy.clone();
         let are_settled = self.members.are_settled(&policy, now);
-        let await_inspection = self.members.trackers().any(|tracker| tracker.awaits_inspection(&policy));
+        let await_inspection = self.members.await_inspection(&policy, now);
         if are_settled && !await_inspection && !self.members.trackers().any(|tracker| tracker.is_blocked_by_look_up()) {
             return Some(self.ready(now));
         }
@@ -248,14 +253,20 @@ impl Wait {
             return;
         }
         look_ups.schedule.begin(now);
-        let (tickets, verdicts) = self.members.to_diagnose(&self.policy);
+        let (tickets, verdicts) = self.members.to_diagnose(&self.policy, now);
         if verdicts.is_empty() {
             look_ups.under_way = None;
             return;
         }
         let fresh_since = look_ups.verdicts_since.max(self.started + now.saturating_sub(FRESH_ENOUGH));
-        let inquiry =
-            Inquiry { namespace: self.source.namespace().clone(), verdicts, policy: self.policy.clone(), fresh_since };
+        let settled_at = self.members.settled_at(&self.policy).filter(|&at| at <= now).unwrap_or_default();
+        let inquiry = Inquiry {
+            namespace: self.source.namespace().clone(),
+            verdicts,
+            policy: self.policy.clone(),
+            fresh_since: fresh_since.max(self.started + settled_at),
+            logs: look_ups.logs.clone(),
+        };
         let time = if is_last { look_ups.last_time } else { LONGEST_LOOK_UP };
         let (ops, call) = (self.ops.clone(), self.call.renewed(time.min(self.call.remaining())));
         look_ups.under_way =

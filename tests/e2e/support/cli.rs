@@ -91,7 +91,11 @@ impl Cli {
 
 impl Ran {
     pub async fn of(child: tokio::process::Child) -> Self {
-        let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await.expect("svcops hangs").unwrap();
+        Self::within(PATIENCE, child).await
+    }
+
+    pub async fn within(time: std::time::Duration, child: tokio::process::Child) -> Self {
+        let output = tokio::time::timeout(time, child.wait_with_output()).await.expect("svcops hangs").unwrap();
         Self {
             exit: output.status.code().expect("a signal ended svcops"),
             stdout: String::from_utf8(output.stdout).unwrap(),

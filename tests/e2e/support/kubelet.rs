@@ -7,7 +7,10 @@
 use std::collections::HashSet;
 
 use futures::StreamExt;
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::Pod,
+    jiff::{SignedDuration, Timestamp},
+};
 use kube::{
     Api,
     runtime::{WatchStreamExt, watcher},
@@ -17,7 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{World, plane::Plane, pods::next_pod_ips};
 
-/// Is in CrashLoopBackOff after 4 restarts. It exits with code 3 and [`LAST_WORDS`].
+/// Is in CrashLoopBackOff after 4 restarts. It exits with code 3, and writes [`LAST_WORDS`] as its termination message, as
+/// there is no log to read.
 pub const CRASHES: &str = "crashes";
 /// The same, but seen while it runs between two crashes.
 pub const BETWEEN_CRASHES: &str = "between-crashes";
@@ -225,7 +229,7 @@ impl Runner {
             "type": "Warning",
             "reason": reason,
             "message": message,
-            "count": 1,
+            "count": 5,
             "firstTimestamp": now(),
             "lastTimestamp": now(),
         });
@@ -244,7 +248,8 @@ fn running(ready: bool) -> Outcome {
 }
 
 fn crashed(mut outcome: Outcome) -> Outcome {
-    let end = json!({"exitCode": 3, "reason": "Error", "message": LAST_WORDS, "startedAt": now(), "finishedAt": now()});
+    let end =
+        json!({"exitCode": 3, "reason": "Error", "message": LAST_WORDS, "startedAt": ago(100), "finishedAt": now()});
     outcome.status["lastState"] = json!({"terminated": end});
     outcome.status["restartCount"] = json!(4);
     outcome.warning = Some(("BackOff", "Back-off restarting failed container".into()));
@@ -276,7 +281,11 @@ fn conditions(spec: &Value, has_sandbox: bool, initialized: bool, containers: &[
 }
 
 fn now() -> String {
-    Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+    ago(0)
+}
+
+fn ago(seconds: i64) -> String {
+    (Timestamp::now() - SignedDuration::from_secs(seconds)).strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
 fn text(value: &Value) -> &str {

@@ -26,7 +26,7 @@ pub struct Workload {
     pub name: String,
     /// The labels of its Pods, which are also its selector.
     pub labels: BTreeMap<String, String>,
-    /// A DaemonSet runs on this many of the `WORKERS`.
+    /// A DaemonSet runs on this many of the `WORKERS`, unless it has a `nodeSelector`.
     pub replicas: usize,
     /// The spec of its Pods.
     pub pod: Value,
@@ -88,8 +88,11 @@ impl Workload {
             Kind::StatefulSet => {
                 spec["replicas"] = json!(self.replicas);
                 spec["serviceName"] = json!(self.name);
-                spec["podManagementPolicy"] = json!("Parallel");
+                if spec["podManagementPolicy"].is_null() {
+                    spec["podManagementPolicy"] = json!("Parallel");
+                }
             }
+            Kind::DaemonSet if pod["nodeSelector"].is_object() => {}
             Kind::DaemonSet => {
                 let among_the_first =
                     json!({"key": "worker", "operator": "Lt", "values": [(self.replicas + 1).to_string()]});

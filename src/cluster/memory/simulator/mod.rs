@@ -1,5 +1,6 @@
 //! Plays a cluster's controllers for the memory backend: Pods start, load balancers get addresses, exports resolve.
 
+mod pod;
 mod workload;
 
 use std::{

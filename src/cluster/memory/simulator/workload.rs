@@ -4,9 +4,10 @@
 
 use serde_json::{Value, json};
 
+use super::pod::{self, LOG};
 use crate::{
     cluster::memory::{
-        related::Related,
+        related::{LOGS, Related},
         scenario::{Scenario, State},
         store::Workload,
     },
@@ -22,7 +23,11 @@ pub const NODES: [&str; 2] = ["node", "node-2"];
 /// Ties each simulated Pod to one Service.
 const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
 /// In each of these states no Pod is ready.
-const UNREADY: [State; 10] = [
+const UNREADY: [State; 14] = [
+    State::Evicted,
+    State::HookFailed,
+    State::StalePod,
+    State::NodeLost,
     State::PodsNotReady,
     State::Crashing,
     State::Unschedulable,
@@ -57,7 +62,7 @@ pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
         Builder { service, scenario, labels: pod_selector(service), objects: Vec::new(), endpoints: Vec::new() };
     if scenario.has(State::LoadBalancerPending) || scenario.has(State::LoadBalancerRefused) {
         let message = "Error syncing load balancer: the simulated address pool is empty";
-        builder.event("Service", &service.metadata.uid, "SyncLoadBalancerFailed", message);
+        builder.event("Service", &service.metadata.name, &service.metadata.uid, "SyncLoadBalancerFailed", message);
     }
     if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
         return Workload { slice: None, objects: builder.objects };
@@ -87,8 +92,12 @@ impl Builder<'_> {
         uid
     }
 
-    fn event(&mut self, kind: &str, uid: &str, reason: &str, message: &str) {
-        let event = json!({"involvedObject": {"kind": kind, "uid": uid}, "type": "Warning", "reason": reason, "message": message});
+    fn event(&mut self, kind: &str, name: &str, uid: &str, reason: &str, message: &str) {
+        let about = json!({"kind": kind, "name": name, "uid": uid});
+        let event = json!({
+            "involvedObject": about, "type": "Warning", "reason": reason, "message": message,
+            "count": 5, "firstTimestamp": pod::ago(60), "lastTimestamp": pod::ago(0),
+        });
         self.add("events", uid, event);
     }
 
@@ -115,7 +124,12 @@ impl Builder<'_> {
         let has_second_workload = has(State::SeveralWorkloads);
         let replicas = if has(State::ScaledToZero) { 0 } else { PODS };
         let spec = json!({"replicas": replicas, "selector": {}, "template": {"metadata": {"labels": self.labels}}});
-        self.add("deployments", name, json!({"spec": spec, "status": status}));
+        if has(State::StalePod) {
+            let status = json!({"replicas": PODS, "currentRevision": "1", "updateRevision": "2"});
+            self.add("statefulsets", name, json!({"spec": spec, "status": status}));
+        } else {
+            self.add("deployments", name, json!({"spec": spec, "status": status}));
+        }
         for (i, trouble) in troubles.into_iter().enumerate() {
             self.pod(name, round + i, trouble);
         }
@@ -128,26 +142,34 @@ impl Builder<'_> {
         let name = format!("{deployment}-{number}");
         let node = if self.scenario.has(State::LocalTrafficPolicy) { NODES[0] } else { NODES[number % NODES.len()] };
         let mut labels = self.labels.clone();
-        labels.insert("pod-template-hash".into(), "1".into());
-        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{deployment}-1"), "uid": "", "controller": true});
+        let (kind, owner, revision_label) = match trouble {
+            Some(State::StalePod) => ("StatefulSet", deployment.into(), "controller-revision-hash"),
+            _ => ("ReplicaSet", format!("{deployment}-1"), "pod-template-hash"),
+        };
+        labels.insert(revision_label.into(), "1".into());
+        let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": "", "controller": true});
         let mut pod = json!({
-            "metadata": {"labels": labels, "ownerReferences": [owner]},
+            "metadata": {"labels": labels, "ownerReferences": [owner], "creationTimestamp": pod::ago(60)},
             "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:missing", "ports": self.container_ports()}]},
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if trouble.is_some() { "False" } else { "True" }}]},
         });
-        let event = trouble.and_then(|trouble| break_pod(&mut pod, trouble, deployment));
+        let state = trouble.or(self.scenario.has(State::Restarting).then_some(State::Restarting));
+        let event = state.and_then(|state| pod::put_in(state, &mut pod, deployment));
+        self.add(LOGS, &name, json!({"text": LOG}));
         let is_listed = !pod["spec"]["nodeName"].is_null()
+            && trouble != Some(State::Evicted)
             && ![State::NoMatchingPods, State::NoEndpoints, State::PodsInOtherNamespace]
                 .iter()
                 .any(|&state| self.scenario.has(state));
         let uid = self.add("pods", &name, pod);
         if let Some((reason, message)) = event {
-            self.event("Pod", &uid, reason, message);
+            self.event("Pod", &name, &uid, reason, message);
         }
         if trouble == Some(State::VolumePending) && number.is_multiple_of(PODS) {
             let claim = self.add("persistentvolumeclaims", deployment, json!({"status": {"phase": "Pending"}}));
             self.event(
                 "PersistentVolumeClaim",
+                deployment,
                 &claim,
                 "ProvisioningFailed",
                 "storageclass.storage.k8s.io \"fast\" not found",
@@ -191,51 +213,6 @@ impl Builder<'_> {
             "endpoints": self.endpoints,
         })
     }
-}
-
-/// Gives a Pod the status that a scheduler or kubelet would. Returns the reason and message of an event about it.
-fn break_pod(pod: &mut Value, trouble: State, claim: &str) -> Option<(&'static str, &'static str)> {
-    let container = |name: &str, state: Value| json!([{"name": name, "state": state}]);
-    let waiting =
-        |reason: &str, message: &str| container("app", json!({"waiting": {"reason": reason, "message": message}}));
-    let status = &mut pod["status"];
-    match trouble {
-        State::ImagePullBackOff => {
-            status["containerStatuses"] = waiting("ImagePullBackOff", "Back-off pulling image \"app:missing\"")
-        }
-        State::ConfigError => {
-            status["containerStatuses"] = waiting("CreateContainerConfigError", "secret \"database\" not found")
-        }
-        State::Initializing => status["initContainerStatuses"] = container("migrate", json!({"running": {}})),
-        State::ProbeFailing => {
-            status["containerStatuses"] = container("app", json!({"running": {}}));
-            return Some(("Unhealthy", "Readiness probe failed: HTTP probe failed with statuscode: 503"));
-        }
-        State::MountFailed => {
-            status["phase"] = "Pending".into();
-            return Some((
-                "FailedMount",
-                "MountVolume.SetUp failed for volume \"config\" : configmap \"settings\" not found",
-            ));
-        }
-        State::ReadinessGate => pod["spec"]["readinessGates"] = json!([{"conditionType": "example.com/registered"}]),
-        State::Unschedulable | State::VolumePending => {
-            let message = "0/2 nodes are available: 2 Insufficient cpu";
-            status["conditions"] =
-                json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]);
-            pod["spec"]["nodeName"] = Value::Null;
-            if trouble == State::VolumePending {
-                pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
-            }
-        }
-        _ => {
-            status["containerStatuses"] = waiting("CrashLoopBackOff", "back-off 40s restarting failed container");
-            let crash = json!({"exitCode": 1, "reason": "Error", "message": "DATABASE_URL is not set"});
-            status["containerStatuses"][0]["lastState"] = json!({"terminated": crash});
-            status["containerStatuses"][0]["restartCount"] = 3.into();
-        }
-    }
-    None
 }
 
 /// Swaps the last two letters of the first value, which turns `wbe` into `web`.

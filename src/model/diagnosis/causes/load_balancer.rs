@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Trace, is_about_endpoints};
+use super::trace::Trace;
 use crate::model::{
     diagnosis::facts::Reader,
     finding::{Cause, Named},
@@ -14,12 +14,14 @@ pub fn trace(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
     let service = reader.target.service;
     let refusals = service.status.conditions.iter().filter(|condition| condition.is_bad());
     let mut said: Vec<String> = refusals.map(|condition| words(&condition.to_string(), 400)).collect();
-    let events = reader.warning_events();
-    if let Some(events) = events {
+    let events = reader.service_warnings();
+    if let Some(events) = &events {
         let mut seen = BTreeSet::new();
-        let events = events.about(&service.metadata.uid).iter();
         said.extend(
-            events.filter(|event| !is_about_endpoints(event) && seen.insert(&event.message)).map(ToString::to_string),
+            events
+                .iter()
+                .filter(|event| !event.is_about_endpoints() && seen.insert(&event.message))
+                .map(ToString::to_string),
         );
     }
     said.truncate(3);
@@ -28,16 +30,14 @@ pub fn trace(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
     let mut trace = Trace::default();
     if !said.is_empty() || service.status.failed_ports().next().is_some() {
         said.insert(0, std::mem::take(&mut blocker.message));
-        trace
-            .causes
-            .push(Cause::LoadBalancerRefused.about(format!("Service/{}", service.metadata.name), said.join("; ")));
+        trace.add(Cause::LoadBalancerRefused.about(format!("Service/{}", service.metadata.name), said.join("; ")));
     } else if events.is_some() {
         let controller = match &service.spec.load_balancer_class {
             None => "a load balancer controller".into(),
             Some(class) => format!("a controller for the class {class}"),
         };
         trace.notes.push(format!(
-            "no Warning event says why, so check that the cluster runs {controller}, or set skip_load_balancer"
+            "no Warning event says why, so check that the cluster runs {controller}, or do not wait for its address"
         ));
     }
     trace

@@ -1,13 +1,13 @@
 //! Why a Service has too few Pods, or none: its workload makes none, or its selector misses them.
 
-use super::Trace;
+use super::{trace::Trace, unready_pods};
 use crate::model::{
     diagnosis::{
-        facts::{PodLabels, Reader, Workload, WorkloadKind},
+        facts::{Pod, PodLabels, Reader, Workload, WorkloadKind},
         near_miss::{self, NearMiss},
     },
     finding::{Cause, Finding, Named},
-    names::selects,
+    names::{Labels, selects},
     phrases::{self, some_of},
     readiness::Blocker,
 };
@@ -19,10 +19,16 @@ pub fn of_selector(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
     if let Some(trace) = of_workloads(0, reader) {
         return trace;
     }
-    let Some(pod_labels) = reader.pod_labels() else { return Trace::default() };
     let service = reader.target.service;
     let selector = &service.spec.selector;
+    if let Some(trace) = of_workloads_awaiting_a_label(&workloads, reader) {
+        return trace;
+    }
+    let Some(pod_labels) = reader.pod_labels() else { return Trace::default() };
     let miss = nearest_miss(pod_labels, &workloads, reader);
+    if let Some(trace) = miss.as_ref().and_then(|(miss, _)| of_operators_pods_awaiting_a_label(miss, reader)) {
+        return trace;
+    }
 
     let mut trace = Trace::default();
     // Namespaces for staging and production have the same labels, so a slip of the keys nearby is the likelier story.
@@ -35,12 +41,12 @@ pub fn of_selector(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
                 service.metadata.namespace,
                 some_of(namespaces, 3)
             );
-            trace.causes.push(Cause::PodsInOtherNamespace.about(format!("Namespace/{first}"), message));
+            trace.add(Cause::PodsInOtherNamespace.about(format!("Namespace/{first}"), message));
         }
     }
     match miss {
         Some((miss, object)) => {
-            trace.causes.push(Cause::SelectorNearMiss.about(object, format!("{}; {}", blocker.message, miss.words)))
+            trace.add(Cause::SelectorNearMiss.about(object, format!("{}; {}", blocker.message, miss.words)))
         }
         None if trace.causes.is_empty() => trace.notes.push(near_miss::describe_namespace(selector, pod_labels)),
         None => {}
@@ -48,6 +54,41 @@ pub fn of_selector(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
     if !trace.causes.is_empty() {
         blocker.message.clear();
     }
+    trace
+}
+
+/// Apps label their own leaders, and controllers add an index or a hash, so no template has those labels.
+fn of_workloads_awaiting_a_label(workloads: &[&Workload], reader: &mut Reader) -> Option<Trace> {
+    let selector = &reader.target.service.spec.selector;
+    let awaited = |workload: &Workload| near_miss::awaited(selector, &workload.template);
+    let behind: Vec<&Workload> = workloads.iter().copied().filter(|workload| awaited(workload).is_some()).collect();
+    let labels = awaited(behind.first()?)?;
+    let pods = reader.pods_with(&without(selector, &labels)).map(|selected| selected.pods).unwrap_or_default();
+    let mut trace = awaiting(&labels, &pods, reader);
+    trace.extend(of_these_workloads(behind, pods.len(), reader));
+    Some(trace)
+}
+
+/// The same, where an operator makes the Pods, so that there is no template to go by.
+fn of_operators_pods_awaiting_a_label(miss: &NearMiss, reader: &mut Reader) -> Option<Trace> {
+    let labels = near_miss::awaited(&reader.target.service.spec.selector, &miss.labels).filter(|_| !miss.is_typo)?;
+    let pods = reader.pods_with(&miss.labels)?.pods;
+    let is_operators = |pod: &&Pod| pod.owner.as_ref().is_some_and(|owner| WorkloadKind::named(&owner.kind).is_none());
+    pods.iter().any(is_operators).then(|| awaiting(&labels, &pods, reader))
+}
+
+fn without(selector: &Labels, labels: &Labels) -> Labels {
+    selector.clone().into_iter().filter(|(key, _)| !labels.contains_key(key)).collect()
+}
+
+fn awaiting<'a>(labels: &Labels, pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
+    let mut trace = unready_pods::trace(pods, reader);
+    let rest = without(&reader.target.service.spec.selector, labels);
+    trace.notes.push(format!(
+        "the label {} is awaited on a Pod with {}; if neither the app nor a controller sets it, correct the selector",
+        phrases::selector(labels),
+        phrases::selector(&rest)
+    ));
     trace
 }
 
@@ -67,16 +108,22 @@ fn nearest_miss(pod_labels: &PodLabels, workloads: &[&Workload], reader: &Reader
 pub fn of_workloads(alive: usize, reader: &mut Reader) -> Option<Trace> {
     let mut behind = reader.workloads(&WorkloadKind::ALL)?;
     behind.retain(|workload| workload.is_behind(reader.target.pod_selector));
-    if behind.is_empty() {
-        return None;
-    }
+    (!behind.is_empty()).then(|| of_these_workloads(behind, alive, reader))
+}
+
+fn of_these_workloads(mut behind: Vec<&Workload>, alive: usize, reader: &mut Reader) -> Trace {
     // A finished Job that shares the labels, such as a migration, is not what was meant to serve.
     if behind.iter().any(|workload| workload.kind != WorkloadKind::Job) {
         behind.retain(|workload| workload.kind != WorkloadKind::Job || workload.idle.is_none());
     }
     let mut trace = Trace::default();
     let busy: Vec<&Workload> = behind.iter().copied().filter(|workload| workload.idle.is_none()).collect();
-    trace.causes.extend(busy.iter().filter_map(|workload| pods_not_created(workload, reader)));
+    for workload in
+        busy.iter().filter(|workload| alive == 0 || workload.lacks_pods || workload.creation_failure.is_some())
+    {
+        trace.signs.unsound.insert(workload.object().to_string());
+        pods_not_created(workload, reader).into_iter().for_each(|cause| trace.add(cause));
+    }
     if busy.is_empty() {
         let idle = |workload: &&Workload| {
             let object = workload.object();
@@ -89,15 +136,20 @@ pub fn of_workloads(alive: usize, reader: &mut Reader) -> Option<Trace> {
             some_of(busy.iter().map(|workload| workload.object()), 3)
         ));
     }
-    Some(trace)
+    trace
 }
 
 pub fn pods_not_created(workload: &Workload, reader: &mut Reader) -> Option<Finding<Cause>> {
-    let words = match &workload.creation_failure {
-        Some(words) => words,
-        // An event outlives its trouble by an hour, so it counts only while Pods are missing.
+    let (words, since) = match &workload.creation_failure {
+        Some((words, since)) => (words, *since),
+        // An event outlives its trouble by an hour, so it counts only while Pods are missing, and none has been made since.
         None if workload.lacks_pods && workload.kind != WorkloadKind::Deployment => {
-            &reader.warning_events()?.latest(&workload.uid, &["FailedCreate"])?.message
+            let events = reader.warnings_about(&workload.object(), &workload.uid)?;
+            let event = events.into_iter().find(|event| event.reason == "FailedCreate")?;
+            if reader.pods_of(workload)?.iter().any(|pod| pod.created >= event.last_seen) {
+                return None;
+            }
+            (&event.message, event.first_seen)
         }
         None => return None,
     };
@@ -114,7 +166,6 @@ pub fn pods_not_created(workload: &Workload, reader: &mut Reader) -> Option<Find
         "correct the Pod template, or whatever refuses it"
     };
     let object = workload.object();
-    Some(
-        Cause::PodsNotCreated.about(object.to_string(), format!("{object} cannot create its Pods ({words}); {remedy}")),
-    )
+    let message = format!("{object} cannot create its Pods ({})\n{remedy}", phrases::words(words, 500));
+    Some(Cause::PodsNotCreated.about(object.to_string(), message).since(since))
 }

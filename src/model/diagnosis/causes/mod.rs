@@ -1,31 +1,30 @@
 //! Traces each blocker to its causes, and rewrites its message to lead with the first.
 //!
-//! A cause's message has three parts: the object, what the cluster itself says, and what to do.
+//! A cause's message has a line with the object and what the cluster itself says, and then what to do.
 
+pub mod evictions;
 mod load_balancer;
 pub mod missing_pods;
+pub mod revisions;
+pub mod running;
+mod starting;
+pub mod symptom;
+mod trace;
 pub mod unready_pods;
 
 use std::collections::BTreeSet;
 
-use super::facts::{Event, Gap, Pod, Reader, Selected};
+pub use self::trace::Trace;
+use super::{
+    facts::{Pod, Reader, Selected},
+    signs::Signs,
+};
 use crate::model::{
-    finding::{Cause, Finding, Warning},
+    finding::Warning,
     phrases::{self, count, some_of},
     readiness::{Blocker, BlockerReason, Readiness, shortfall},
     service::{Service, Vocabulary},
 };
-
-/// More would only repeat the story, and must fit in an error's details.
-const MOST_CAUSES: usize = 5;
-
-/// What was found out about one blocker.
-#[derive(Default)]
-pub struct Trace {
-    pub causes: Vec<Finding<Cause>>,
-    /// What is worth saying, but is none of the known causes.
-    pub notes: Vec<String>,
-}
 
 pub fn can_trace(reason: BlockerReason, service: &Service) -> bool {
     match reason {
@@ -38,7 +37,7 @@ pub fn can_trace(reason: BlockerReason, service: &Service) -> bool {
     }
 }
 
-pub fn explain(readiness: &mut Readiness, reader: &mut Reader) {
+pub fn explain(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader) {
     let service = reader.target.service;
     let ready = readiness.ready;
     for blocker in readiness.blockers.iter_mut().filter(|blocker| can_trace(blocker.reason, service)) {
@@ -52,38 +51,8 @@ pub fn explain(readiness: &mut Readiness, reader: &mut Reader) {
             }
             _ => all_unready_pods(reader),
         };
-        trace.apply_to(blocker, &reader.take_gaps());
+        signs.extend(trace.apply_to(blocker, &reader.take_gaps()));
     }
-}
-
-impl Trace {
-    pub fn extend(&mut self, other: Self) {
-        self.causes.extend(other.causes);
-        self.notes.extend(other.notes);
-    }
-
-    /// The first cause, then `statement`, then whatever else there is to say.
-    pub fn message(&self, statement: &str, gaps: &[Gap]) -> String {
-        let mut parts: Vec<String> = self.causes.first().map(|cause| cause.message.clone()).into_iter().collect();
-        parts.extend((!statement.is_empty()).then(|| statement.to_owned()));
-        if self.causes.len() > 1 {
-            let others = self.causes[1..].iter().map(|cause| format!("{} ({})", cause.reason, cause.object));
-            parts.push(format!("also {}", some_of(others, MOST_CAUSES - 1)));
-        }
-        parts.extend(self.notes.iter().cloned().chain(Gap::describe(gaps)));
-        parts.join("; ")
-    }
-
-    pub fn apply_to(mut self, blocker: &mut Blocker, gaps: &[Gap]) {
-        blocker.message = self.message(&blocker.message, gaps);
-        self.causes.truncate(MOST_CAUSES);
-        blocker.causes = self.causes;
-    }
-}
-
-/// The EndpointSlice controllers and the load balancer's all report on the Service.
-fn is_about_endpoints(event: &Event) -> bool {
-    event.reason.starts_with("FailedTo") && event.reason.contains("Endpoint")
 }
 
 pub fn all_unready_pods(reader: &mut Reader) -> Trace {
@@ -106,14 +75,14 @@ fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -
     }
 
     let mut trace = unready_pods::trace(&selected.pods, reader);
-    if selected.ready().count() < selected.pods.len() {
+    if selected.ready().count() < selected.alive().count().max(1) {
         *blocker = BlockerReason::PodsNotReady.because(shortfall(ready, wanted));
-    } else if selected.pods.len() > ready {
+    } else if selected.ready().count() > ready {
         *blocker = BlockerReason::NoEndpoints.because(shortfall(ready, wanted));
         trace.notes.push(why_unlisted(&selected, reader));
     } else if !selected.truncated {
         *blocker = BlockerReason::NoEndpoints.because(shortfall(ready, wanted));
-        trace.notes.push(format!("{selector} matches only {}", count(selected.pods.len(), "Pod")));
+        trace.notes.push(format!("{selector} matches only {}", count(selected.alive().count(), "Pod")));
     }
     if selected.alive().count() < wanted && !selected.truncated {
         trace.extend(missing_pods::of_workloads(selected.alive().count(), reader).unwrap_or_default());
@@ -127,7 +96,7 @@ fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -
 /// Why ready Pods are missing from the slices.
 fn why_unlisted(selected: &Selected, reader: &mut Reader) -> String {
     let service = reader.target.service;
-    let matches = format!("the selector matches {}", count(selected.pods.len(), "ready Pod"));
+    let matches = format!("the selector matches {}", count(selected.ready().count(), "ready Pod"));
     let families = &service.spec.ip_families;
     let has_other_family =
         |pod: &&&Pod| !pod.families.is_empty() && !pod.families.iter().any(|family| families.contains(family));
@@ -139,9 +108,8 @@ fn why_unlisted(selected: &Selected, reader: &mut Reader) -> String {
             pod.name
         );
     }
-    let event = reader
-        .warning_events()
-        .and_then(|events| events.about(&service.metadata.uid).iter().find(|event| is_about_endpoints(event)));
+    let event =
+        reader.service_warnings().and_then(|events| events.into_iter().find(|event| event.is_about_endpoints()));
     let event = event.map(|event| format!(" ({event})")).unwrap_or_default();
     format!("{matches}, but the EndpointSlice controller has not caught up{event}")
 }

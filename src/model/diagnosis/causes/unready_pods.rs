@@ -1,235 +1,163 @@
 //! Why Pods are not ready. Pods of one workload that are stuck in the same way make one cause.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+use std::{cmp::Reverse, collections::BTreeMap, mem::discriminant};
+
+use super::{
+    evictions::Evictions,
+    revisions::{self, Fate, Revisions},
+    running, starting,
+    symptom::Symptom,
+    trace::Trace,
 };
-
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-
-use super::Trace;
 use crate::model::{
-    diagnosis::facts::{Container, Crash, Event, ObjectName, Pod, Reader, Trouble},
-    finding::{Cause, Named},
-    phrases::{count, some_of},
+    diagnosis::{
+        facts::{Afterwards, ObjectName, PROOF, Pod, Reader, Trouble},
+        signs::Outlook,
+    },
+    finding::Cause,
+    phrases::some_of,
 };
 
-const MOUNT_FAILURES: [&str; 5] =
-    ["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox", "NetworkNotReady"];
-const REVISION_LABELS: [&str; 3] = ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"];
-/// A claim with one of these waits for its Pod to be scheduled, and not the other way round.
-const WAITS_FOR_POD: [&str; 2] = ["WaitForFirstConsumer", "WaitForPodScheduled"];
-/// A container that has run this long since its last crash and still fails its probe is not between two crashes.
-const RECOVERED_AFTER: SignedDuration = SignedDuration::from_mins(5);
+/// Each may cost a request or two.
+const MOST_GROUPS: usize = 8;
 
-/// A cause, as one Pod shows it.
-struct Symptom {
-    cause: Cause,
-    /// Such as "container app crashes".
-    what: String,
-    /// The cluster's own words.
-    words: String,
-    remedy: String,
+/// The Pods of each workload. Those that nothing controls count as one.
+pub fn by_workload<'a>(pods: &[&'a Pod]) -> impl Iterator<Item = Vec<&'a Pod>> + use<'a> {
+    let mut workloads: BTreeMap<Option<&ObjectName>, Vec<&Pod>> = BTreeMap::new();
+    for &pod in pods {
+        workloads.entry(pod.owner.as_ref()).or_default().push(pod);
+    }
+    workloads.into_values()
 }
 
-pub fn trace(pods: &[&Pod], reader: &mut Reader) -> Trace {
-    // In a rollout, the newest Pods are the ones that matter.
-    let mut pods = pods.to_vec();
-    pods.sort_by_key(|pod| Reverse(pod.created));
-    let mut groups: Vec<(ObjectName, Symptom, Vec<&Pod>)> = Vec::new();
+pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
+    let mut trace = Trace::default();
+    let mut found: Vec<(Symptom, Vec<&Pod>)> = Vec::new();
     let mut others: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    let replaced = replaced_revisions(&pods);
-    for pod in pods {
-        let Some(trouble) = &pod.trouble else { continue };
-        if revision(pod).is_some_and(|revision| replaced.contains(&revision)) {
-            others.entry("of an older revision, which is being replaced".into()).or_default().push(&pod.name);
+    let mut note =
+        |state: String, pods: &[&'a Pod]| others.entry(state).or_default().extend(pods.iter().map(|pod| &*pod.name));
+    let mut groups_left = MOST_GROUPS;
+    for pods in by_workload(pods) {
+        let is_any_alive = pods.iter().any(|pod| pod.is_alive());
+        let counts = |pod: &&Pod| pod.trouble.is_some() && (pod.is_alive() || !is_any_alive || is_overdue(pod, reader));
+        let troubled: Vec<&Pod> = pods.iter().copied().filter(counts).collect();
+        let evictions = Evictions::among(&pods, reader).filter(Evictions::are_repeated);
+        let evictions = evictions.filter(|evictions| evictions.newest.trouble.is_some());
+        if let Some(evictions) = &evictions {
+            found.push((evictions.symptom(), vec![evictions.newest]));
+        }
+        if troubled.is_empty() {
             continue;
         }
-        match symptom(pod, trouble, reader) {
-            Err(state) => others.entry(state).or_default().push(&pod.name),
-            Ok(symptom) => {
-                let is_alike = |(_, known, pods): &&mut (_, Symptom, Vec<&Pod>)| {
-                    pods[0].owner == pod.owner && known.cause == symptom.cause && known.what == symptom.what
-                };
-                match groups.iter_mut().find(is_alike) {
-                    Some((.., pods)) => pods.push(pod),
-                    None => groups.push((
-                        pod.owner.clone().unwrap_or(ObjectName::new("Pod", &pod.name)),
-                        symptom,
-                        vec![pod],
-                    )),
+        trace.signs.unsound.extend(troubled.iter().map(|pod| pod.workload().to_string()));
+        let revisions = Revisions::of(&pods, reader);
+        for alike in group(troubled).into_iter().take(groups_left) {
+            groups_left -= 1;
+            let (pod, fate) = (alike[0], revisions.fate(alike[0]));
+            if fate == Fate::Overtaken && pod.is_alive() {
+                note("of an older revision, which is being replaced".into(), &alike);
+                continue;
+            }
+            match symptom(pod, &mut trace, reader) {
+                // Whatever a young replacement is busy with, it is about to go the same way.
+                Ok(symptom) if evictions.is_some() && symptom.outlook.is_none() => {}
+                Err(_) if evictions.is_some() => {}
+                Ok(symptom) if fate == Fate::Stale && symptom.cause != Cause::NodeLost => {
+                    found.push((revisions::stale(pod, symptom, reader), alike));
                 }
+                Ok(symptom) if fate == Fate::ToBeReplaced => {
+                    found.push((Symptom { outlook: symptom.outlook.and(Some(Outlook::Mending)), ..symptom }, alike));
+                }
+                Ok(symptom) => found.push((symptom, alike)),
+                Err(state) => note(state, &alike),
             }
         }
     }
-    groups.sort_by_key(|(_, symptom, pods)| (!symptom.cause.needs_a_person(), Reverse(pods.len())));
-
-    let finding = |(object, symptom, pods): (ObjectName, Symptom, Vec<&Pod>)| {
-        let Symptom { cause, what, words, remedy } = symptom;
-        let place = match (pods[0].owner.is_some(), pods.len() - 1) {
-            (false, 0) => String::new(),
-            (true, 0) => format!(" in Pod {}", pods[0].name),
-            (_, more) => format!(" in Pod {} and {more} more", pods[0].name),
-        };
-        let words = if words.is_empty() { words } else { format!(" ({words})") };
-        cause.about(object.to_string(), format!("{object}: {what}{words}{place}; {remedy}"))
-    };
+    found.sort_by_key(|(symptom, pods)| {
+        (symptom.cause != Cause::Evicted, symptom.outlook.is_none(), Reverse(pods.len()))
+    });
+    for (symptom, pods) in found {
+        trace.add_symptom(symptom, pods[0], pods.len() - 1);
+    }
     let mut others: Vec<_> = others.into_iter().collect();
     others.sort_by_key(|(_, names)| Reverse(names.len()));
-    Trace {
-        causes: groups.into_iter().map(finding).collect(),
-        notes: others.iter().take(3).map(|(state, names)| format!("{}: {state}", some_of(names, 3))).collect(),
+    trace.notes = others.iter().take(3).map(|(state, names)| format!("{}: {state}", some_of(names, 3))).collect();
+    trace
+}
+
+/// A Pod that is leaving is of no interest, unless it fails to.
+fn is_overdue(pod: &Pod, reader: &Reader) -> bool {
+    matches!(pod.trouble, Some(Trouble::Terminating { due }) if reader.now().duration_since(due) > PROOF)
+}
+
+/// Groups Pods that are at the same step, the newest group first. In each, the Pod with the most to tell comes first: one
+/// that is down and has failed most often, or else the oldest.
+fn group(mut pods: Vec<&Pod>) -> Vec<Vec<&Pod>> {
+    pods.sort_by_key(|pod| Reverse(pod.created));
+    let mut groups: Vec<Vec<&Pod>> = Vec::new();
+    fn step(pod: &Pod) -> impl PartialEq {
+        (pod.revision(), pod.trouble.as_ref().map(|trouble| (discriminant(trouble), trouble.container())))
     }
-}
-
-/// A workload, and the hash of one version of its Pod template.
-type Revision<'a> = (&'a ObjectName, &'a String);
-
-fn revision(pod: &Pod) -> Option<Revision<'_>> {
-    Some((pod.owner.as_ref()?, REVISION_LABELS.iter().find_map(|&label| pod.labels.get(label))?))
-}
-
-/// The revisions that a later one, with Pods that are not ready yet, is about to replace. A Deployment keeps its crashing
-/// Pods until those of the fix are ready, and a wait for the fix must not fail fast on them.
-fn replaced_revisions<'a>(pods: &[&'a Pod]) -> BTreeSet<Revision<'a>> {
-    let mut began: BTreeMap<Revision, Timestamp> = BTreeMap::new();
-    let mut unready = BTreeSet::new();
-    for pod in pods.iter().filter(|pod| !matches!(pod.trouble, Some(Trouble::Leaving { .. }))) {
-        let (Some(revision), Some(created)) = (revision(pod), pod.created) else { continue };
-        began.entry(revision).and_modify(|first| *first = created.min(*first)).or_insert(created);
-        if pod.trouble.is_some() {
-            unready.insert(revision);
+    for pod in pods {
+        match groups.iter_mut().find(|group| step(group[0]) == step(pod)) {
+            Some(group) => group.push(pod),
+            None => groups.push(vec![pod]),
         }
     }
-    let is_replaced = |old: &Revision| unready.iter().any(|new| new.0 == old.0 && began[new] > began[old]);
-    unready.iter().copied().filter(is_replaced).collect()
+    let weight = |pod: &Pod| match &pod.trouble {
+        Some(Trouble::Crashing(crash)) => (!crash.is_running(), crash.failed_runs()),
+        Some(Trouble::Unscheduled { words, .. }) => (words.is_some(), 0),
+        _ => (false, 0),
+    };
+    for group in &mut groups {
+        group.sort_by_key(|pod| (Reverse(weight(pod)), pod.created));
+    }
+    groups
 }
 
 /// `Err` has the state of a Pod that shows none of the known causes.
-fn symptom(pod: &Pod, trouble: &Trouble, reader: &mut Reader) -> Result<Symptom, String> {
-    let new = |cause, what: String, words: &str, remedy: &str| Symptom {
-        cause,
-        what,
-        words: words.into(),
-        remedy: remedy.into(),
-    };
+fn symptom(pod: &Pod, trace: &mut Trace, reader: &mut Reader) -> Result<Symptom, String> {
+    let Some(trouble) = &pod.trouble else { return Err("ready".into()) };
     Ok(match trouble {
-        Trouble::Leaving { state } | Trouble::Other { state } => return Err(state.clone()),
-        Trouble::Unscheduled { words } => match (pending_claim(pod, reader), words) {
-            (Some(symptom), _) => symptom,
-            (None, Some(words)) => new(
-                Cause::Unschedulable,
-                "the scheduler finds no Node".into(),
-                words,
-                "add capacity, or ask less of a Node",
-            ),
-            (None, None) => return Err("Pending (not scheduled to a Node yet)".into()),
-        },
-        Trouble::Starting => {
-            let event = reader.warning_events().and_then(|events| events.latest(&pod.uid, &MOUNT_FAILURES));
-            let event = event.ok_or("Pending (its containers have not started yet)")?;
-            let remedy = "create or repair what that names, and the kubelet will try again";
-            new(
-                Cause::MountFailed,
-                "the kubelet cannot set up a volume or the sandbox".into(),
-                &event.to_string(),
-                remedy,
-            )
+        Trouble::Terminating { .. } if is_overdue(pod, reader) && starting::is_on_lost_node(pod, reader) => {
+            starting::node_lost(pod)
         }
-        Trouble::ImagePull { container, image, words } => {
-            // While the kubelet backs off, the status no longer says why the pull failed.
-            let why = event_saying(pod, "Failed", "Failed to pull image", reader)
-                .filter(|event| !words.contains(&event.message));
-            let words = why.map_or(words.clone(), |event| format!("{words}; {}", event.message));
-            let remedy = "check the image's name and tag, and imagePullSecrets";
-            new(Cause::ImagePull, format!("the image {image} of {container} cannot be pulled"), &words, remedy)
+        Trouble::Terminating { .. } => return Err("Terminating".into()),
+        Trouble::Finished { state, .. } | Trouble::Other { state } => return Err(state.clone()),
+        Trouble::NodeLost => starting::node_lost(pod),
+        Trouble::Gated { gates } => starting::gated(pod, gates),
+        Trouble::Unscheduled { scheduler, words } => starting::unscheduled(pod, scheduler, words.as_deref(), reader)?,
+        Trouble::Starting { is_taken_up, hooks } => starting::starting(pod, *is_taken_up, hooks, reader)?,
+        Trouble::ImagePull { container, image, is_volume, reason, why } => {
+            let whose = if *is_volume { "a volume".into() } else { container.to_string() };
+            let what = format!("the image {image} of {whose} cannot be pulled");
+            starting::image_pull(pod, what, image, reason, why, reader).of(container)
         }
-        Trouble::Config { container, words } => new(
-            Cause::ConfigError,
-            format!("{container} cannot be started"),
-            words,
-            "create what is missing, or correct the Pod template",
-        ),
-        Trouble::Crashing(crash) => crashing(pod, crash, reader),
-        Trouble::Initializing { container } => {
-            let remedy = format!("see what it waits for: {}", logs(pod, container, reader));
-            new(Cause::Initializing, format!("{container} is still running"), "", &remedy)
+        Trouble::Config { container, words } => {
+            Symptom::new(Cause::ConfigError, pod, format!("{container} cannot be started"), words)
+                .of(container)
+                .since(pod.created)
+                .remedy("create what is missing, or correct the Pod template")
         }
-        Trouble::NotReady { container } => probe_failing(pod, container, reader),
-        Trouble::ReadinessGate { gate, words } => new(
-            Cause::ReadinessGate,
-            format!("the readiness gate {gate} is not open"),
-            words,
-            "check the controller that sets it",
-        ),
-    })
-}
-
-fn logs(pod: &Pod, container: &Container, reader: &Reader) -> String {
-    format!("kubectl -n {} logs {} -c {}", reader.target.service.metadata.namespace, pod.name, container.name)
-}
-
-/// The kubelet gives several things one reason, and tells them apart by how the message starts.
-fn event_saying<'a>(pod: &Pod, reason: &str, start: &str, reader: &mut Reader<'a>) -> Option<&'a Event> {
-    reader
-        .warning_events()?
-        .about(&pod.uid)
-        .iter()
-        .find(|event| event.reason == reason && event.message.starts_with(start))
-}
-
-fn probe_failing(pod: &Pod, container: &Container, reader: &mut Reader) -> Symptom {
-    let event =
-        event_saying(pod, "Unhealthy", "Readiness", reader).or_else(|| event_saying(pod, "Unhealthy", "", reader));
-    Symptom {
-        cause: Cause::ProbeFailing,
-        what: format!("{container} runs but has not passed its readiness probe"),
-        words: event.map(|event| event.message.clone()).unwrap_or_default(),
-        remedy: format!("check the probe's port and path, and the log: {}", logs(pod, container, reader)),
-    }
-}
-
-fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
-    if let Some(since) = crash.running_since
-        && let Some(failed) = event_saying(pod, "Unhealthy", "Readiness", reader).and_then(|event| event.last_seen)
-        && failed.duration_since(since) > RECOVERED_AFTER
-    {
-        return probe_failing(pod, &crash.container, reader);
-    }
-    let mut words: Vec<String> =
-        [&crash.message, &crash.exit].into_iter().filter(|part| !part.is_empty()).cloned().collect();
-    words.push(count(usize::try_from(crash.restarts).unwrap_or(0), "restart"));
-    let killer = ["Liveness", "Startup"].into_iter().find_map(|probe| event_saying(pod, "Unhealthy", probe, reader));
-    words.extend(killer.map(|event| event.message.clone()));
-    let previous = if crash.is_over { " --previous" } else { "" };
-    Symptom {
-        cause: Cause::Crashing,
-        what: format!("{} crashes", crash.container),
-        words: words.join("; "),
-        remedy: format!("read its log: {}{previous}", logs(pod, &crash.container, reader)),
-    }
-}
-
-fn pending_claim(pod: &Pod, reader: &mut Reader) -> Option<Symptom> {
-    pod.claims.iter().find_map(|name| {
-        let claims = reader.claims()?;
-        let (state, words, remedy) = match claims.items.iter().find(|claim| claim.name == *name) {
-            None if claims.truncated => return None,
-            None => ("does not exist", String::new(), "create it, or correct claimName"),
-            Some(claim) if claim.is_bound => return None,
-            Some(claim) => {
-                let event = reader.claim_events().and_then(|events| events.about(&claim.uid).first());
-                if event.is_some_and(|event| WAITS_FOR_POD.contains(&event.reason.as_str())) {
-                    return None;
+        Trouble::Crashing(crash) => {
+            let crashing = running::crashing(pod, crash, reader);
+            match crash.afterwards {
+                // It has got past its crash, and is only not ready yet.
+                Afterwards::Running { since } if crash.is_outlived(reader.now()) => {
+                    trace.add_sign(&crashing, pod);
+                    match crash.container.is_init {
+                        true => running::initializing(pod, &crash.container, reader),
+                        false => running::not_ready(pod, &crash.container, since, reader)?,
+                    }
                 }
-                (
-                    "is not bound",
-                    event.map(ToString::to_string).unwrap_or_default(),
-                    "check its StorageClass, or provide a PersistentVolume",
-                )
+                _ => crashing,
             }
-        };
-        let what = format!("PersistentVolumeClaim/{name} {state}");
-        Some(Symptom { cause: Cause::VolumePending, what, words, remedy: remedy.into() })
+        }
+        Trouble::Initializing { container } => running::initializing(pod, container, reader),
+        Trouble::NotReady { container, since } => running::not_ready(pod, container, *since, reader)?,
+        Trouble::ReadinessGate { gate, words } => {
+            Symptom::new(Cause::ReadinessGate, pod, format!("the readiness gate {gate} is not open"), words)
+                .remedy("check the controller that sets it")
+        }
     })
 }

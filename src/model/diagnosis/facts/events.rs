@@ -4,38 +4,70 @@ use std::{cmp::Reverse, collections::HashMap, fmt};
 
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
+use super::ObjectName;
 use crate::model::phrases::words;
+
+/// A reporter puts this before its message once it has had ten different ones for the same reason.
+const COMBINED: &str = "(combined from similar events): ";
 
 #[derive(Clone, Debug)]
 pub struct Event {
-    /// The UID of the object.
-    about: String,
+    about: ObjectName,
+    /// That of the object, which tells a StatefulSet's Pod from earlier ones of its name.
+    pub uid: String,
+    container: Option<String>,
+    pub is_warning: bool,
     pub reason: String,
     pub message: String,
+    pub count: i32,
+    pub first_seen: Option<Timestamp>,
     pub last_seen: Option<Timestamp>,
 }
 
 #[derive(Debug, Default)]
-pub struct Events(HashMap<String, Vec<Event>>);
+pub struct Events(HashMap<ObjectName, Vec<Event>>);
 
 impl From<core::Event> for Event {
     fn from(event: core::Event) -> Self {
-        let in_series = event.series.and_then(|series| series.last_observed_time).map(|time| time.0);
+        let object = event.involved_object;
+        let series = event.series.unwrap_or_default();
+        let began = event.event_time.map(|time| time.0).or(event.metadata.creation_timestamp.map(|time| time.0));
+        let message = event.message.unwrap_or_default();
+        // Such as "spec.initContainers{proxy}".
+        let container = object.field_path.as_deref().and_then(|path| path.split_once('{')?.1.strip_suffix('}'));
         Self {
-            about: event.involved_object.uid.unwrap_or_default(),
+            about: ObjectName { kind: object.kind.unwrap_or_default(), name: object.name.unwrap_or_default() },
+            uid: object.uid.unwrap_or_default(),
+            container: container.map(String::from),
+            is_warning: event.type_.as_deref() == Some("Warning"),
             reason: words(&event.reason.unwrap_or_default(), 80),
-            message: words(&event.message.unwrap_or_default(), 400),
-            last_seen: in_series
+            message: words(message.strip_prefix(COMBINED).unwrap_or(&message), 800),
+            count: series.count.or(event.count).unwrap_or(1),
+            first_seen: event.first_timestamp.map(|time| time.0).or(began),
+            last_seen: series
+                .last_observed_time
+                .map(|time| time.0)
                 .or(event.last_timestamp.map(|time| time.0))
-                .or(event.event_time.map(|time| time.0))
-                .or(event.metadata.creation_timestamp.map(|time| time.0)),
+                .or(began),
         }
+    }
+}
+
+impl Event {
+    /// The EndpointSlice controllers and the load balancer's all report on the Service.
+    pub fn is_about_endpoints(&self) -> bool {
+        self.reason.starts_with("FailedTo") && self.reason.contains("Endpoint")
+    }
+
+    /// An event that names no container is about all of its Pod's.
+    pub fn concerns(&self, container: &str) -> bool {
+        self.container.as_deref().is_none_or(|own| own == container)
     }
 }
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.message)
+        write!(f, "{}: {}", self.reason, words(&self.message, 400))
     }
 }
 
@@ -44,20 +76,15 @@ impl Events {
         // Times are in whole seconds. Within one, the list is in the order of creation.
         events.reverse();
         events.sort_by_key(|event| Reverse(event.last_seen));
-        let mut by_object: HashMap<String, Vec<Event>> = HashMap::new();
-        for mut event in events {
-            by_object.entry(std::mem::take(&mut event.about)).or_default().push(event);
+        let mut by_object: HashMap<ObjectName, Vec<Event>> = HashMap::new();
+        for event in events {
+            by_object.entry(event.about.clone()).or_default().push(event);
         }
         Self(by_object)
     }
 
     /// The latest first.
-    pub fn about(&self, uid: &str) -> &[Event] {
-        self.0.get(uid).map_or(&[], Vec::as_slice)
-    }
-
-    /// The latest that has one of these reasons.
-    pub fn latest(&self, uid: &str, reasons: &[&str]) -> Option<&Event> {
-        self.about(uid).iter().find(|event| reasons.contains(&event.reason.as_str()))
+    pub fn about(&self, object: &ObjectName) -> &[Event] {
+        self.0.get(object).map_or(&[], Vec::as_slice)
     }
 }

@@ -3,10 +3,13 @@
 //! A Kubernetes object is reduced to the few fields that matter as soon as it is read, so that thousands of Pods take
 //! little memory.
 
+mod crash;
 mod events;
 mod network;
 mod pods;
+mod runtime_error;
 mod storage;
+mod trouble;
 mod workloads;
 
 use std::{
@@ -15,11 +18,16 @@ use std::{
     sync::Arc,
 };
 
+use k8s_openapi::jiff::Timestamp;
+
 pub use self::{
+    crash::{Afterwards, Crash, LONGEST_SHORT_RUN, PROOF, RECENT},
     events::{Event, Events},
     network::NetworkPolicy,
-    pods::{Container, Crash, Pod, PodLabels, Trouble, is_ready},
+    pods::{Pod, PodLabels},
+    runtime_error::gist,
     storage::Claim,
+    trouble::{Container, Trouble, is_ready, is_refusal},
     workloads::{Workload, WorkloadKind},
 };
 use crate::model::{
@@ -50,12 +58,17 @@ pub enum Need {
     /// The other namespaces that have Pods with these labels.
     PodsElsewhere(Labels),
     Workloads(WorkloadKind),
+    Workload(WorkloadKind, String),
     WarningEvents,
+    /// Those of any type about the objects of a kind, or about the one with this name.
+    Events {
+        kind: String,
+        name: Option<String>,
+    },
     Claims,
-    /// Of any type: a claim that finds no volume reports that as Normal.
-    ClaimEvents,
     NetworkPolicies,
     Nodes,
+    Node(String),
 }
 
 /// What a `Need` gave.
@@ -80,8 +93,9 @@ pub struct List<T> {
 
 pub type Read = Result<Arc<Fact>, Error>;
 
-#[derive(Default)]
 pub struct Facts {
+    /// When the reading began. What a Pod says about time is held against this.
+    now: Timestamp,
     read: HashMap<Need, Read>,
     /// A `RefCell`, so that a rule can note a need while it holds facts.
     needs: std::cell::RefCell<BTreeSet<Need>>,
@@ -126,16 +140,20 @@ impl Need {
     fn what(&self) -> &'static str {
         match self {
             Self::Pods(_) | Self::HealthyPods { .. } | Self::PodLabels | Self::PodsElsewhere(_) => "Pods",
-            Self::Workloads(kind) => kind.plural(),
-            Self::WarningEvents | Self::ClaimEvents => "Events",
+            Self::Workloads(kind) | Self::Workload(kind, _) => kind.plural(),
+            Self::WarningEvents | Self::Events { .. } => "Events",
             Self::Claims => "PersistentVolumeClaims",
             Self::NetworkPolicies => "NetworkPolicies",
-            Self::Nodes => "Nodes",
+            Self::Nodes | Self::Node(_) => "Nodes",
         }
     }
 }
 
 impl Facts {
+    pub fn new(now: Timestamp) -> Self {
+        Self { now, read: HashMap::new(), needs: Default::default(), has_many_services: false }
+    }
+
     pub fn insert(&mut self, need: Need, read: Read) {
         if let (Need::Pods(labels), Ok(Fact::Pods(all))) = (&need, read.as_deref())
             && labels.is_empty()
@@ -196,6 +214,14 @@ impl<'a> Reader<'a> {
         Self::new(self.facts, self.target)
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.facts.now
+    }
+
+    pub fn namespace(&self) -> &'a str {
+        &self.target.service.metadata.namespace
+    }
+
     pub fn has_gaps(&self) -> bool {
         self.has_gaps
     }
@@ -217,8 +243,21 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Those that the Service selects.
     pub fn pods(&mut self) -> Option<Selected<'a>> {
-        let selector = self.target.pod_selector;
+        self.pods_with(self.target.pod_selector)
+    }
+
+    /// Those of a workload, whether or not the Service selects them.
+    pub fn pods_of(&mut self, workload: &Workload) -> Option<Vec<&'a Pod>> {
+        let is_selected = selects(self.target.pod_selector, &workload.template);
+        let mut pods = if is_selected { self.pods() } else { self.pods_with(&workload.selector) }?.pods;
+        let object = workload.object();
+        pods.retain(|pod| pod.owner.as_ref() == Some(&object));
+        Some(pods)
+    }
+
+    pub fn pods_with(&mut self, selector: &Labels) -> Option<Selected<'a>> {
         if self.facts.has_many_services {
             let all = fact!(self, Need::Pods(Labels::new()), Pods)?;
             if !all.truncated {
@@ -226,7 +265,7 @@ impl<'a> Reader<'a> {
                 return Some(Selected { pods, truncated: false });
             }
         }
-        let need = match self.target.all_ready {
+        let need = match self.target.all_ready.filter(|_| selector == self.target.pod_selector) {
             Some(ready) => Need::HealthyPods { labels: selector.clone(), ready },
             None => Need::Pods(selector.clone()),
         };
@@ -271,16 +310,47 @@ impl<'a> Reader<'a> {
         is_complete.then_some(workloads)
     }
 
-    pub fn warning_events(&mut self) -> Option<&'a Events> {
-        fact!(self, Need::WarningEvents, Events)
+    /// `None` also if there is no such workload, or `object` is of another kind.
+    pub fn workload(&mut self, object: &ObjectName) -> Option<&'a Workload> {
+        let kind = WorkloadKind::named(&object.kind)?;
+        let all = Need::Workloads(kind);
+        let is_listed = self.facts.has_many_services || self.facts.read.contains_key(&all);
+        let need = if is_listed { all } else { Need::Workload(kind, object.name.clone()) };
+        fact!(self, need, Workloads)?.items.iter().find(|workload| workload.name == object.name)
+    }
+
+    /// The events about `object` and about earlier ones of its name, the latest first.
+    pub fn events(&mut self, object: &ObjectName) -> Option<&'a [Event]> {
+        let name = (!self.facts.has_many_services).then(|| object.name.clone());
+        Some(fact!(self, Need::Events { kind: object.kind.clone(), name }, Events)?.about(object))
+    }
+
+    /// As `events`, but only the Warnings, which are far fewer.
+    pub fn warnings(&mut self, object: &ObjectName) -> Option<Vec<&'a Event>> {
+        let events = match self.facts.has_many_services {
+            true => fact!(self, Need::WarningEvents, Events)?.about(object),
+            false => self.events(object)?,
+        };
+        Some(events.iter().filter(|event| event.is_warning).collect())
+    }
+
+    /// The Warnings about the very object that has this UID.
+    pub fn warnings_about(&mut self, object: &ObjectName, uid: &str) -> Option<Vec<&'a Event>> {
+        Some(self.warnings(object)?.into_iter().filter(|event| event.uid == uid).collect())
+    }
+
+    pub fn service_warnings(&mut self) -> Option<Vec<&'a Event>> {
+        let metadata = &self.target.service.metadata;
+        self.warnings_about(&ObjectName::new("Service", &metadata.name), &metadata.uid)
     }
 
     pub fn claims(&mut self) -> Option<&'a List<Claim>> {
         fact!(self, Need::Claims, Claims)
     }
 
-    pub fn claim_events(&mut self) -> Option<&'a Events> {
-        fact!(self, Need::ClaimEvents, Events)
+    pub fn node(&mut self, name: &str) -> Option<&'a Node> {
+        let need = if self.facts.has_many_services { Need::Nodes } else { Need::Node(name.into()) };
+        fact!(self, need, Nodes)?.items.iter().find(|node| node.name == name)
     }
 
     pub fn network_policies(&mut self) -> Option<&'a List<NetworkPolicy>> {
@@ -295,7 +365,7 @@ impl<'a> Reader<'a> {
 impl<'a> Selected<'a> {
     /// Those that have neither finished nor been deleted.
     pub fn alive(&self) -> impl Iterator<Item = &'a Pod> + '_ {
-        self.pods.iter().copied().filter(|pod| !matches!(pod.trouble, Some(Trouble::Leaving { .. })))
+        self.pods.iter().copied().filter(|pod| pod.is_alive())
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &'a Pod> + '_ {
@@ -313,7 +383,7 @@ impl Gap {
 }
 
 /// An object as kubectl spells it: `Deployment/web`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectName {
     pub kind: String,
     pub name: String,

@@ -2,49 +2,37 @@
 //!
 //! A warning that the policy names in `block_on` becomes a blocker with the same reason.
 
+mod found;
 mod network;
+mod restarts;
 mod workloads;
 
 use std::net::IpAddr;
 
+use self::found::{Found, own_name};
 use super::{
-    causes::{self, Trace},
+    causes,
     facts::{Gap, Reader},
+    signs::Signs,
 };
 use crate::model::{
     error::{Reason, Result},
-    finding::{Finding, Named, Warning},
+    finding::{Named, Warning},
     phrases::{count, some_of, words},
     readiness::{BlockerReason, Policy, Readiness},
     service::Service,
 };
 
-/// A warning that costs requests, before it is known whether it blocks.
-struct Found {
-    object: String,
-    statement: String,
-    trace: Trace,
-}
-
 type Rule = fn(&mut Reader) -> Vec<Found>;
 
-const RULES: [(Warning, Rule); 5] = [
+const RULES: [(Warning, Rule); 6] = [
     (Warning::RolloutIncomplete, workloads::rollouts),
+    (Warning::Restarting, restarts::restarting),
     (Warning::TargetPortUndeclared, network::undeclared_ports),
     (Warning::SeveralWorkloads, workloads::several),
     (Warning::NetworkPolicyDenies, network::denying_policies),
     (Warning::LocalTrafficPolicy, network::nodes_without_pods),
 ];
-
-impl Found {
-    fn new(object: impl ToString, statement: String) -> Self {
-        Self { object: object.to_string(), statement, trace: Trace::default() }
-    }
-}
-
-fn own_name(service: &Service) -> String {
-    format!("Service/{}", service.metadata.name)
-}
 
 /// Adds the warnings that the Service and its slices show, and that so cost no request.
 pub fn add_free(readiness: &mut Readiness, policy: &Policy) {
@@ -59,7 +47,7 @@ pub fn add_free(readiness: &mut Readiness, policy: &Policy) {
     if readiness.ready == 0 && !lacks_endpoints && service.spec.selector.is_empty() && !service.spec.is_external_name()
     {
         let message = "the Service has no selector and no ready endpoint, so nothing answers at its addresses; write an \
-                       EndpointSlice for it, and set min_ready_endpoints to wait for that";
+                       EndpointSlice for it, and ask for a ready endpoint to wait for that";
         found.push((Warning::NoEndpoints, message.into()));
     }
     found.extend(ip_mismatch(&service).map(|message| (Warning::LoadBalancerIpMismatch, message)));
@@ -87,21 +75,26 @@ fn ip_mismatch(service: &Service) -> Option<String> {
 }
 
 /// Adds the warnings that cost requests, and the causes of unready endpoints.
-pub fn inspect(readiness: &mut Readiness, reader: &mut Reader) -> Result<()> {
+pub fn inspect(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader) -> Result<()> {
     let (service, policy) = (reader.target.service, reader.target.policy);
     if !service.spec.selects_pods() {
         return Ok(());
     }
     if let Some(warning) = readiness.warnings.iter_mut().find(|warning| warning.reason == Warning::SomePodsNotReady) {
         let trace = causes::all_unready_pods(reader);
-        *warning = finding(warning.reason, Found { trace, ..Found::new(&warning.object, warning.message.clone()) });
+        *warning =
+            Found::new(&warning.object, warning.message.clone()).traced(trace).into_warning(warning.reason, signs);
     }
     let mut all_gaps = reader.take_gaps();
     for (warning, rule) in RULES {
         let mut found = rule(reader);
         let gaps = reader.take_gaps();
-        if !policy.block_on.contains(&warning) {
-            readiness.warnings.extend(found.into_iter().map(|found| finding(warning, found)));
+        let blocks = policy.block_on.contains(&warning);
+        let told = found.extract_if(.., |found| !blocks || !found.may_block);
+        readiness
+            .warnings
+            .extend(told.filter(|found| !found.only_blocks).map(|found| found.into_warning(warning, signs)));
+        if !blocks {
             all_gaps.extend(gaps);
             continue;
         }
@@ -109,14 +102,17 @@ pub fn inspect(readiness: &mut Readiness, reader: &mut Reader) -> Result<()> {
         if let Some(gap) =
             gaps.iter().find(|gap| matches!(gap.error.reason, Reason::Forbidden | Reason::BadCredentials))
         {
-            return Err(gap.error.clone().context(format_args!("cannot check for {warning}, which block_on names")));
+            return Err(gap.error.clone().context(format_args!("cannot check for {warning}, which is to block")));
         }
         if let Some(gaps) = Gap::describe(&gaps).filter(|_| found.is_empty()) {
             found.push(Found::new("", format!("this cannot be ruled out, as {gaps}")));
         }
-        for Found { statement, trace, .. } in found {
+        for Found { object, statement, trace, only_blocks, .. } in found {
+            if only_blocks && readiness.causes().any(|cause| cause.object == object) {
+                continue;
+            }
             let mut blocker = BlockerReason::Warning(warning).because(statement);
-            trace.apply_to(&mut blocker, &[]);
+            signs.extend(trace.apply_to(&mut blocker, &[]));
             readiness.blockers.push(blocker);
         }
     }
@@ -126,9 +122,4 @@ pub fn inspect(readiness: &mut Readiness, reader: &mut Reader) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn finding(warning: Warning, Found { object, statement, trace }: Found) -> Finding<Warning> {
-    let object = trace.causes.first().map_or(object, |cause| cause.object.clone());
-    warning.about(object, trace.message(&statement, &[]))
 }

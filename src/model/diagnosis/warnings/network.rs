@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Found, own_name};
+use super::found::{Found, own_name};
 use crate::model::{
     diagnosis::facts::{NetworkPolicy, ObjectName, Pod, Reader},
     phrases::{count, some_of},
@@ -27,7 +27,7 @@ pub fn undeclared_ports(reader: &mut Reader) -> Vec<Found> {
         }
     }
     let Some(pod) = example else { return Vec::new() };
-    let object = pod.owner.clone().unwrap_or(ObjectName::new("Pod", &pod.name));
+    let object = pod.workload();
     let declared =
         pod.ports.iter().filter(|own| !own.is_injected).map(|own| format!("{}/{}", own.number, own.protocol));
     let statement = format!(

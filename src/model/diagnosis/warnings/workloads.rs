@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Found, own_name};
+use super::found::{Found, own_name};
 use crate::model::{
     diagnosis::{
         causes::{missing_pods::pods_not_created, unready_pods},
@@ -34,17 +34,22 @@ pub fn rollouts(reader: &mut Reader) -> Vec<Found> {
     for workload in workloads {
         let Some(progress) = &workload.rollout else { continue };
         let object = workload.object();
-        let pods: Vec<&Pod> = selected.alive().filter(|pod| pod.owner.as_ref() == Some(&object)).collect();
-        if found.len() == MOST_ROLLOUTS || (pods.is_empty() && !workload.is_behind(reader.target.pod_selector)) {
+        let has_pods = selected.alive().any(|pod| pod.owner.as_ref() == Some(&object));
+        if found.len() == MOST_ROLLOUTS || (!has_pods && !workload.is_behind(reader.target.pod_selector)) {
             continue;
         }
         // The workload alone decides the warning, so failing to explain it is no reason to refuse `block_on`.
         let mut explainer = reader.aside();
+        let pods = explainer.pods_of(workload).unwrap_or_default();
         let mut trace = unready_pods::trace(&pods, &mut explainer);
-        trace.causes.splice(0..0, pods_not_created(workload, &mut explainer));
+        pods_not_created(workload, &mut explainer).into_iter().for_each(|cause| trace.add(cause));
+        trace.signs.unsound.insert(object.to_string());
+        if workload.is_overdue {
+            trace.signs.add_failing(object.to_string(), None);
+        }
         trace.notes.extend(Gap::describe(&explainer.take_gaps()));
         let statement = format!("the rollout of {object} is not complete: {progress}");
-        found.push(Found { trace, ..Found::new(object, statement) });
+        found.push(Found::new(object, statement).traced(trace));
     }
     found
 }
@@ -60,7 +65,7 @@ pub fn several(reader: &mut Reader) -> Vec<Found> {
     if workloads.len() < 2 || (!has_job && are_releases_of_one_app(workloads.values().copied())) {
         return Vec::new();
     }
-    let name = |pod: &&Pod| pod.owner.clone().unwrap_or(ObjectName::new("Pod", &pod.name));
+    let name = |pod: &&Pod| pod.workload();
     let service = reader.target.service;
     let statement = format!(
         "{} matches the Pods of {}, and each gets a share of the traffic; select by a label that only the right one has",

@@ -1,53 +1,15 @@
 //! The verdict and its diagnosis, for tables of Services, slices and what stands behind them.
 
-use std::sync::Arc;
+mod histories;
+mod rig;
 
-use k8s_openapi::api::{apps::v1 as apps, batch::v1::Job, core::v1 as core, networking::v1::NetworkPolicy};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{
-    facts::{Events, Fact, Facts, List, Need, Pod, PodLabels, WorkloadKind},
-    *,
-};
+use self::rig::Row;
 use crate::model::{
-    ensure::diff::apply_patch,
-    error::{Error, Reason},
+    error::Reason,
     finding::{Named, Warning},
-    names::selects,
-    readiness::{Tally, verdict},
-    service::{Object, Service},
 };
-
-/// Each case patches this Service, and each of its slices patches this slice.
-const SERVICE: &str = r#"{
-    "metadata": {"namespace": "shop", "name": "web", "uid": "u1", "labels": {"svcops/generation": "2"}},
-    "spec": {"type": "ClusterIP", "ipFamilies": ["IPv4"], "selector": {"app": "wbe"}, "ports": [{"name": "http", "port": 80, "protocol": "TCP", "targetPort": "web"}]}
-}"#;
-const SLICE: &str = r#"{
-    "metadata": {
-        "labels": {"svcops/generation": "2", "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"},
-        "ownerReferences": [{"kind": "Service", "uid": "u1"}]
-    },
-    "ports": [{"name": "http", "port": 8080}],
-    "endpoints": [{"targetRef": {"name": "a"}, "conditions": {"ready": true, "serving": true}}]
-}"#;
-
-/// Each of a case's Pods patches this one, which is ready.
-const POD: &str = r#"{
-    "metadata": {"labels": {"app": "wbe", "pod-template-hash": "h"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "web-h", "controller": true}]},
-    "spec": {"nodeName": "n1", "containers": [{"name": "app", "image": "app:1", "ports": [{"name": "metrics", "containerPort": 9090}]}]},
-    "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-}"#;
-/// And each workload this one, whose rollout is complete, whatever its kind.
-const WORKLOAD: &str = r#"{
-    "metadata": {"name": "web", "uid": "w", "generation": 1},
-    "spec": {"replicas": 1, "template": {"metadata": {"labels": {"app": "wbe"}}}},
-    "status": {
-        "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "readyReplicas": 1, "active": 1,
-        "desiredNumberScheduled": 1, "currentNumberScheduled": 1, "updatedNumberScheduled": 1, "numberAvailable": 1
-    }
-}"#;
 
 const VERDICTS: &str = r#"
 - {case: a ready Pod, slices: [{}], counts: [1, 1]}
@@ -79,7 +41,7 @@ const VERDICTS: &str = r#"
 - case: serving but terminating
   slices: [{endpoints: [{targetRef: {name: a}, conditions: {serving: true, terminating: true}}]}]
   blockers: [NO_ENDPOINTS]
-  counts: [0, 1]
+  counts: [0, 0]
 - {case: only ready is given, slices: [{endpoints: [{addresses: [a], conditions: {ready: false}}]}], blockers: [PODS_NOT_READY], counts: [0, 1]}
 - {case: no conditions, slices: [{endpoints: [{addresses: [a], conditions: {}}, {addresses: [b]}]}], counts: [2, 2]}
 - {case: one Pod in two slices, slices: [{}, {}], min: 2, blockers: [NO_ENDPOINTS], counts: [1, 1]}
@@ -110,7 +72,7 @@ const VERDICTS: &str = r#"
   says: under the name "http"
 - {case: an ExternalName with a selector, service: {spec: {type: ExternalName}}, slices: [], counts: [0, 0]}
 - {case: terminating, service: {metadata: {deletionTimestamp: now, finalizers: [a/b]}}, slices: [{}], blockers: [SERVICE_TERMINATING], counts: [1, 1], says: a/b}
-- {case: no ingress, service: {spec: {type: LoadBalancer}}, slices: [{}], events: [[u1, Failed, no pool]], blockers: [LOAD_BALANCER_PENDING], causes: [LOAD_BALANCER_REFUSED], counts: [1, 1], says: "Failed: no pool"}
+- {case: no ingress, service: {spec: {type: LoadBalancer}}, slices: [{}], events: [[Service/web, Failed, no pool]], blockers: [LOAD_BALANCER_PENDING], causes: [LOAD_BALANCER_REFUSED], counts: [1, 1], says: "Failed: no pool"}
 - {case: an empty ingress, service: {spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{}]}}}, slices: [{}], blockers: [LOAD_BALANCER_PENDING], counts: [1, 1]}
 - {case: a hostname, service: {spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{hostname: h}]}}}, slices: [{}], counts: [1, 1]}
 - {case: external IPs, service: {spec: {type: LoadBalancer, externalIPs: [198.51.100.1]}}, slices: [{}], counts: [1, 1]}
@@ -162,8 +124,8 @@ const CAUSES: &str = r#"
   blockers: [NO_MATCHING_PODS]
   causes: [PODS_NOT_CREATED]
   says: (exceeded quota); raise the ResourceQuota
-- {case: a refused StatefulSet, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[w, FailedCreate, violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
-- {case: an old refusal, slices: *none, pods: [], workloads: {StatefulSet: {}}, events: [[w, FailedCreate, old]], blockers: [NO_MATCHING_PODS], says: has not created such a Pod yet}
+- {case: a refused StatefulSet, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[StatefulSet/web, FailedCreate, violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
+- {case: an old refusal, slices: *none, pods: [], workloads: {StatefulSet: {}}, events: [[StatefulSet/web, FailedCreate, old]], blockers: [NO_MATCHING_PODS], says: has not created such a Pod yet}
 - {case: a near miss of a template, slices: *none, pods: [], workloads: {Deployment: {spec: {template: {metadata: {labels: {app: web}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS], says: the Pod template of Deployment/web has app=web}
 - {case: another namespace, slices: *none, pods: [], elsewhere: [staging], blockers: [NO_MATCHING_PODS], causes: [PODS_IN_OTHER_NAMESPACE], says: but it does in staging}
 - {case: a typo beats another namespace, slices: *none, pods: [{metadata: {labels: {app: web}}}], elsewhere: [staging], blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
@@ -172,13 +134,13 @@ const CAUSES: &str = r#"
   slices: *none
   pods: [&claiming {spec: {nodeName: null, volumes: [{persistentVolumeClaim: {claimName: data}}]}, status: {conditions: [{type: PodScheduled, status: "False", message: no room}]}}]
   claims: [data]
-  events: [[data, FailedBinding, no volumes]]
+  events: [[PersistentVolumeClaim/data, FailedBinding, no volumes]]
   blockers: [PODS_NOT_READY]
   causes: [VOLUME_PENDING]
   says: "PersistentVolumeClaim/data is not bound (FailedBinding: no volumes)"
 - {case: a missing claim, slices: *none, pods: [*claiming], blockers: [PODS_NOT_READY], causes: [VOLUME_PENDING], says: does not exist}
-- {case: a claim that waits for its Pod, slices: *none, pods: [*claiming], claims: [data], events: [[data, WaitForFirstConsumer, waiting]], blockers: [PODS_NOT_READY], causes: [UNSCHEDULABLE], says: no room}
-- {case: a missing ConfigMap, slices: *none, pods: [&starting {status: {phase: Pending, conditions: []}}], events: [[p0, FailedMount, configmap "x" not found]], blockers: [PODS_NOT_READY], causes: [MOUNT_FAILED], says: configmap "x"}
+- {case: a claim that waits for its Pod, slices: *none, pods: [*claiming], claims: [data], events: [[PersistentVolumeClaim/data, WaitForFirstConsumer, waiting]], blockers: [PODS_NOT_READY], causes: [UNSCHEDULABLE], says: no room}
+- {case: a missing ConfigMap, slices: *none, pods: [&starting {status: {phase: Pending, conditions: []}}], events: [[Pod/p0, FailedMount, configmap "x" not found]], blockers: [PODS_NOT_READY], causes: [MOUNT_FAILED], says: configmap "x"}
 - {case: a Pod that is just starting, slices: *none, pods: [*starting], blockers: [PODS_NOT_READY], says: have not started yet}
 - {case: a missing key, slices: *none, pods: [{status: {conditions: [], containerStatuses: [{name: app, state: {waiting: {reason: CreateContainerConfigError, message: no key url}}}]}}], blockers: [PODS_NOT_READY], causes: [CONFIG_ERROR], says: no key url}
 - case: an init container that crashes, and says so in colour
@@ -189,11 +151,11 @@ const CAUSES: &str = r#"
   says: "init container migrate crashes ([31mno database; exited with code 3; 2 restarts)"
 - case: between two crashes
   slices: *none
-  pods: [&restarted {status: {conditions: [], containerStatuses: [{name: app, restartCount: 4, state: {running: {startedAt: "2020-01-01T00:00:00Z"}}, lastState: {terminated: {exitCode: 1}}}]}}]
+  pods: [&restarted {status: {conditions: [], containerStatuses: [{name: app, restartCount: 4, state: {running: {startedAt: 0}}, lastState: {terminated: {exitCode: 1}}}]}}]
   blockers: [PODS_NOT_READY]
   causes: [CRASHING]
   says: logs p0 -c app --previous
-- {case: long after a crash, slices: *none, pods: [*restarted], events: [[p0, Unhealthy, "Readiness probe failed: 503"]], blockers: [PODS_NOT_READY], causes: [PROBE_FAILING], says: "503"}
+- {case: long after a crash, at: 3600, slices: *none, pods: [*restarted], events: [[Pod/p0, Unhealthy, "Readiness probe failed: 503"]], blockers: [PODS_NOT_READY], causes: [PROBE_FAILING], says: "503"}
 - {case: a slow init container, slices: *none, pods: [{status: {conditions: [], initContainerStatuses: [{name: wait, state: {running: {}}}]}}], blockers: [PODS_NOT_READY], causes: [INITIALIZING], says: init container wait}
 - case: a fix that is starting, beside the crashing Pod that it replaces
   slices: *none
@@ -204,9 +166,9 @@ const CAUSES: &str = r#"
   blockers: [PODS_NOT_READY]
   says: "p0: of an older revision"
 - {case: an old Pod that crashes once the new one is ready, slices: [{}], min: 2, pods: [*old_crash, {metadata: *fix}], blockers: [PODS_NOT_READY], causes: [CRASHING]}
-- {case: a Pod whose name is no clue, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[w, FailedCreate, pods "quota-0" violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
+- {case: a Pod whose name is no clue, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[StatefulSet/web, FailedCreate, pods "quota-0" violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
 - {case: a gate, slices: *none, pods: [{spec: {readinessGates: [{conditionType: a/b}]}, status: {conditions: []}}], blockers: [PODS_NOT_READY], causes: [READINESS_GATE], says: gate a/b}
-- {case: a silent Node, slices: *none, pods: [{status: {conditions: [], containerStatuses: [{name: app, image: app, imageID: "", ready: true, restartCount: 0}]}}], blockers: [PODS_NOT_READY], says: check its Node}
+- {case: a silent Node, slices: *none, pods: [{status: {conditions: [], containerStatuses: [{name: app, image: app, imageID: "", ready: true, restartCount: 0}]}}], blockers: [PODS_NOT_READY], causes: [NODE_LOST], says: Node n1 has stopped reporting}
 - case: the Pod that has the named port is the one that crashes
   slices: [{ports: []}]
   pods: [{}, {spec: {containers: [{name: app, ports: [{name: web, containerPort: 80}]}]}, status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1}}}]}}]
@@ -219,6 +181,51 @@ const CAUSES: &str = r#"
   blockers: [LOAD_BALANCER_PENDING]
   causes: [LOAD_BALANCER_REFUSED]
   says: no pool matches
+- case: a claim that has failed, and goes on saying that it waits
+  slices: *none
+  pods: [*claiming]
+  claims: [data]
+  events: [[PersistentVolumeClaim/data, ProvisioningFailed, no such zone, {lastTimestamp: -9}], [PersistentVolumeClaim/data, ExternalProvisioning, waiting, {type: Normal}]]
+  blockers: [PODS_NOT_READY]
+  causes: [VOLUME_PENDING]
+  says: no such zone
+- case: a mount failure that has passed, and then a long pull
+  slices: *none
+  pods: [*starting]
+  events: [[Pod/p0, FailedMount, timed out, {lastTimestamp: -60}], [Pod/p0, Pulling, Pulling image "app:1", {type: Normal, lastTimestamp: -50}]]
+  blockers: [PODS_NOT_READY]
+  says: Pending (Pulling image "app:1")
+- {case: a device that cannot be prepared, slices: *none, pods: [*starting], events: [[Pod/p0, FailedPrepareDynamicResources, no driver gpu.example.com]], blockers: [PODS_NOT_READY], causes: [MOUNT_FAILED], says: "a claimed device (FailedPrepareDynamicResources: no driver"}
+- case: an image volume that cannot be pulled
+  slices: *none
+  pods: [{spec: {volumes: [{image: {reference: "model:7"}}]}, status: {conditions: [], containerStatuses: [{name: app, state: {waiting: {reason: ImagePullBackOff, message: Back-off pulling image "model:7"}}}]}}]
+  events: [[Pod/p0, Failed, 'Failed to pull image "model:7": denied']]
+  blockers: [PODS_NOT_READY]
+  causes: [IMAGE_PULL]
+  says: "the image model:7 of a volume cannot be pulled (ImagePullBackOff: denied)"
+- {case: a probe that has failed twice, at: 9, slices: *none, pods: [&probed {status: {conditions: [], containerStatuses: [{name: app, state: {running: {startedAt: 0}}}]}}], events: [[Pod/p0, Unhealthy, "Readiness probe failed: 503", {count: 2}]], blockers: [PODS_NOT_READY], says: starting}
+- {case: a probe that keeps failing, at: 9, slices: *none, pods: [*probed], events: [[Pod/p0, Unhealthy, "(combined from similar events): Readiness probe failed: 503", {count: 3}]], blockers: [PODS_NOT_READY], causes: [PROBE_FAILING], says: "(Readiness probe failed: 503)"}
+- case: another container's probe
+  slices: *none
+  pods: [&killed {status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 137}}}]}}]
+  events: [[Pod/p0, Unhealthy, Startup probe failed, {involvedObject: {fieldPath: "spec.initContainers{proxy}"}}]]
+  blockers: [PODS_NOT_READY]
+  causes: [CRASHING]
+  never_says: probe
+- {case: a probe of no container in particular, slices: *none, pods: [*killed], events: [[Pod/p0, Unhealthy, Liveness probe failed]], blockers: [PODS_NOT_READY], causes: [CRASHING], says: Liveness probe failed}
+- case: a hook that fails because its container has died
+  slices: *none
+  pods: [{spec: {containers: [{name: app, lifecycle: {postStart: {exec: {command: [/register]}}}}]}, status: {conditions: [], containerStatuses: [{name: app, state: {waiting: {reason: PostStartHookError}}, lastState: {terminated: {exitCode: 1}}}]}}]
+  blockers: [PODS_NOT_READY]
+  causes: [CRASHING]
+- {case: a label that the app will set, service: &primary {spec: {selector: {role: primary}}}, slices: *none, pods: [{metadata: {labels: {role: replica}}}], workloads: {StatefulSet: {}}, blockers: [NO_MATCHING_PODS], says: the label role=primary is awaited}
+- {case: a crash before it can set it, service: *primary, slices: *none, pods: [*killed], workloads: {StatefulSet: {}}, blockers: [NO_MATCHING_PODS], causes: [CRASHING]}
+- {case: a label that an operator will set, service: *primary, slices: *none, pods: [{metadata: {ownerReferences: [{kind: Cluster, name: db, controller: true}]}}], blockers: [NO_MATCHING_PODS], says: is awaited}
+- {case: that key with another value, service: *primary, slices: *none, pods: [], workloads: {StatefulSet: {spec: {template: {metadata: {labels: {role: leader}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
+- {case: that key misspelt, service: *primary, slices: *none, pods: [], workloads: {StatefulSet: {spec: {template: {metadata: {labels: {rol: main}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
+- {case: that value under another key, service: *primary, slices: *none, pods: [], workloads: {StatefulSet: {spec: {template: {metadata: {labels: {tier: primary}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
+- {case: one eviction, slices: *none, pods: [&evicted {status: {phase: Failed, reason: Evicted, message: disk, conditions: []}}], blockers: [PODS_NOT_READY], says: "Evicted: disk"}
+- {case: evictions of an older revision, slices: *none, pods: [*evicted, *evicted, {metadata: *fix, status: {phase: Pending, conditions: []}}], blockers: [PODS_NOT_READY], never_says: Evicted}
 - {case: Pods that may not be read, slices: *none, blockers: [NO_ENDPOINTS], says: "the Pods could not be looked up: forbidden"}
 "#;
 
@@ -238,6 +245,13 @@ const WARNINGS: &str = r#"
 - {case: a StatefulSet in between, pods: [{}], workloads: {StatefulSet: {status: {currentRevision: a, updateRevision: b}}}, warnings: [ROLLOUT_INCOMPLETE]}
 - {case: a partition that is done, pods: [{}], workloads: {StatefulSet: {spec: {updateStrategy: {rollingUpdate: {partition: 1}}}, status: {updatedReplicas: 0, currentRevision: a, updateRevision: b}}}}
 - {case: updates on deletion, pods: [{}], workloads: {DaemonSet: {spec: {updateStrategy: {type: OnDelete}}, status: {updatedNumberScheduled: 0}}}}
+- {case: updates on deletion and a missing member, pods: [{}], workloads: {StatefulSet: {spec: {replicas: 3, updateStrategy: {type: OnDelete}}}}, warnings: [ROLLOUT_INCOMPLETE], says: 1 of 3 Pods are ready}
+- {case: just restarted, at: 8, pods: [&again {status: {containerStatuses: [{name: app, ready: true, restartCount: 2, state: {running: {startedAt: 0}}, lastState: {terminated: {exitCode: 0, startedAt: -5, finishedAt: 0}}}]}}], block_on: [RESTARTING], blockers: [RESTARTING], causes: [CRASHING], says: exited 8s ago}
+- {case: its failed run is outlived, at: 16, pods: [*again], block_on: [RESTARTING], warnings: [RESTARTING], says: exited with code 0; 2 restarts}
+- {case: restarted long ago, at: 601, pods: [*again]}
+- {case: one OOM kill a day, at: 1, pods: [{status: {containerStatuses: [{name: app, ready: true, restartCount: 9, state: {running: {startedAt: 0}}, lastState: {terminated: {exitCode: 137, startedAt: -86400, finishedAt: 0}}}]}}], block_on: [RESTARTING], warnings: [RESTARTING]}
+- {case: an init container that needed two tries, at: 1, pods: [{status: {initContainerStatuses: [{name: wait, ready: true, restartCount: 1, state: {terminated: {exitCode: 0}}, lastState: {terminated: {exitCode: 1, finishedAt: 0}}}]}}], block_on: [RESTARTING]}
+- {case: a crash that only the Pod shows yet, at: 1, pods: [{status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1, startedAt: -3, finishedAt: 0}}}]}}], block_on: [RESTARTING], blockers: [RESTARTING], causes: [CRASHING]}
 - {case: a DaemonSet in between, pods: [{}], workloads: {DaemonSet: {status: {updatedNumberScheduled: 0}}}, warnings: [ROLLOUT_INCOMPLETE]}
 - {case: another app's rollout, pods: [{}], workloads: {Deployment: {metadata: {name: db, generation: 2}, spec: {template: {metadata: {labels: {app: db}}}}}}}
 - {case: an undeclared port, service: &numbered {spec: {ports: [{name: http, port: 80, targetPort: 80}]}}, pods: [{}], warnings: [TARGET_PORT_UNDECLARED], says: declares only 9090/TCP}
@@ -261,132 +275,10 @@ const WARNINGS: &str = r#"
   warnings: [LOAD_BALANCER_IP_MISMATCH]
 "#;
 
-#[derive(Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Row {
-    case: String,
-    service: Object,
-    /// One slice with a ready endpoint, if left out.
-    slices: Option<Vec<Value>>,
-    min: Option<usize>,
-    skip: bool,
-    ports: Vec<String>,
-    block_on: Vec<String>,
-    /// If this is left out, nothing but events may be read.
-    pods: Option<Vec<Value>>,
-    /// By kind.
-    workloads: Object,
-    /// Each is the UID of its object, its reason and its message.
-    events: Vec<[String; 3]>,
-    /// Unbound ones, whose UIDs are their names.
-    claims: Vec<String>,
-    /// Their specs.
-    policies: Vec<Value>,
-    /// From each ready Node's name to its spec.
-    nodes: Object,
-    elsewhere: Vec<String>,
-
-    blockers: Vec<String>,
-    causes: Vec<String>,
-    warnings: Vec<String>,
-    counts: Option<(usize, usize)>,
-    says: String,
-}
-
-fn patched<T: DeserializeOwned>(base: &str, patch: &Value) -> T {
-    let mut json: Value = base.parse().unwrap();
-    apply_patch(&mut json, patch);
-    serde_json::from_value(json).unwrap()
-}
-
-fn list<K: DeserializeOwned, T: From<K>>(base: &str, patches: impl IntoIterator<Item = Value>) -> List<T> {
-    List { items: patches.into_iter().map(|patch| patched::<K>(base, &patch).into()).collect(), truncated: false }
-}
-
-impl Row {
-    fn read(&self, need: &Need) -> Result<Fact> {
-        if let Need::WarningEvents | Need::ClaimEvents = need {
-            let event = |[uid, reason, message]: &[String; 3]| json!({"involvedObject": {"uid": uid}, "reason": reason, "message": message});
-            let events = list::<core::Event, _>(
-                r#"{"metadata": {}, "lastTimestamp": "2020-01-01T01:00:00Z"}"#,
-                self.events.iter().map(event),
-            );
-            return Ok(Fact::Events(Events::new(events.items)));
-        }
-        let mut pods =
-            list::<core::Pod, Pod>(POD, self.pods.clone().ok_or(Error::new(Reason::Forbidden, "forbidden"))?);
-        for (i, pod) in pods.items.iter_mut().enumerate() {
-            (pod.name, pod.uid) = (format!("p{i}"), format!("p{i}"));
-        }
-        Ok(match need {
-            Need::Pods(selector) | Need::HealthyPods { labels: selector, .. } => {
-                pods.items.retain(|pod| selects(selector, &pod.labels));
-                Fact::Pods(pods)
-            }
-            Need::PodLabels => Fact::PodLabels(PodLabels::new(pods.items.into_iter().map(|pod| pod.labels), false)),
-            Need::PodsElsewhere(_) => Fact::Namespaces(self.elsewhere.clone()),
-            Need::Workloads(kind) => {
-                let patch = self.workloads.get(kind.name()).cloned();
-                Fact::Workloads(match kind {
-                    WorkloadKind::Deployment => list::<apps::Deployment, _>(WORKLOAD, patch),
-                    WorkloadKind::StatefulSet => list::<apps::StatefulSet, _>(WORKLOAD, patch),
-                    WorkloadKind::DaemonSet => list::<apps::DaemonSet, _>(WORKLOAD, patch),
-                    WorkloadKind::Job => list::<Job, _>(WORKLOAD, patch),
-                })
-            }
-            Need::Claims => {
-                let claim = |name: &String| json!({"metadata": {"name": name, "uid": name}});
-                Fact::Claims(list::<core::PersistentVolumeClaim, _>("{}", self.claims.iter().map(claim)))
-            }
-            Need::NetworkPolicies => Fact::NetworkPolicies(list::<NetworkPolicy, _>(
-                "{}",
-                self.policies.iter().map(|spec| json!({"spec": spec})),
-            )),
-            Need::Nodes => {
-                let node = |(name, spec)| json!({"metadata": {"name": name}, "spec": spec});
-                Fact::Nodes(list::<core::Node, _>(
-                    r#"{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}"#,
-                    self.nodes.iter().map(node),
-                ))
-            }
-            Need::WarningEvents | Need::ClaimEvents => unreachable!(),
-        })
-    }
-
-    /// The verdict from the watches, and its diagnosis.
-    fn diagnose(&self, inspect: bool) -> (Readiness, Result<Readiness>) {
-        let service: Arc<Service> = patched(SERVICE, &json!(self.service));
-        let slices: Vec<_> =
-            self.slices.clone().unwrap_or(vec![json!({})]).iter().map(|patch| patched(SLICE, patch)).collect();
-        let policy = Policy {
-            min_ready: self.min,
-            skip_load_balancer: self.skip,
-            port_names: self.ports.clone(),
-            inspect: Some(inspect),
-            block_on: self.block_on.iter().map(|name| Warning::named(name).unwrap()).collect(),
-            ..Policy::default()
-        };
-        let mut plain = verdict(service.clone(), &Tally::of(&service, &slices), &policy);
-        add_free_warnings(&mut plain, &policy);
-        let cases = [Case { verdict: plain.clone(), pod_selector: service.spec.selector.clone() }];
-        let mut facts = Facts::default();
-        loop {
-            let diagnoses = diagnose(&cases, &policy, &mut facts);
-            let needs = facts.take_needs();
-            if needs.is_empty() {
-                return (plain, diagnoses.map(|mut all| all.remove(0).readiness));
-            }
-            for need in needs {
-                facts.insert(need.clone(), self.read(&need).map(Arc::new));
-            }
-        }
-    }
-}
-
 fn check(table: &str, inspect: bool) {
     for row in serde_saphyr::from_str::<Vec<Row>>(table).unwrap() {
-        let (plain, explained) = row.diagnose(inspect);
-        let explained = explained.unwrap();
+        let (plain, explained) = row.diagnose(&row.policy(inspect));
+        let explained = explained.unwrap().readiness;
         let said = explained.warnings.iter().fold(explained.summary(), |said, warning| format!("{said} {warning}"));
         let found: [Vec<&str>; 3] = [
             explained.blockers.iter().map(|blocker| blocker.reason.name()).collect(),
@@ -400,6 +292,7 @@ fn check(table: &str, inspect: bool) {
             row.case
         );
         assert!(said.contains(&row.says), "{}: {said}", row.case);
+        assert!(row.never_says.as_ref().is_none_or(|words| !said.contains(words)), "{}: {said}", row.case);
         assert!(!row.block_on.is_empty() || plain.is_ready() == explained.is_ready(), "{}", row.case);
         for blocker in &explained.blockers {
             assert!(
@@ -431,7 +324,8 @@ fn each_warning_is_given_and_none_cries_wolf() {
 fn what_may_not_be_read_is_never_taken_as_fine() {
     for &warning in Warning::ALL.iter().filter(|&&warning| warning != Warning::InspectionIncomplete) {
         let service = serde_json::from_value(json!({"spec": {"internalTrafficPolicy": "Local"}})).unwrap();
-        let (_, explained) = Row { service, block_on: vec![warning.to_string()], ..Row::default() }.diagnose(false);
+        let row = Row { service, block_on: vec![warning.to_string()], ..Row::default() };
+        let (_, explained) = row.diagnose(&row.policy(false));
         assert_eq!(
             explained.err().map(|error| error.reason),
             warning.needs_look_up().then_some(Reason::Forbidden),

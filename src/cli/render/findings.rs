@@ -1,0 +1,89 @@
+//! The blockers and warnings of verdicts, for someone on call: one fact a line, and each fact once.
+
+use std::{collections::BTreeSet, time::SystemTime};
+
+use super::line::{Line, Tone};
+use crate::{
+    model::{finding::Named, finding::Warning, phrases::age, readiness::BlockerReason},
+    pb,
+};
+
+const INDENT: usize = 4;
+
+/// What has been said so far. One crash may be behind several blockers and warnings, and of several Services.
+#[derive(Default)]
+pub struct Teller<'a> {
+    /// Of the verdict in hand.
+    lines: BTreeSet<&'a str>,
+    /// Of the verdicts before it.
+    causes: BTreeSet<&'a str>,
+    logs: BTreeSet<(&'a str, &'a str)>,
+}
+
+impl<'a> Teller<'a> {
+    pub fn tell(&mut self, verdict: &'a pb::Readiness) -> Vec<Line> {
+        self.lines.clear();
+        let mut lines = Vec::new();
+        for cause in verdict.blockers.iter().flat_map(|blocker| &blocker.causes) {
+            let tag = Line::of(Tone::Bad, format!("{}: ", cause.reason));
+            if self.causes.insert(&cause.message) || cause.message.lines().all(|line| self.lines.contains(line)) {
+                lines.extend(self.finding(tag, cause));
+            } else {
+                self.lines.extend(cause.message.lines());
+                lines.push(tag.plain(format!("{}, as above", cause.object)).indented(INDENT));
+            }
+        }
+        for blocker in &verdict.blockers {
+            lines.extend(self.untold(&blocker.message).into_iter().map(fact));
+            lines.extend(flag_for(&blocker.reason));
+        }
+        for warning in &verdict.warnings {
+            lines.extend(self.finding(Line::of(Tone::Warning, format!("warning {}: ", warning.reason)), warning));
+            lines.extend(flag_for_warning(&warning.reason));
+        }
+        lines
+    }
+
+    fn untold(&mut self, message: &'a str) -> Vec<&'a str> {
+        message.lines().filter(|line| self.lines.insert(line)).collect()
+    }
+
+    fn finding(&mut self, tag: Line, finding: &'a pb::Finding) -> Vec<Line> {
+        let untold = self.untold(&finding.message);
+        let Some((first, rest)) = untold.split_first() else { return Vec::new() };
+        let mut lines = vec![tag.plain(first).indented(INDENT)];
+        if !finding.log.is_empty() && self.logs.insert((&finding.pod, &finding.container)) {
+            lines.extend(
+                finding.log.iter().map(|line| Line::of(Tone::Dim, "│ ").plain(line).indented(INDENT + 2).unbroken()),
+            );
+        }
+        lines.extend(rest.iter().copied().map(fact));
+        lines
+    }
+}
+
+/// An indented line of a message is a command, which must be fit to copy.
+fn fact(text: &str) -> Line {
+    let line = Line::of(Tone::Plain, text).indented(INDENT);
+    if text.starts_with(' ') { line.unbroken() } else { line }
+}
+
+fn flag_for(blocker: &str) -> Option<Line> {
+    (blocker == BlockerReason::LoadBalancerPending.name())
+        .then(|| hint("--skip-load-balancer does without the address"))
+}
+
+fn flag_for_warning(warning: &str) -> Option<Line> {
+    (warning == Warning::NoEndpoints.name()).then(|| hint("--min-ready 1 asks for one"))
+}
+
+fn hint(text: &str) -> Line {
+    Line::of(Tone::Dim, text).indented(INDENT)
+}
+
+/// "for 3m", by the oldest of its causes.
+pub fn how_long(verdict: &pb::Readiness) -> Option<String> {
+    let causes = verdict.blockers.iter().flat_map(|blocker| &blocker.causes);
+    let since = causes.filter_map(|cause| cause.since).map(|since| since.seconds).min()?;
+    Some(format!("for {}", age(prost_types::Timestamp::from(SystemTime::now()).seconds.saturating_sub(since))))
+}

@@ -1,0 +1,109 @@
+//! Why a container that has run is not ready: it crashes, its hook fails, or it does not pass its probe.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::symptom::Symptom;
+use crate::model::{
+    diagnosis::{
+        facts::{Afterwards, Container, Crash, Event, LONGEST_SHORT_RUN, Pod, Reader},
+        log::last_lines,
+        signs::{Outlook, Tries},
+    },
+    finding::{Cause, FailedRun},
+    phrases::{count, words},
+};
+
+/// A container that has failed its probe less often than this is starting.
+const REPEATED: i32 = 3;
+/// How a container ends that the kubelet has stopped: it obeys, or dies of SIGKILL or SIGTERM.
+const STOPPED: [i32; 3] = [0, 137, 143];
+
+/// The Warnings about a container that were last seen at `since` or later, the latest first.
+fn warnings<'a>(pod: &Pod, container: &Container, since: Option<Timestamp>, reader: &mut Reader<'a>) -> Vec<&'a Event> {
+    let mut events = reader.warnings_about(&pod.object(), &pod.uid).unwrap_or_default();
+    events.retain(|event| event.concerns(&container.name) && event.last_seen >= since);
+    events
+}
+
+/// The kubelet gives all probes' failures one reason, and tells them apart by how the message starts.
+fn is_of_probe(event: &Event, probes: [&str; 2]) -> bool {
+    event.reason == "Unhealthy" && probes.iter().any(|probe| event.message.starts_with(probe))
+}
+
+/// For a container that has run `since` then. `Err` has the state of a Pod that shows none of the known causes.
+pub fn not_ready(
+    pod: &Pod,
+    container: &Container,
+    since: Option<Timestamp>,
+    reader: &mut Reader,
+) -> Result<Symptom, String> {
+    let mut failures = warnings(pod, container, since, reader);
+    failures.retain(|event| is_of_probe(event, ["Readiness", "Startup"]));
+    // Events expire, and a caller may not be allowed to read them.
+    let is_young = since.is_some_and(|since| reader.now().duration_since(since) < LONGEST_SHORT_RUN);
+    if is_young && failures.iter().fold(0, |sum, event| event.count.saturating_add(sum)) < REPEATED {
+        return Err(format!("starting ({container} is not ready yet)"));
+    }
+    let said = failures.first().map(|event| words(&event.message, 240)).unwrap_or_default();
+    let probe = if said.starts_with("Startup") { "startup" } else { "readiness" };
+    let what = format!("{container} runs but has not passed its {probe} probe");
+    let symptom = Symptom::new(Cause::ProbeFailing, pod, what, said).of(container);
+    Ok(symptom.log_command("check the probe's port and path, and the log", reader))
+}
+
+pub fn initializing(pod: &Pod, container: &Container, reader: &Reader) -> Symptom {
+    let symptom = Symptom::new(Cause::Initializing, pod, format!("{container} is still running"), "");
+    symptom.of(container).log_command("see what it waits for", reader)
+}
+
+fn outlook(crash: &Crash, now: Timestamp) -> Outlook {
+    match crash.afterwards {
+        Afterwards::Running { .. } if crash.restarts == 1 && crash.has_run_longer(now) => Outlook::Mending,
+        Afterwards::Running { .. } => Outlook::Trying,
+        // The kubelet does not back off from a first failure.
+        Afterwards::Exited if crash.restarts == 0 => Outlook::Trying,
+        Afterwards::Exited | Afterwards::BackingOff | Afterwards::StaysDown => Outlook::Failing,
+    }
+}
+
+pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
+    let events = warnings(pod, &crash.container, crash.started, reader);
+    let has_hook_failed =
+        crash.hook_error.is_some() || events.iter().any(|event| event.reason == "FailedPostStartHook");
+    let restarts = count(usize::try_from(crash.restarts).unwrap_or(0), "restart");
+    let symptom = match &crash.hook {
+        // A hook also fails if its container dies under it.
+        Some(hook) if has_hook_failed && STOPPED.contains(&crash.code) => {
+            let said = [hook, crash.hook_error.as_deref().unwrap_or_default(), &restarts];
+            let what = format!("the postStart hook of {} fails", crash.container);
+            let symptom = Symptom::new(Cause::HookFailed, pod, what, join(&said)).of(&crash.container);
+            symptom.remedy("correct the hook: the kubelet stops the container each time that it fails")
+        }
+        _ => {
+            let killer = events.iter().find(|event| is_of_probe(event, ["Liveness", "Startup"]));
+            let killer = killer.filter(|_| STOPPED.contains(&crash.code) && !crash.exit.ends_with("OOMKilled"));
+            let killer = killer.map(|event| words(&event.message, 240)).unwrap_or_default();
+            let hook = if has_hook_failed { "its postStart hook failed too" } else { "" };
+            let said = join(&[&crash.message, &crash.exit, &restarts, &killer, hook]);
+            let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} crashes", crash.container), said);
+            symptom.evidence.log = last_lines(&crash.log, reader.target.policy.log_lines);
+            symptom.evidence.failed_run = Some(FailedRun {
+                pod_uid: pod.uid.clone(),
+                number: crash.failed_runs(),
+                is_previous: !matches!(crash.afterwards, Afterwards::Exited | Afterwards::StaysDown),
+            });
+            symptom.of(&crash.container).log_command("read its log", reader)
+        }
+    };
+    // A Pod's conditions change on each round, and the first back-off is the oldest trace of the loop.
+    let back_off = warnings(pod, &crash.container, None, reader).into_iter().find(|event| event.reason == "BackOff");
+    Symptom {
+        outlook: Some(outlook(crash, reader.now())),
+        tries: Tries { begun: crash.runs(), failed: crash.failed_runs() },
+        ..symptom.since(back_off.and_then(|event| event.first_seen).or(crash.ended))
+    }
+}
+
+fn join(parts: &[&str]) -> String {
+    parts.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
+}

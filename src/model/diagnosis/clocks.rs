@@ -1,0 +1,100 @@
+//! The fail-fast clocks of one member of a wait. Times are counted from the start of the wait.
+//!
+//! A crashing container passes through half a dozen states on each round, and is ready in one of them. So a clock starts
+//! when its fault is first seen, and runs until the workload is sound, whatever is seen in between. But STUCK is a promise:
+//! a clock goes back to zero for as long as there is reason to hope, and only a failure can end a wait.
+
+use std::time::Duration;
+
+use super::signs::{Outlook, Sign, Signs};
+use crate::model::finding::Cause;
+
+/// For how many times `fail_fast` a crash is put down to others that are still starting.
+const MOST_EXCUSED: u32 = 3;
+
+#[derive(Debug, Default)]
+pub struct Clocks(Vec<Clock>);
+
+#[derive(Debug)]
+struct Clock {
+    /// The latest.
+    sign: Sign,
+    is_in_sight: bool,
+    first_seen: Duration,
+    running_since: Duration,
+    /// The last look at which it was failing, or had failed since the look before.
+    failed_at: Option<Duration>,
+    /// How many of the container's runs began while another member was still starting.
+    excused_runs: Option<i64>,
+}
+
+impl Clocks {
+    /// Takes in a look. One that has gaps cannot show that a workload is sound.
+    pub fn observe(&mut self, signs: &Signs, has_gaps: bool, now: Duration) {
+        self.0.retain(|clock| has_gaps || signs.unsound.contains(&clock.sign.fault.object));
+        self.0.iter_mut().for_each(|clock| clock.is_in_sight = false);
+        for sign in &signs.faults {
+            match self.0.iter_mut().find(|clock| clock.sign.fault == sign.fault) {
+                Some(clock) => clock.observe(sign, now),
+                None => self.0.push(Clock::start(sign, now)),
+            }
+        }
+    }
+
+    /// A container may crash until its database is up, and the kubelet may then take minutes to try it again.
+    pub fn excuse_crashes(&mut self, are_others_starting: bool, fail_fast: Duration, now: Duration) {
+        for clock in self.0.iter_mut().filter(|clock| clock.sign.fault.cause == Some(Cause::Crashing)) {
+            if are_others_starting {
+                clock.excused_runs = Some(clock.sign.tries.begun);
+            }
+            if clock.excused_runs.is_some_and(|runs| clock.sign.tries.failed <= runs) {
+                let latest = clock.first_seen + fail_fast * MOST_EXCUSED;
+                clock.running_since = clock.running_since.max(now.min(latest));
+            }
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.0.clear();
+    }
+
+    /// Whether any is running, and not just being reset.
+    pub fn are_running(&self) -> bool {
+        self.0.iter().any(|clock| clock.is_in_sight && clock.sign.outlook != Outlook::Mending)
+    }
+
+    /// When the next one runs out, if nothing changes.
+    pub fn next_to_run_out(&self, fail_fast: Duration, after: Duration) -> Option<Duration> {
+        let failing = self.0.iter().filter(|clock| clock.is_in_sight && clock.sign.outlook == Outlook::Failing);
+        failing.map(|clock| clock.running_since + fail_fast).filter(|&at| at > after).min()
+    }
+
+    pub fn has_run_out(&self, fail_fast: Duration) -> bool {
+        self.0.iter().any(|clock| clock.is_in_sight && clock.failed_at >= Some(clock.running_since + fail_fast))
+    }
+}
+
+impl Clock {
+    fn start(sign: &Sign, now: Duration) -> Self {
+        Self {
+            sign: sign.clone(),
+            is_in_sight: true,
+            first_seen: now,
+            running_since: now,
+            failed_at: (sign.outlook == Outlook::Failing).then_some(now),
+            excused_runs: None,
+        }
+    }
+
+    fn observe(&mut self, sign: &Sign, now: Duration) {
+        // A container that its liveness probe kills is started again at once, and is never seen down.
+        if sign.outlook == Outlook::Failing || sign.tries.failed > self.sign.tries.failed {
+            self.failed_at = Some(now);
+        }
+        if sign.outlook == Outlook::Mending || self.sign.outlook == Outlook::Mending {
+            self.running_since = now;
+        }
+        self.sign = sign.clone();
+        self.is_in_sight = true;
+    }
+}

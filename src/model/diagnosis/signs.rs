@@ -1,0 +1,76 @@
+//! What one look says about whether waiting can help. `clocks` follows these from look to look.
+
+use std::collections::BTreeSet;
+
+use crate::model::finding::Cause;
+
+#[derive(Clone, Debug, Default)]
+pub struct Signs {
+    pub faults: Vec<Sign>,
+    /// The workloads that are not sound, whether or not this look can tell why.
+    pub unsound: BTreeSet<String>,
+}
+
+/// Something that needs a person, unless it passes.
+#[derive(Clone, Debug)]
+pub struct Sign {
+    pub fault: Fault,
+    pub outlook: Outlook,
+    pub tries: Tries,
+}
+
+/// What makes two signs the same. The Pod is no part of it, as its replacement carries on where it left off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// The workload, as a rule.
+    pub object: String,
+    /// A fix is a new revision, and gets its own time.
+    pub revision: Option<String>,
+    /// `None`: the workload's own controller has given up.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Failing,
+    /// A try is under way, and may yet work.
+    Trying,
+    /// There is reason to think that it is passing.
+    Mending,
+}
+
+/// Counts that only rise while one fault lasts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tries {
+    pub begun: i64,
+    pub failed: i64,
+}
+
+impl Signs {
+    pub fn add(&mut self, fault: Fault, outlook: Outlook, tries: Tries) {
+        self.unsound.insert(fault.object.clone());
+        match self.faults.iter_mut().find(|known| known.fault == fault) {
+            // Of a workload's Pods, the one that is worst off speaks for it.
+            Some(known) => {
+                known.tries =
+                    Tries { begun: known.tries.begun.max(tries.begun), failed: known.tries.failed.max(tries.failed) };
+                if known.outlook == Outlook::Mending || outlook == Outlook::Failing {
+                    known.outlook = outlook;
+                }
+            }
+            None => self.faults.push(Sign { fault, outlook, tries }),
+        }
+    }
+
+    /// For what is no matter of tries or revisions.
+    pub fn add_failing(&mut self, object: String, cause: Option<Cause>) {
+        self.add(Fault { object, revision: None, cause }, Outlook::Failing, Tries::default());
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.unsound.extend(other.unsound);
+        for Sign { fault, outlook, tries } in other.faults {
+            self.add(fault, outlook, tries);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! One row of a table: a Service, its slices and what stands behind them, at one moment.
+
+use std::sync::Arc;
+
+use k8s_openapi::{
+    api::{apps::v1 as apps, batch::v1::Job, core::v1 as core, networking::v1::NetworkPolicy},
+    jiff::Timestamp,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::model::{
+    diagnosis::{
+        facts::{Events, Fact, Facts, List, Need, Pod, PodLabels, WorkloadKind},
+        *,
+    },
+    ensure::diff::apply_patch,
+    error::{Error, Reason},
+    finding::{Named, Warning},
+    names::selects,
+    readiness::{Tally, verdict},
+    service::{Object, Service},
+};
+
+/// Each case patches this Service, and each of its slices patches this slice.
+const SERVICE: &str = r#"{
+    "metadata": {"namespace": "shop", "name": "web", "uid": "u1", "labels": {"svcops/generation": "2"}},
+    "spec": {"type": "ClusterIP", "ipFamilies": ["IPv4"], "selector": {"app": "wbe"}, "ports": [{"name": "http", "port": 80, "protocol": "TCP", "targetPort": "web"}]}
+}"#;
+const SLICE: &str = r#"{
+    "metadata": {
+        "labels": {"svcops/generation": "2", "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"},
+        "ownerReferences": [{"kind": "Service", "uid": "u1"}]
+    },
+    "ports": [{"name": "http", "port": 8080}],
+    "endpoints": [{"targetRef": {"name": "a"}, "conditions": {"ready": true, "serving": true}}]
+}"#;
+
+/// Each of a case's Pods patches this one, which is ready.
+const POD: &str = r#"{
+    "metadata": {"labels": {"app": "wbe", "pod-template-hash": "h"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "web-h", "controller": true}]},
+    "spec": {"nodeName": "n1", "containers": [{"name": "app", "image": "app:1", "ports": [{"name": "metrics", "containerPort": 9090}]}]},
+    "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+}"#;
+/// And each workload this one, whose rollout is complete, whatever its kind.
+const WORKLOAD: &str = r#"{
+    "metadata": {"name": "web", "uid": "web", "generation": 1},
+    "spec": {"replicas": 1, "template": {"metadata": {"labels": {"app": "wbe"}}}},
+    "status": {
+        "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "readyReplicas": 1, "active": 1,
+        "desiredNumberScheduled": 1, "currentNumberScheduled": 1, "updatedNumberScheduled": 1, "numberAvailable": 1
+    }
+}"#;
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Row {
+    pub case: String,
+    pub service: Object,
+    /// One slice with a ready endpoint, if left out.
+    pub slices: Option<Vec<Value>>,
+    pub min: Option<usize>,
+    pub skip: bool,
+    pub ports: Vec<String>,
+    pub block_on: Vec<String>,
+    /// If this is left out, nothing but events may be read.
+    pub pods: Option<Vec<Value>>,
+    /// By kind.
+    pub workloads: Object,
+    /// Each is its object, its reason and its message, and perhaps a patch. It is a Warning of this moment.
+    pub events: Vec<Vec<Value>>,
+    /// The second of the row's moment. A number in a field that ends in "At", "Time" or "Timestamp" is such a second too.
+    pub at: i64,
+    /// Unbound ones, whose UIDs are their names.
+    pub claims: Vec<String>,
+    /// Their specs.
+    pub policies: Vec<Value>,
+    /// From each ready Node's name to its spec.
+    pub nodes: Object,
+    pub elsewhere: Vec<String>,
+
+    pub blockers: Vec<String>,
+    pub causes: Vec<String>,
+    pub warnings: Vec<String>,
+    pub counts: Option<(usize, usize)>,
+    pub says: String,
+    pub never_says: Option<String>,
+}
+
+fn time(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).unwrap()
+}
+
+fn spell_times(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(spell_times),
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                match value.as_i64().filter(|_| ["At", "Time", "Timestamp"].iter().any(|end| name.ends_with(end))) {
+                    Some(second) => *value = time(second).to_string().into(),
+                    None => spell_times(value),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn patched<T: DeserializeOwned>(base: &str, patch: &Value) -> T {
+    let mut json: Value = base.parse().unwrap();
+    apply_patch(&mut json, patch);
+    spell_times(&mut json);
+    serde_json::from_value(json).unwrap()
+}
+
+fn list<K: DeserializeOwned, T: From<K>>(base: &str, patches: impl IntoIterator<Item = Value>) -> List<T> {
+    List { items: patches.into_iter().map(|patch| patched::<K>(base, &patch).into()).collect(), truncated: false }
+}
+
+impl Row {
+    fn read(&self, need: &Need) -> Result<Fact> {
+        if let Need::WarningEvents | Need::Events { .. } = need {
+            let event = |row: &Vec<Value>| {
+                let (kind, name) = row[0].as_str().unwrap().split_once('/').unwrap();
+                let uid = if kind == "Service" { "u1" } else { name };
+                let mut event = json!({
+                    "involvedObject": {"kind": kind, "name": name, "uid": uid},
+                    "reason": row[1], "message": row[2], "lastTimestamp": self.at,
+                });
+                apply_patch(&mut event, row.get(3).unwrap_or(&json!({})));
+                event
+            };
+            let events =
+                list::<core::Event, _>(r#"{"metadata": {}, "type": "Warning"}"#, self.events.iter().map(event));
+            return Ok(Fact::Events(Events::new(events.items)));
+        }
+        let mut pods =
+            list::<core::Pod, Pod>(POD, self.pods.clone().ok_or(Error::new(Reason::Forbidden, "forbidden"))?);
+        for (i, pod) in pods.items.iter_mut().enumerate() {
+            if pod.name.is_empty() {
+                pod.name = format!("p{i}");
+            }
+            pod.uid.clone_from(&pod.name);
+        }
+        Ok(match need {
+            Need::Pods(selector) | Need::HealthyPods { labels: selector, .. } => {
+                pods.items.retain(|pod| selects(selector, &pod.labels));
+                Fact::Pods(pods)
+            }
+            Need::PodLabels => Fact::PodLabels(PodLabels::new(pods.items.into_iter().map(|pod| pod.labels), false)),
+            Need::PodsElsewhere(_) => Fact::Namespaces(self.elsewhere.clone()),
+            Need::Workloads(kind) | Need::Workload(kind, _) => {
+                let patch = self.workloads.get(kind.name()).cloned();
+                Fact::Workloads(match kind {
+                    WorkloadKind::Deployment => list::<apps::Deployment, _>(WORKLOAD, patch),
+                    WorkloadKind::StatefulSet => list::<apps::StatefulSet, _>(WORKLOAD, patch),
+                    WorkloadKind::DaemonSet => list::<apps::DaemonSet, _>(WORKLOAD, patch),
+                    WorkloadKind::Job => list::<Job, _>(WORKLOAD, patch),
+                })
+            }
+            Need::Claims => {
+                let claim = |name: &String| json!({"metadata": {"name": name, "uid": name}});
+                Fact::Claims(list::<core::PersistentVolumeClaim, _>("{}", self.claims.iter().map(claim)))
+            }
+            Need::NetworkPolicies => Fact::NetworkPolicies(list::<NetworkPolicy, _>(
+                "{}",
+                self.policies.iter().map(|spec| json!({"spec": spec})),
+            )),
+            Need::Nodes | Need::Node(_) => {
+                let node = |(name, spec)| json!({"metadata": {"name": name}, "spec": spec});
+                Fact::Nodes(list::<core::Node, _>(
+                    r#"{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}"#,
+                    self.nodes.iter().map(node),
+                ))
+            }
+            Need::WarningEvents | Need::Events { .. } => unreachable!(),
+        })
+    }
+
+    pub fn policy(&self, inspect: bool) -> Policy {
+        Policy {
+            min_ready: self.min,
+            skip_load_balancer: self.skip,
+            port_names: self.ports.clone(),
+            inspect: Some(inspect),
+            block_on: self.block_on.iter().map(|name| Warning::named(name).unwrap()).collect(),
+            ..Policy::default()
+        }
+    }
+
+    /// The verdict from the watches, and its diagnosis.
+    pub fn diagnose(&self, policy: &Policy) -> (Readiness, Result<Diagnosis>) {
+        let service: Arc<Service> = patched(SERVICE, &json!(self.service));
+        let slices: Vec<_> =
+            self.slices.clone().unwrap_or(vec![json!({})]).iter().map(|patch| patched(SLICE, patch)).collect();
+        let mut plain = verdict(service.clone(), &Tally::of(&service, &slices), policy);
+        add_free_warnings(&mut plain, policy);
+        let cases = [Case { verdict: plain.clone(), pod_selector: service.spec.selector.clone() }];
+        let mut facts = Facts::new(time(self.at));
+        loop {
+            let diagnoses = diagnose(&cases, policy, &mut facts);
+            let needs = facts.take_needs();
+            if needs.is_empty() {
+                return (plain, diagnoses.map(|mut all| all.remove(0)));
+            }
+            for need in needs {
+                facts.insert(need.clone(), self.read(&need).map(Arc::new));
+            }
+        }
+    }
+}
