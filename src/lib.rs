@@ -20,8 +20,9 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
-// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, transport, shares,
-// metrics, model.
+// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, call, transport,
+// shares, metrics, model.
+mod call;
 mod cli;
 mod cluster;
 mod dns;

@@ -340,7 +340,7 @@ async fn a_field_is_recorded_as_its_writers(b: Backend) {
 }
 
 async fn a_user_is_named_where_there_are_users(b: Backend) {
-    let alice = Call { token: call::Token::new("alice-token"), ..b.call.clone() };
+    let alice = Call { token: crate::call::Token::new("alice-token"), ..b.call.clone() };
     assert_eq!(
         b.cluster.user_name(&alice).await.unwrap().as_deref(),
         matches!(b.admin, Admin::Real(_)).then_some("alice")

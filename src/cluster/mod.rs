@@ -1,30 +1,27 @@
 //! The backend trait. It is storage, not behaviour: every decision sits above it, so the logic that is tested on the
 //! memory backend is the logic that runs against a cluster.
 
-pub mod call;
 #[cfg(test)]
 mod contract;
 pub mod kube;
 pub mod logged;
 pub mod memory;
 mod query;
-mod ticket;
 
 use async_trait::async_trait;
 use serde_json::{Value, value::RawValue};
 
-pub use self::{
+pub use self::query::{LogQuery, Query};
+use crate::{
     call::Call,
-    query::{LogQuery, Query},
-    ticket::Ticket,
-};
-use crate::model::{
-    ensure::outcome::Written,
-    error::{Error, Reason},
-    export::ServiceExport,
-    names::{Labels, Namespace, ServiceKey},
-    readiness::slice::Slice,
-    service::{Metadata, Service},
+    model::{
+        ensure::outcome::Written,
+        error::{Error, Reason},
+        export::ServiceExport,
+        names::{Labels, Namespace, ServiceKey},
+        readiness::slice::Slice,
+        service::{Metadata, Service},
+    },
 };
 
 /// The API server ends any request after a minute, however slow its admission webhooks are.

@@ -4,10 +4,13 @@ use k8s_openapi::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::{Call, Cluster, Page, Paging, Reply};
-use crate::model::{
-    error::{Error, Reason},
-    names::{Labels, Namespace},
+use super::{Cluster, Page, Paging, Reply};
+use crate::{
+    call::Call,
+    model::{
+        error::{Error, Reason},
+        names::{Labels, Namespace},
+    },
 };
 
 /// Which objects to list. Backends treat every kind alike, so a new kind needs no change to them.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use crate::{
-    cluster::{Call, call::Token},
+    call::{Call, Token},
     model::error::{Error, Reason, Result},
     shares::Tenant,
 };

@@ -14,10 +14,14 @@ use super::{
     progress,
 };
 use crate::{
-    cluster::Call,
+    call::Call,
     metrics::Metrics,
     model::error::{Error, Reason, Result},
-    ops::{Answer, Ops, Progress, Wait},
+    ops::{
+        Ops,
+        base::Answer,
+        waits::{Progress, Wait},
+    },
 };
 
 /// Most clients accept gzip unasked, and for a smaller answer it costs more time than it saves.

@@ -17,7 +17,7 @@ type Reply<T> = Result<Response<T>, Status>;
 impl ServiceOps for Handlers {
     async fn ensure_service(&self, request: Request<pb::EnsureServiceRequest>) -> Reply<pb::EnsureServiceResponse> {
         self.writing("EnsureService", request, async |cx, r| {
-            let result = cx.ops.ensure(&cx.call, decode::ensure::ensure(r)?).await?;
+            let result = cx.ops.writes.ensure(&cx.call, decode::ensure::ensure(r)?).await?;
             Ok(pb::EnsureServiceResponse { result: Some(encode::result(result)) })
         })
         .await
@@ -25,7 +25,7 @@ impl ServiceOps for Handlers {
 
     async fn get_service(&self, request: Request<pb::GetServiceRequest>) -> Reply<pb::GetServiceResponse> {
         self.unary(request, async |cx, r| {
-            let service = cx.ops.get(&cx.call, &decode::key(r.namespace, r.name)?).await?;
+            let service = cx.ops.finds.get(&cx.call, &decode::key(r.namespace, r.name)?).await?;
             let manifest = service.value.to_json().to_string();
             Ok(pb::GetServiceResponse { manifest, service: Some(encode::service(service)) })
         })
@@ -34,7 +34,7 @@ impl ServiceOps for Handlers {
 
     async fn delete_service(&self, request: Request<pb::DeleteServiceRequest>) -> Reply<pb::DeleteServiceResponse> {
         self.writing("DeleteService", request, async |cx, r| {
-            let result = cx.ops.delete(&cx.call, decode::ensure::delete(r)?).await?;
+            let result = cx.ops.writes.delete(&cx.call, decode::ensure::delete(r)?).await?;
             Ok(pb::DeleteServiceResponse { result: Some(encode::result(result)) })
         })
         .await
@@ -45,7 +45,7 @@ impl ServiceOps for Handlers {
         request: Request<pb::EnsureAppServicesRequest>,
     ) -> Reply<pb::EnsureAppServicesResponse> {
         self.writing("EnsureAppServices", request, async |cx, r| {
-            let ensured = cx.ops.ensure_app(&cx.call, decode::apps::ensure(r)?).await?;
+            let ensured = cx.ops.writes.ensure_app(&cx.call, decode::apps::ensure(r)?).await?;
             Ok(pb::EnsureAppServicesResponse { results: encode::results(ensured.results), warnings: ensured.warnings })
         })
         .await
@@ -53,7 +53,7 @@ impl ServiceOps for Handlers {
 
     async fn find_app_service(&self, request: Request<pb::FindAppServiceRequest>) -> Reply<pb::FindAppServiceResponse> {
         self.unary(request, async |cx, r| {
-            let service = cx.ops.find(&cx.call, decode::apps::find(r)?).await?;
+            let service = cx.ops.finds.find(&cx.call, decode::apps::find(r)?).await?;
             Ok(pb::FindAppServiceResponse { service: Some(encode::service(service)) })
         })
         .await
@@ -64,7 +64,7 @@ impl ServiceOps for Handlers {
         request: Request<pb::ListAppServicesRequest>,
     ) -> Reply<pb::ListAppServicesResponse> {
         self.unary(request, async |cx, r| {
-            let page = cx.ops.list(&cx.call, decode::apps::list(r)?).await?;
+            let page = cx.ops.finds.list(&cx.call, decode::apps::list(r)?).await?;
             let services = page.items.into_iter().map(encode::service).collect();
             Ok(pb::ListAppServicesResponse { services, next_page_token: page.next })
         })
@@ -76,7 +76,7 @@ impl ServiceOps for Handlers {
         request: Request<pb::DeleteAppServicesRequest>,
     ) -> Reply<pb::DeleteAppServicesResponse> {
         self.writing("DeleteAppServices", request, async |cx, r| {
-            let results = cx.ops.delete_app(&cx.call, decode::apps::delete(r)?).await?;
+            let results = cx.ops.writes.delete_app(&cx.call, decode::apps::delete(r)?).await?;
             Ok(pb::DeleteAppServicesResponse { results: encode::results(results) })
         })
         .await
@@ -86,7 +86,7 @@ impl ServiceOps for Handlers {
         self.unary(request, async |cx, r| {
             let request = readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?;
             Ok(pb::AwaitReadyResponse {
-                readiness: encode::verdicts(cx.ops.await_ready(&cx.call, request).await?).pop(),
+                readiness: encode::verdicts(cx.ops.waits.await_ready(&cx.call, request).await?).pop(),
             })
         })
         .await
@@ -97,6 +97,7 @@ impl ServiceOps for Handlers {
     async fn watch_readiness(&self, request: Request<pb::WatchReadinessRequest>) -> Reply<Self::WatchReadinessStream> {
         let verdicts = self.streaming(request, async |cx, r| {
             cx.ops
+                .waits
                 .watch_readiness(&cx.call, readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?)
                 .await
         });
@@ -107,7 +108,7 @@ impl ServiceOps for Handlers {
     async fn check_readiness(&self, request: Request<pb::CheckReadinessRequest>) -> Reply<pb::CheckReadinessResponse> {
         self.unary(request, async |cx, r| {
             let subject = readiness::one(r.namespace, r.name)?;
-            let verdicts = cx.ops.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
+            let verdicts = cx.ops.waits.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
             Ok(pb::CheckReadinessResponse { readiness: encode::verdicts(verdicts).pop() })
         })
         .await
@@ -116,7 +117,9 @@ impl ServiceOps for Handlers {
     async fn await_all_ready(&self, request: Request<pb::AwaitAllReadyRequest>) -> Reply<pb::AwaitAllReadyResponse> {
         self.unary(request, async |cx, r| {
             let request = readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?;
-            Ok(pb::AwaitAllReadyResponse { services: encode::verdicts(cx.ops.await_ready(&cx.call, request).await?) })
+            Ok(pb::AwaitAllReadyResponse {
+                services: encode::verdicts(cx.ops.waits.await_ready(&cx.call, request).await?),
+            })
         })
         .await
     }
@@ -129,6 +132,7 @@ impl ServiceOps for Handlers {
     ) -> Reply<Self::WatchAllReadinessStream> {
         let verdicts = self.streaming(request, async |cx, r| {
             cx.ops
+                .waits
                 .watch_readiness(
                     &cx.call,
                     readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?,
@@ -145,7 +149,7 @@ impl ServiceOps for Handlers {
     ) -> Reply<pb::CheckAllReadinessResponse> {
         self.unary(request, async |cx, r| {
             let subject = readiness::set(r.namespace, r.services)?;
-            let verdicts = cx.ops.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
+            let verdicts = cx.ops.waits.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
             Ok(pb::CheckAllReadinessResponse { services: encode::verdicts(verdicts) })
         })
         .await
@@ -153,7 +157,7 @@ impl ServiceOps for Handlers {
 
     async fn export_service(&self, request: Request<pb::ExportServiceRequest>) -> Reply<pb::ExportServiceResponse> {
         self.unary(request, async |cx, r| {
-            let exported = cx.ops.export(&cx.call, decode::export::export(r)?).await?;
+            let exported = cx.ops.exports.export(&cx.call, decode::export::export(r)?).await?;
             Ok(pb::ExportServiceResponse { export: Some(encode::export(exported.export)), warnings: exported.warnings })
         })
         .await
@@ -161,7 +165,7 @@ impl ServiceOps for Handlers {
 
     async fn get_export(&self, request: Request<pb::GetExportRequest>) -> Reply<pb::GetExportResponse> {
         self.unary(request, async |cx, r| {
-            let export = cx.ops.get_export(&cx.call, &decode::key(r.namespace, r.name)?).await?;
+            let export = cx.ops.exports.get_export(&cx.call, &decode::key(r.namespace, r.name)?).await?;
             Ok(pb::GetExportResponse { export: Some(encode::export(export)) })
         })
         .await
@@ -172,7 +176,7 @@ impl ServiceOps for Handlers {
         request: Request<pb::UnexportServiceRequest>,
     ) -> Reply<pb::UnexportServiceResponse> {
         self.unary(request, async |cx, r| {
-            let outcome = cx.ops.unexport(&cx.call, &decode::key(r.namespace, r.name)?).await?;
+            let outcome = cx.ops.exports.unexport(&cx.call, &decode::key(r.namespace, r.name)?).await?;
             Ok(pb::UnexportServiceResponse { outcome: encode::outcome(outcome).into() })
         })
         .await
@@ -183,7 +187,7 @@ impl ServiceOps for Handlers {
         request: Request<pb::SyncMemberServicesRequest>,
     ) -> Reply<pb::SyncMemberServicesResponse> {
         self.writing("SyncMemberServices", request, async |cx, r| {
-            let synced = cx.ops.sync_members(&cx.call, decode::recipes::members(r)?).await?;
+            let synced = cx.ops.writes.sync_members(&cx.call, decode::recipes::members(r)?).await?;
             Ok(pb::SyncMemberServicesResponse {
                 headless: synced.headless.map(encode::result),
                 members: synced.members.into_iter().map(|(pod, result)| (pod, encode::result(result))).collect(),
@@ -198,7 +202,7 @@ impl ServiceOps for Handlers {
         request: Request<pb::SyncLoadBalancerRequest>,
     ) -> Reply<pb::SyncLoadBalancerResponse> {
         self.writing("SyncLoadBalancer", request, async |cx, r| {
-            let synced = cx.ops.sync_load_balancer(&cx.call, decode::recipes::load_balancer(r)?).await?;
+            let synced = cx.ops.writes.sync_load_balancer(&cx.call, decode::recipes::load_balancer(r)?).await?;
             Ok(pb::SyncLoadBalancerResponse {
                 result: Some(encode::result(synced.result)),
                 addresses: synced.addresses,

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use crate::{model::readiness::Readiness, ops::Addressed};
+use crate::{model::readiness::Readiness, ops::base::Addressed};
 
 /// A reader that is further behind than this misses the verdicts in between, and gets each Service's latest.
 const BACKLOG: usize = 2;

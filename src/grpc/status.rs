@@ -16,7 +16,7 @@ use crate::{
         phrases::clip,
         readiness::Readiness,
     },
-    ops::{Addressed, CallError, Detail},
+    ops::base::{Addressed, CallError, Detail},
     pb,
 };
 

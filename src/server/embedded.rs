@@ -8,7 +8,8 @@ use tonic::service::Routes;
 
 use super::{Error, background::Background};
 use crate::{
-    cluster::{Call, Cluster, Paging, Query, Reply, kube::KubeCluster},
+    call::Call,
+    cluster::{Cluster, Paging, Query, Reply, kube::KubeCluster},
     dns::HickoryResolver,
     grpc::{self, Auth, Handlers},
     index::{Health, Index},
@@ -17,7 +18,10 @@ use crate::{
         limits,
         names::{Labels, Namespace},
     },
-    ops::{Lifecycle, Ops, Settings},
+    ops::{
+        Ops,
+        base::{Lifecycle, Settings},
+    },
 };
 
 /// The index announces that it is in sync, but has to be asked whether a watch has failed.

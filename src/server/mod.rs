@@ -37,7 +37,10 @@ use crate::{
     grpc::{self, Handlers},
     index::{Health, Index},
     metrics::Metrics,
-    ops::{Lifecycle, Ops, Settings},
+    ops::{
+        Ops,
+        base::{Lifecycle, Settings},
+    },
 };
 
 /// For the last answers to be sent. Health and reflection streams never end by themselves, so this cannot be open-ended.

@@ -34,19 +34,22 @@ fn assert_layered(folder: &str, order: &[&str], prefixes: &[&str]) {
 }
 
 #[test]
-fn the_models_topics_import_only_from_those_listed_before_them() {
-    let listing = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/src/model/mod.rs")).unwrap();
-    let topics: Vec<&str> =
-        listing.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
-    assert!(topics.len() > 5, "{topics:?}");
-    assert_layered("src/model", &topics, &["crate::", "use super::"]);
+fn topics_import_only_from_those_listed_before_them() {
+    for (folder, prefixes) in [("src/model", ["crate::", "use super::"]), ("src/ops", ["ops::", "use super::"])] {
+        let listing =
+            std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).join("mod.rs")).unwrap();
+        let topics: Vec<&str> =
+            listing.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
+        assert!(topics.len() > 5, "{topics:?}");
+        assert_layered(folder, &topics, &prefixes);
+    }
 }
 
 #[test]
 fn the_layers_import_only_from_those_below_them() {
     assert_layered(
         "src",
-        &["model", "shares", "transport", "cluster", "index", "ops", "grpc", "server", "cli"],
+        &["model", "shares", "transport", "call", "cluster", "index", "ops", "grpc", "server", "cli"],
         &["crate::"],
     );
 }

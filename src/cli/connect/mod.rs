@@ -15,7 +15,7 @@ use super::failure::{Failure, Result};
 use crate::{
     cluster::kube::{ConnectError, Loaded, load_config},
     model::names::Namespace,
-    ops::Settings,
+    ops::base::Settings,
     server::{config, embedded::Embedded},
 };
 

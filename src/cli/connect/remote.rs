@@ -21,8 +21,8 @@ use tonic::{
 
 use super::Client;
 use crate::{
+    call::Token,
     cli::failure::{Failure, Result},
-    cluster::call::Token,
     model::error::Reason,
     transport::{
         causes, innermost,

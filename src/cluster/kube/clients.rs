@@ -25,7 +25,7 @@ use super::{
     replies::Answer,
     request::Request,
 };
-use crate::{cluster::Call, metrics::Metrics};
+use crate::{call::Call, metrics::Metrics};
 
 pub struct Clients {
     own: Client,

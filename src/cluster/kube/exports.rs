@@ -10,7 +10,8 @@ use super::{
     request::{Collection, Request},
 };
 use crate::{
-    cluster::{Call, Fault, Fence, Propagation, Reply, no_export_api},
+    call::Call,
+    cluster::{Fault, Fence, Propagation, Reply, no_export_api},
     model::{export::ServiceExport, names::ServiceKey},
 };
 

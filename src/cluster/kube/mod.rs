@@ -36,8 +36,9 @@ use self::{
     replies::{List, found},
     request::{Collection, Request, page},
 };
-use super::{Call, Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
+use super::{Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
 use crate::{
+    call::Call,
     metrics::Metrics,
     model::{
         ensure::outcome::Written,

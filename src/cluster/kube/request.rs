@@ -17,7 +17,8 @@ use tower::BoxError;
 
 use super::failure::Failure;
 use crate::{
-    cluster::{Call, Fence, LogQuery, Paging, Propagation},
+    call::Call,
+    cluster::{Fence, LogQuery, Paging, Propagation},
     model::names::Namespace,
 };
 

@@ -11,7 +11,8 @@ use tokio::{net::TcpListener, sync::mpsc};
 
 use super::*;
 use crate::{
-    cluster::{Change, call::Token},
+    call::Token,
+    cluster::Change,
     model::{
         app::{App, Scheme},
         error::Reason,

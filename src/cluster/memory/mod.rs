@@ -22,15 +22,17 @@ use self::{
     store::Store,
 };
 use super::{
-    Call, Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched,
-    logged,
+    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged,
 };
-use crate::model::{
-    ensure::outcome::Written,
-    error::Error,
-    export::ServiceExport,
-    names::{Labels, Namespace, ServiceKey, selects},
-    service::{Service, managers::SVCOPS},
+use crate::{
+    call::Call,
+    model::{
+        ensure::outcome::Written,
+        error::Error,
+        export::ServiceExport,
+        names::{Labels, Namespace, ServiceKey, selects},
+        service::{Service, managers::SVCOPS},
+    },
 };
 
 const TOKEN_PREFIX: &str = "after:";

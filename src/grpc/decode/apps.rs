@@ -8,7 +8,10 @@ use crate::{
         manifest::Manifest,
         names::Namespace,
     },
-    ops::{DeleteAppRequest, EnsureAppRequest, FindRequest, ListRequest, Source},
+    ops::{
+        finds::{FindRequest, ListRequest},
+        writes::{DeleteAppRequest, EnsureAppRequest, Source},
+    },
     pb,
 };
 

@@ -7,7 +7,7 @@ use crate::{
         error::{Error, Result},
         names::Namespace,
     },
-    ops::{DeleteRequest, EnsureRequest, Force, Source},
+    ops::writes::{DeleteRequest, EnsureRequest, Force, Source},
     pb::{self, ensure_service_request},
 };
 

@@ -3,7 +3,7 @@
 use super::{duration, given, key};
 use crate::{
     model::{error::Result, names},
-    ops::ExportRequest,
+    ops::exports::ExportRequest,
     pb,
 };
 

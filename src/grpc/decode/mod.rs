@@ -19,7 +19,7 @@ use crate::{
         names::{self, Labels, Namespace, ServiceKey},
         service::validate,
     },
-    ops::{Deletion, ManifestText},
+    ops::writes::{Deletion, ManifestText},
     pb,
 };
 

@@ -10,7 +10,7 @@ use crate::{
         names::{self, Labels, Namespace},
         readiness::Policy,
     },
-    ops::{ServiceSet, Subject, WaitRequest},
+    ops::waits::{ServiceSet, Subject, WaitRequest},
     pb,
 };
 

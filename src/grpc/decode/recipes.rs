@@ -15,7 +15,7 @@ use crate::{
             members::{self, Member, Role},
         },
     },
-    ops::{LoadBalancerRequest, MembersRequest},
+    ops::writes::{LoadBalancerRequest, MembersRequest},
     pb::{self, MemberState},
 };
 

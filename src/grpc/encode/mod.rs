@@ -17,7 +17,7 @@ use crate::{
         readiness::{Blocker, BlockerReason, Readiness},
         service::Service,
     },
-    ops::Addressed,
+    ops::base::Addressed,
     pb,
 };
 

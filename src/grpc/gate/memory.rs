@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Status, body::Body};
 
 use crate::{
-    cluster::Call,
+    call::Call,
     model::{
         error::{Error, Reason, Result},
         limits,

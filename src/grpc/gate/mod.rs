@@ -23,7 +23,7 @@ use super::{
     observe::Record,
 };
 use crate::{
-    cluster::{Call, Ticket},
+    call::{Call, Ticket},
     model::error::{Error, Reason, Result},
     ops::Ops,
     shares::{Shares, Tenant},
@@ -66,7 +66,7 @@ impl Keeper {
         let mut upload = Upload::new(body);
         let mut call = call::read(&head.headers, self.auth, peer::tenant(&head.extensions))?;
         if call.token.is_some() {
-            call.tenant = match self.ops.known_tenant(&call) {
+            call.tenant = match self.ops.tenants.known(&call) {
                 Some(known) => known?,
                 None => Box::pin(self.identify(&call, &mut upload)).await?,
             };
@@ -84,7 +84,7 @@ impl Keeper {
     async fn identify(&self, call: &Call, upload: &mut Upload) -> Result<Tenant> {
         let call = Call { ticket: Arc::new(self.ticket_for(call)?), ..call.clone() };
         tokio::select! {
-            tenant = self.ops.identify(&call) => tenant,
+            tenant = self.ops.tenants.identify(&call) => tenant,
             Err(error) = upload.charge_unread(&call) => Err(error),
         }
     }

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::*;
-use crate::cluster::{Call, kube::request::Collection};
+use crate::{call::Call, cluster::kube::request::Collection};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -1,0 +1,24 @@
+//! What every operation is made with: the cluster and its index, answers and their addresses, and ways to repeat, share and
+//! outlive work.
+
+mod addresses;
+mod answer;
+mod backend;
+mod concurrency;
+mod expiring;
+mod flights;
+mod follow;
+mod lifecycle;
+mod nodes;
+mod retry;
+
+pub use self::{
+    answer::{Addressed, Answer, CallError, Detail, all_or_error},
+    backend::{Base, Settings},
+    concurrency::concurrently,
+    expiring::Expiring,
+    flights::Flights,
+    follow::{Follower, Seen},
+    lifecycle::{Lifecycle, WaitSlot, shutting_down},
+    retry::{Backoff, persistently},
+};

@@ -1,0 +1,17 @@
+//! Waits for a Service, or a set of them, to be ready, or checks them once.
+
+mod calls;
+mod failure;
+mod members;
+mod set;
+mod source;
+#[cfg(test)]
+mod tests;
+mod wait;
+
+pub use self::{
+    calls::Waits,
+    set::ServiceSet,
+    source::Subject,
+    wait::{Progress, Wait, WaitRequest},
+};

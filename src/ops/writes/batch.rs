@@ -1,0 +1,207 @@
+//! Ensures all of an app's Services: every check comes before the first write, and a refusal undoes the creations.
+//!
+//! Running out of time or losing the cluster undoes nothing. The caller would try again at once, find the creations unchanged and be told OK,
+//! while the rollback was still deleting them.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{ensure::Pass, manifests::Source, state::Writes};
+use crate::{
+    call::Call,
+    cluster::LONGEST_REQUEST,
+    model::{
+        app::App,
+        ensure::{
+            batch::{Batch, BatchOptions},
+            definition::Definition,
+            outcome::{Outcome, ServiceResult, cannot_write},
+            plan::Intent,
+        },
+        error::{Error, Reason, Result},
+        manifest::Manifest,
+        names::ServiceKey,
+        service::Service,
+    },
+    ops::base::{Addressed, Answer, CallError, all_or_error, concurrently, shutting_down},
+};
+
+/// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether there is
+/// a creation to undo.
+const WRITE_TIME: Duration = LONGEST_REQUEST;
+/// No write is started this close to the deadline, so that the caller can still be told what was written.
+const REPORT_TIME: Duration = Duration::from_secs(2);
+
+pub struct EnsureAppRequest {
+    pub app: App,
+    pub source: Source<Manifest>,
+    pub options: BatchOptions,
+}
+
+pub struct AppEnsured {
+    pub results: Vec<Addressed<ServiceResult>>,
+    /// About the manifest as a whole.
+    pub warnings: Vec<String>,
+}
+
+/// A Service that has passed its checks.
+struct Checked {
+    /// What a dry run said.
+    rehearsal: ServiceResult,
+    /// For a write to start from. An unchanged Service has none to make.
+    live: Option<Service>,
+}
+
+impl Writes {
+    pub async fn ensure_app(self: &Arc<Self>, call: &Call, request: EnsureAppRequest) -> Answer<AppEnsured> {
+        let Manifest { namespaces, definitions, mut warnings } = match request.source {
+            Source::Typed(manifest) => manifest,
+            Source::Manifest(text) => self.readers.read(call, text).await?,
+        };
+        let batch = Arc::new(Batch::new(namespaces, request.app, definitions, request.options)?);
+        call.ticket.reserve_memory(batch.definitions.iter().map(Definition::weight).sum())?;
+        let listed = self.list_batch(call, &batch).await?;
+        warnings.extend(listed.iter().filter_map(|live| batch.why_spared(&live.metadata)));
+        let results = self.ensure_batch(call, batch, listed).await?;
+        Ok(AppEnsured { results: self.base.address_results(call, results).await, warnings })
+    }
+
+    /// The app's Services in each of the batch's namespaces.
+    async fn list_batch(&self, call: &Call, batch: &Batch) -> Result<Vec<Service>> {
+        batch.namespaces.iter().try_for_each(|namespace| self.base.serves(namespace))?;
+        let lists = batch.namespaces.iter().map(|namespace| self.services_of(call, namespace, &batch.app));
+        let lists: Result<Vec<_>> = concurrently(lists.collect()).await.into_iter().collect();
+        Ok(lists?.into_iter().flatten().collect())
+    }
+
+    async fn ensure_batch(
+        self: &Arc<Self>,
+        call: &Call,
+        batch: Arc<Batch>,
+        listed: Vec<Service>,
+    ) -> Answer<Vec<ServiceResult>> {
+        let is_surplus = |live: &Service| batch.prunes(&live.metadata);
+        let (surplus, others): (Vec<_>, Vec<_>) = listed.into_iter().partition(is_surplus);
+        let mut listed: HashMap<_, _> = others.into_iter().map(|live| (live.key(), live)).collect();
+        let jobs = batch.definitions.iter().map(|definition| (definition, listed.remove(&definition.key))).collect();
+        let checked = self.check_all(call, &batch.intent, jobs).await?;
+        let would_prune = self.prune(call, &mut [], surplus.clone(), &is_surplus, true).await?;
+        if let Some((key, error)) = would_prune.iter().find_map(|result| Some((&result.key, result.error.clone()?))) {
+            return Err(error.context(format_args!("cannot prune {key}")).note("nothing was written").into());
+        }
+        let rehearsed = || checked.iter().map(|checked| &checked.rehearsal).chain(&would_prune);
+        batch.intent.protection.check(rehearsed().flat_map(|result| &result.risks))?;
+        if batch.intent.dry_run || rehearsed().all(|result| result.outcome == Outcome::Unchanged) {
+            return Ok(checked.into_iter().map(|checked| checked.rehearsal).chain(would_prune).collect());
+        }
+
+        let writes = {
+            let (writes, call, batch) = (self.clone(), call.clone(), batch.clone());
+            async move { writes.write_all(&call, &batch, checked).await }
+        };
+        let mut results = self.base.lifecycle.detach(call, writes).await?;
+        match self.prune(call, &mut results, surplus, &is_surplus, false).await {
+            Ok(pruned) => results.extend(pruned),
+            Err(error) => return Err(CallError::with_results(error, results)),
+        }
+        all_or_error(results)
+    }
+
+    /// Each job is a definition, and its Service if the app's list had it.
+    async fn check_all(
+        self: &Arc<Self>,
+        call: &Call,
+        intent: &Intent,
+        jobs: Vec<(&Definition, Option<Service>)>,
+    ) -> Result<Vec<Checked>> {
+        let failed = &AtomicBool::new(false);
+        let mut checks = Vec::new();
+        for (definition, listed) in jobs {
+            checks.push(async move {
+                if failed.load(Ordering::Relaxed) {
+                    return None;
+                }
+                let checked = Box::pin(self.check(call, definition, intent, listed)).await;
+                failed.fetch_or(checked.is_err(), Ordering::Relaxed);
+                Some(checked.map_err(|error| failed_check(&definition.key, error)))
+            });
+        }
+        concurrently(checks).await.into_iter().flatten().collect()
+    }
+
+    async fn check(
+        self: &Arc<Self>,
+        call: &Call,
+        definition: &Definition,
+        intent: &Intent,
+        listed: Option<Service>,
+    ) -> Result<Checked> {
+        // A name that is not the app's may be free, or someone else's.
+        let live = if listed.is_some() { listed } else { self.base.get_persistently(call, &definition.key).await? };
+        let rehearsal = self.ensure_from(call, definition, intent, live.clone(), Pass::Rehearsal).await?;
+        let live = live.filter(|_| rehearsal.outcome != Outcome::Unchanged);
+        Ok(Checked { rehearsal, live })
+    }
+
+    async fn write_all(
+        self: &Arc<Self>,
+        call: &Call,
+        batch: &Batch,
+        checked: Vec<Checked>,
+    ) -> Answer<Vec<ServiceResult>> {
+        let failed = &AtomicBool::new(false);
+        let last_start = call.deadline - REPORT_TIME.min(call.remaining() / 4);
+        let stop_writing = &self.base.lifecycle.stop_writing;
+        let mut writes = Vec::new();
+        for (definition, Checked { rehearsal, live }) in batch.definitions.iter().zip(checked) {
+            writes.push(async move {
+                let key = definition.key.clone();
+                if rehearsal.outcome == Outcome::Unchanged {
+                    return rehearsal;
+                }
+                if failed.load(Ordering::Relaxed) || stop_writing.is_cancelled() || Instant::now() >= last_start {
+                    return ServiceResult::new(key, Outcome::Skipped);
+                }
+                let result =
+                    Box::pin(self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live, Pass::Final))
+                        .await;
+                failed.fetch_or(result.is_err(), Ordering::Relaxed);
+                result.unwrap_or_else(|error| ServiceResult::failed(key, error))
+            });
+        }
+        let mut results = concurrently(writes).await;
+        let skipped = results.iter().filter(|result| result.outcome == Outcome::Skipped).count();
+        let may_pass = |error: &Error| error.is_transient() || error.reason == Reason::Contended;
+        // A refusal comes before a failure that may pass.
+        let error = match results.iter().filter_map(ServiceResult::failure).min_by_key(may_pass) {
+            Some(error) if may_pass(&error) => error.note("what was written stays, so call again to finish"),
+            Some(refusal) => self.roll_back(call, batch, &mut results, refusal).await,
+            None if skipped == 0 => return Ok(results),
+            None => {
+                let slow = Error::new(Reason::ClusterSlow, "the call's deadline is too near to go on; call again");
+                let error = if stop_writing.is_cancelled() { shutting_down() } else { slow };
+                error.note(format_args!("{skipped} of {} Services are still to be written", results.len()))
+            }
+        };
+        Err(CallError::with_results(error, results))
+    }
+}
+
+fn failed_check(key: &ServiceKey, error: Error) -> Error {
+    if error.reason == Reason::ClusterSlow {
+        let remedy = "nothing was written; set a longer deadline, or send fewer Services";
+        return error.context("cannot check every Service in time").note(remedy);
+    }
+    cannot_write(key, error).note("nothing was written")
+}
+
+#[cfg(test)]
+mod tests;

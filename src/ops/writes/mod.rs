@@ -1,0 +1,24 @@
+//! Ensures and deletes Services. Every definition is written through `ensure`, whichever call brought it.
+
+mod batch;
+mod delete;
+mod ensure;
+mod from_index;
+mod load_balancer;
+mod manifests;
+mod members;
+mod prune;
+mod ready_pods;
+mod recreate;
+mod roll_back;
+mod state;
+
+pub use self::{
+    batch::EnsureAppRequest,
+    delete::{DeleteAppRequest, DeleteRequest, Deletion, Force},
+    ensure::EnsureRequest,
+    load_balancer::LoadBalancerRequest,
+    manifests::{ManifestText, Source},
+    members::MembersRequest,
+    state::Writes,
+};

@@ -1,0 +1,170 @@
+//! Replaces a Service whose immutable fields must change. A bad definition never costs the live Service.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use super::state::Writes;
+use crate::{
+    call::{Call, Effects},
+    cluster::{Fault, Fence, LONGEST_REQUEST, Propagation, Reply},
+    model::{
+        ensure::{
+            carry_over, diff,
+            outcome::{ServiceResult, Written},
+        },
+        error::{Error, Reason},
+        export::ServiceExport,
+        service::Service,
+    },
+    ops::base::{Backoff, persistently},
+};
+
+/// For each step once the old Service is gone, however little time the caller has left.
+const STEP_TIME: Duration = LONGEST_REQUEST;
+const LOSES_ENDPOINTS: &str = "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again";
+
+impl Writes {
+    pub(in crate::ops) async fn recreate(
+        self: &Arc<Self>,
+        call: &Call,
+        live: Service,
+        target: Service,
+        dry_run: bool,
+    ) -> Reply<ServiceResult> {
+        self.rehearse(call, &live, &target).await?;
+        let loses_endpoints =
+            (!live.spec.selects_pods() && !target.spec.selects_pods()).then(|| LOSES_ENDPOINTS.to_owned());
+        if dry_run {
+            self.base.cluster.delete(call, Fence(&live.metadata), Propagation::Background, true).await?;
+            let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };
+            return Ok(ServiceResult::judge(Some(&live), &target, written, true));
+        }
+        let (export, warning) = match self.restorations.export_to_restore(call, &live).await {
+            Ok(export) => (export, None),
+            Err(error) if error.reason == Reason::Forbidden => (
+                None,
+                Some("ServiceExports may not be read, so if the Service was exported, export it again".to_owned()),
+            ),
+            Err(error) => return Err(error.into()),
+        };
+        // A shutdown might not leave the time to finish.
+        self.base.lifecycle.check()?;
+        let (writes, own_call) = (self.clone(), call.clone());
+        let replace = async move { writes.replace(&own_call, live, target, export).await };
+        let mut result = self.base.lifecycle.detach(call, replace).await?;
+        result.warnings.extend(warning.into_iter().chain(loses_endpoints));
+        Ok(result)
+    }
+
+    /// A dry run of the creation. `AlreadyExists` comes only after validation and admission, so it is a pass.
+    async fn rehearse(&self, call: &Call, live: &Service, target: &Service) -> Reply<()> {
+        let ips: HashSet<&str> = live.spec.ips().collect();
+        let ports: HashSet<i32> = live.spec.node_ports().collect();
+        let mut rehearsal = target.clone();
+        carry_over::remove_allocations(&mut rehearsal.spec, |ip| ips.contains(ip), |port| ports.contains(&port));
+        match persistently(call, || self.base.cluster.create(call, &rehearsal, true)).await {
+            Ok(_) | Err(Fault::AlreadyExists) => Ok(()),
+            Err(Fault::Failed(error)) if error.reason == Reason::QuotaExceeded => {
+                Err(error.note("recreate needs room for one more Service, so the old one was left as it is").into())
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    async fn replace(
+        self: &Arc<Self>,
+        call: &Call,
+        live: Service,
+        target: Service,
+        export: Option<ServiceExport>,
+    ) -> Reply<ServiceResult> {
+        // If svcops dies before the creation, this line is all that is left of the Service.
+        tracing::info!(service = %live.key(), old_spec = %serde_json::json!(live.spec), "re-creating");
+        self.delete_insistently(call, &live).await?;
+        let mut created = match self.create_insistently(call, &target).await {
+            Err(Fault::Failed(error)) => Err(self.put_back(call, &live, error).await),
+            other => other,
+        };
+
+        // What follows only puts things back.
+        let call = &call.with_effects(Effects::default());
+        // Whichever Service has taken the old one's place, even one whose creation went unanswered, gets the export.
+        let successor = match &created {
+            Ok(written) => Some(written.service.clone()),
+            Err(_) => self.base.cluster.get(&call.renewed(STEP_TIME), &live.key()).await.ok().flatten(),
+        };
+        let is_target = |found: &&Service| diff::overridden(&target, found).is_empty();
+        if let (Err(Fault::AlreadyExists), Some(found)) = (&created, successor.as_ref().filter(is_target)) {
+            created = Ok(Written { service: found.clone(), warnings: Vec::new() });
+        }
+        let mut warning = None;
+        if let (Some(successor), Some(export)) = (successor, export) {
+            warning = self.restorations.restore_export(call, successor, export).await;
+        }
+        match (created, warning) {
+            (Ok(mut written), warning) => {
+                written.warnings.extend(warning);
+                Ok(ServiceResult::judge(Some(&live), &target, written, false))
+            }
+            (Err(fault), Some(warning)) => Err(Error::from(fault).note(warning).into()),
+            (Err(fault), None) => Err(fault),
+        }
+    }
+
+    /// Restores `old` after its replacement was refused with `error`, and says how that went.
+    async fn put_back(&self, call: &Call, old: &Service, error: Error) -> Fault {
+        let copy = Service::new(old.metadata.portable(), old.spec.clone());
+        let note = match self.create_insistently(&call.with_effects(Effects::default()), &copy).await {
+            Ok(_) if old.spec.selects_pods() => "the old Service was put back, with a new UID".into(),
+            Ok(_) => format!("the old Service was put back, with a new UID; {LOSES_ENDPOINTS}"),
+            Err(Fault::AlreadyExists) => return Fault::AlreadyExists,
+            Err(fault) => {
+                tracing::error!(service = %old.key(), "a Service was lost in a failed re-creation");
+                format!("the old Service was deleted and could not be put back: {fault}")
+            }
+        };
+        // Without its fields, the error is not reworded on its way up, which would lose the note.
+        Error { violations: Vec::new(), ..error.context("the replacement was refused").note(note) }.into()
+    }
+
+    /// A deletion that got no answer may have happened or may yet happen, so it is repeated until that is known.
+    async fn delete_insistently(&self, call: &Call, live: &Service) -> Reply<()> {
+        let (call, mut backoff) = (call.renewed(STEP_TIME), Backoff::default());
+        loop {
+            match self.base.cluster.delete(&call, Fence(&live.metadata), Propagation::Background, false).await {
+                Ok(_) => return Ok(()),
+                Err(Fault::Gone) if backoff.tries() > 0 => return Ok(()),
+                Err(Fault::Failed(error)) if error.is_transient() => {
+                    if backoff.pause(&call, &live.key()).await.is_err() {
+                        return Err(error
+                            .note("the old Service may or may not have been deleted, so call again")
+                            .into());
+                    }
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+
+    /// Tries again while the old Service's IPs, ports or share of a quota may not have been released yet.
+    async fn create_insistently(&self, call: &Call, service: &Service) -> Reply<Written> {
+        let (call, mut backoff) = (call.renewed(STEP_TIME), Backoff::default());
+        loop {
+            let error = match self.base.cluster.create(&call, service, false).await {
+                Err(Fault::Failed(error)) => error,
+                other => return other,
+            };
+            if matches!(self.base.cluster.get(&call, &service.key()).await, Ok(Some(_))) {
+                return Err(Fault::AlreadyExists);
+            }
+            let patience = match error.reason {
+                Reason::AlreadyAllocated => 3,
+                Reason::QuotaExceeded => 12,
+                _ if error.is_transient() => u32::MAX,
+                _ => 0,
+            };
+            if backoff.tries() >= patience || backoff.pause(&call, &service.key()).await.is_err() {
+                return Err(error.into());
+            }
+        }
+    }
+}
