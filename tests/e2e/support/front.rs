@@ -1,4 +1,5 @@
-//! A plain HTTP front for the API server, which can delay, refuse or freeze chosen requests. The benchmark uses it too.
+//! A plain HTTP front for the API server, which counts requests and can delay, refuse or freeze chosen ones.
+//! The benchmark uses it too.
 
 use std::{
     path::Path,
@@ -12,7 +13,11 @@ use std::{
 use futures::StreamExt;
 use http::{Request, Response, request::Parts};
 use http_body_util::{BodyExt, BodyStream, Empty, StreamBody};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{
+    body::{Bytes, Frame, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::{net::TcpListener, sync::watch};
@@ -32,7 +37,14 @@ pub struct Front {
     pub kubeconfig: tempfile::NamedTempFile,
     freezes: Arc<AtomicUsize>,
     held: watch::Sender<bool>,
+    traffic: Arc<Traffic>,
     _server: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Traffic {
+    requests: AtomicUsize,
+    bytes: AtomicUsize,
 }
 
 pub fn is_from(request: &Parts, user: &str) -> bool {
@@ -59,9 +71,11 @@ impl Front {
         let freezes = Arc::<AtomicUsize>::default();
         let counter = freezes.clone();
         let (held, is_held) = watch::channel(false);
+        let traffic = Arc::<Traffic>::default();
+        let counted = traffic.clone();
         let service = service_fn(move |request: Request<Incoming>| {
             let (client, treat, freezes) = (client.clone(), treat.clone(), counter.clone());
-            let is_held = is_held.clone();
+            let (is_held, traffic) = (is_held.clone(), counted.clone());
             async move {
                 let (mut head, body) = request.into_parts();
                 match treat(&head) {
@@ -73,6 +87,7 @@ impl Front {
                             .body(Empty::new().map_err(Into::into).boxed_unsync())?);
                     }
                 }
+                traffic.requests.fetch_add(1, SeqCst);
                 head.headers.remove("host");
                 let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
                 let response = client.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?;
@@ -85,9 +100,13 @@ impl Front {
                         frame
                     }
                 };
+                let count = move |frame: &Result<Frame<Bytes>, _>| {
+                    let data = frame.as_ref().ok().and_then(Frame::data_ref);
+                    traffic.bytes.fetch_add(data.map_or(0, Bytes::len), SeqCst);
+                };
                 let frames = |body| {
                     BodyExt::map_err(
-                        StreamBody::new(BodyStream::new(body).filter(flows).then(when_released)),
+                        StreamBody::new(BodyStream::new(body).filter(flows).then(when_released).inspect(count)),
                         tower::BoxError::from,
                     )
                     .boxed_unsync()
@@ -101,7 +120,19 @@ impl Front {
                 tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(connection), service.clone()));
             }
         });
-        Self { kubeconfig, freezes, held, _server: AbortOnDropHandle::new(server) }
+        Self { kubeconfig, freezes, held, traffic, _server: AbortOnDropHandle::new(server) }
+    }
+
+    /// How many requests it has passed on, watches included.
+    #[allow(dead_code, reason = "the tests and the benchmark each use a part of this file")]
+    pub fn requests(&self) -> usize {
+        self.traffic.requests.load(SeqCst)
+    }
+
+    /// How many bytes of response bodies it has passed back, watches included.
+    #[allow(dead_code, reason = "the tests and the benchmark each use a part of this file")]
+    pub fn bytes(&self) -> usize {
+        self.traffic.bytes.load(SeqCst)
     }
 
     #[allow(dead_code, reason = "the benchmark has no use for it")]
