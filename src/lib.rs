@@ -20,8 +20,7 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
-// Each module imports only from those after it here: cli, server, grpc, ops, index, cluster, dns, call, transport,
-// shares, metrics, model.
+// These are layers, whose order is in `tests/e2e/layout.rs`. Each imports only from those below it.
 mod call;
 mod cli;
 mod cluster;
@@ -31,20 +30,12 @@ mod index;
 mod metrics;
 mod model;
 mod ops;
+pub mod pb;
 mod server;
 mod shares;
 mod transport;
 
 pub use server::{Config, Error, Server};
-
-/// The messages and the client of `svcops.v1`.
-///
-/// Later releases add fields and enum values. So build messages with `..Default::default()`, and give a `match` on an
-/// enum a wildcard arm.
-pub mod pb {
-    #![allow(clippy::all)]
-    tonic::include_proto!("svcops.v1");
-}
 
 /// For this package's own binary, tests and benchmark. It is not API, and changes without notice.
 #[doc(hidden)]

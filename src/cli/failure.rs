@@ -1,4 +1,4 @@
-//! How a command ends: its exit status, and what it says when it fails.
+//! How a command fails: with which exit status, and what it says.
 
 use std::{collections::BTreeSet, error::Error, fmt::Display};
 
@@ -7,10 +7,13 @@ use serde_json::json;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use super::render::{
-    line::{Line, Tone},
-    output::Output,
-    results,
+use super::{
+    exit::Exit,
+    render::{
+        line::{Line, Tone},
+        output::Output,
+        results,
+    },
 };
 use crate::{
     model::{error::Reason, finding::Named},
@@ -18,16 +21,6 @@ use crate::{
 };
 
 pub type Result<T> = std::result::Result<T, Failure>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Yes = 0,
-    No = 1,
-    /// Also for bad usage, as in clap.
-    CannotTell = 2,
-    /// As a shell reports SIGINT.
-    Interrupted = 130,
-}
 
 #[derive(Debug)]
 pub struct Failure {

@@ -1,10 +1,9 @@
 //! Flags that several commands share.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use clap::{Args, ValueEnum};
 
-use super::{connect::Connection, failure::Result, files::Manifests};
 use crate::{
     model::{limits, names::Namespace},
     pb,
@@ -14,42 +13,6 @@ use crate::{
 pub type Sets = BTreeMap<Namespace, pb::ServiceSet>;
 
 pub type Label = (String, String);
-
-#[derive(Args)]
-pub struct Selection {
-    /// The Services' names [default: all in the namespace]
-    #[arg(value_name = "NAME", group = "which", value_parser = name)]
-    names: Vec<String>,
-    /// All of this app's Services
-    #[arg(long, group = "which", value_parser = not_empty)]
-    app: Option<String>,
-    /// The Services that have these labels
-    #[arg(short = 'l', long, value_name = "KEY=VALUE", group = "which", value_delimiter = ',', value_parser = label)]
-    selector: Vec<Label>,
-    /// The Services in this file or folder, or - for standard input; repeatable
-    #[arg(short, long, value_name = "PATH", group = "which")]
-    filename: Vec<PathBuf>,
-    /// Read the folders inside a folder too
-    #[arg(short = 'R', long, requires = "filename")]
-    recursive: bool,
-    #[command(flatten)]
-    scheme: SchemeFlag,
-}
-
-impl Selection {
-    pub async fn sets(self, connection: &Connection) -> Result<Sets> {
-        if !self.filename.is_empty() {
-            return Ok(Manifests::read(self.filename, self.recursive, connection).await?.sets());
-        }
-        let set = pb::ServiceSet {
-            names: self.names,
-            app: self.app.unwrap_or_default(),
-            label_scheme: self.scheme.number(),
-            selector: self.selector.into_iter().collect(),
-        };
-        Ok([(connection.namespace().await?, set)].into())
-    }
-}
 
 #[derive(Args)]
 pub struct SchemeFlag {
@@ -106,16 +69,16 @@ impl PolicyFlags {
 }
 
 /// To the API an empty text is no text, so `--app "$UNSET"` would mean the whole namespace.
-pub fn not_empty(text: &str) -> std::result::Result<String, &'static str> {
+pub fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("it is empty") } else { Ok(text.into()) }
 }
 
 /// A Service's name, alone or as `kubectl get -o name` prints it.
-pub fn name(text: &str) -> std::result::Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     not_empty(["service/", "services/", "svc/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
 }
 
-pub fn label(text: &str) -> std::result::Result<Label, &'static str> {
+pub fn label(text: &str) -> Result<Label, &'static str> {
     match text.split_once("==").or(text.split_once('=')) {
         Some((key, value)) if !key.ends_with('!') => Ok((key.trim().into(), value.trim().into())),
         _ => Err("only KEY=VALUE is supported"),
@@ -123,11 +86,11 @@ pub fn label(text: &str) -> std::result::Result<Label, &'static str> {
 }
 
 /// The API's spelling of a risk or a warning.
-pub fn reason(text: &str) -> std::result::Result<String, &'static str> {
+pub fn reason(text: &str) -> Result<String, &'static str> {
     not_empty(&text.trim().to_ascii_uppercase().replace('-', "_"))
 }
 
-pub fn duration(text: &str) -> std::result::Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(time) if time > limits::TIMEOUT => {
             Err(format!("the most is {}", humantime::format_duration(limits::TIMEOUT)))

@@ -8,12 +8,14 @@ mod completions;
 mod connect;
 mod delete;
 mod diff;
+mod exit;
 mod export;
 mod failure;
 mod files;
 mod find;
 mod flags;
 mod render;
+mod selection;
 mod serve;
 mod status;
 mod unexport;
@@ -26,7 +28,8 @@ use tracing_subscriber::EnvFilter;
 
 use self::{
     connect::{Connection, ConnectionFlags},
-    failure::{Exit, Failure, Result},
+    exit::Exit,
+    failure::{Failure, Result},
     render::output::{Format, Output},
 };
 use crate::server::config::Flags;

@@ -3,10 +3,8 @@
 use clap::Args;
 
 use super::{
-    Connection, Exit, Output, Result, Run,
-    connect::ANSWER_TIME,
-    flags::{PolicyFlags, Selection},
-    render::board::Board,
+    Connection, Exit, Output, Result, Run, connect::ANSWER_TIME, flags::PolicyFlags, render::board::Board,
+    selection::Selection,
 };
 use crate::pb;
 

@@ -9,8 +9,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use super::{
     Connection, Exit, Failure, Output, Result, Run,
     connect::Client,
-    flags::{self, PolicyFlags, Selection, Sets},
+    flags::{self, PolicyFlags, Sets},
     render::{board::Board, progress::Progress},
+    selection::Selection,
 };
 use crate::{
     model::{

@@ -9,6 +9,7 @@ pub mod memory;
 mod query;
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
 
 pub use self::query::{LogQuery, Query};
@@ -171,6 +172,19 @@ pub trait Cluster: Send + Sync {
     /// The labels by which this cluster's controllers pick the Service's Pods.
     fn pod_selector(&self, service: &Service) -> Labels {
         service.spec.selector.clone()
+    }
+}
+
+impl Query {
+    /// One page of the objects, each read as a `T`.
+    pub async fn page<T: DeserializeOwned>(
+        &self,
+        cluster: &dyn Cluster,
+        call: &Call,
+        paging: Paging<'_>,
+    ) -> Reply<Page<T>> {
+        let Page { items, next, version } = cluster.look_up(call, self, paging).await?;
+        Ok(Page { items: items.iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?, next, version })
     }
 }
 

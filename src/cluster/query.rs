@@ -4,13 +4,9 @@ use k8s_openapi::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::{Cluster, Page, Paging, Reply};
-use crate::{
-    call::Call,
-    model::{
-        error::{Error, Reason},
-        names::{Labels, Namespace},
-    },
+use crate::model::{
+    error::{Error, Reason},
+    names::{Labels, Namespace},
 };
 
 /// Which objects to list. Backends treat every kind alike, so a new kind needs no change to them.
@@ -77,17 +73,6 @@ impl Query {
 
     pub fn allowing_stale(self) -> Self {
         Self { allows_stale: true, ..self }
-    }
-
-    /// One page of the objects, each read as a `T`.
-    pub async fn page<T: DeserializeOwned>(
-        &self,
-        cluster: &dyn Cluster,
-        call: &Call,
-        paging: Paging<'_>,
-    ) -> Reply<Page<T>> {
-        let Page { items, next, version } = cluster.look_up(call, self, paging).await?;
-        Ok(Page { items: items.iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?, next, version })
     }
 
     /// Reads one of the objects.

@@ -24,7 +24,7 @@ const SERVICES: [&str; 2] = [".svcops.v1.ServiceDefinition", ".svcops.v1.Member"
 
 /// For each message type, the types of its fields that are messages, by field number.
 static NESTED: LazyLock<HashMap<String, HashMap<u32, String>>> = LazyLock::new(|| {
-    let files = FileDescriptorSet::decode(super::DESCRIPTORS).unwrap_or_default().file;
+    let files = FileDescriptorSet::decode(super::generated::DESCRIPTORS).unwrap_or_default().file;
     let messages = files.iter().flat_map(|file| file.message_type.iter().map(move |message| (file.package(), message)));
     let fields = |message: &prost_types::DescriptorProto| {
         let nested = message.field.iter().filter(|field| field.r#type() == Type::Message);

@@ -6,25 +6,22 @@ mod context;
 mod decode;
 mod encode;
 mod gate;
+mod generated;
 mod handlers;
 mod observe;
 mod outcomes;
 mod progress;
 mod status;
 
-mod generated {
-    #![allow(clippy::all)]
-    include!(concat!(env!("OUT_DIR"), "/server/svcops.v1.rs"));
-}
-
 use tonic::{codec::CompressionEncoding, service::Routes};
 use tonic_health::pb::health_server::{Health, HealthServer};
 
-use self::gate::public::{self, Places};
 pub use self::{call::Auth, context::Handlers, generated::service_ops_server::SERVICE_NAME};
+use self::{
+    gate::public::{self, Places},
+    generated::DESCRIPTORS,
+};
 use crate::model::limits;
-
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// ServiceOps, health, and both versions of reflection. `memory` is how many bytes calls in flight may take.
 pub fn routes(

@@ -11,7 +11,7 @@ use super::{
     line::{Line, Tone},
 };
 use crate::{
-    cli::{failure::Exit, flags::Sets},
+    cli::{exit::Exit, flags::Sets},
     model::{
         names::Namespace,
         phrases::{count, some_of},

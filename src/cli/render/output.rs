@@ -12,7 +12,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::{Map, Value};
 
 use super::line::{Line, Tone, is_unsafe};
-use crate::cli::failure::Exit;
+use crate::cli::exit::Exit;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -21,7 +21,6 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::MemoryCluster;
 use crate::{
     cluster::Reply,
     model::error::{Error, Reason},
@@ -77,29 +76,7 @@ impl Request<'_> {
     }
 }
 
-impl MemoryCluster {
-    /// Chooses the next request with this verb, dry runs aside. The methods of [`Choice`] change that.
-    pub fn intercept(&self, verb: Verb) -> Choice {
-        self.choose(Verbs::One(verb))
-    }
-
-    /// As [`Self::intercept`], for writes with any verb.
-    pub fn intercept_writes(&self) -> Choice {
-        self.choose(Verbs::Writes)
-    }
-
-    /// As [`Self::intercept`], for reads and writes with any verb.
-    pub fn intercept_any(&self) -> Choice {
-        self.choose(Verbs::Any)
-    }
-
-    fn choose(&self, verbs: Verbs) -> Choice {
-        let filter = Filter { verbs, name: None, dry_run: Some(false), turn: Turn::Nth(1) };
-        Choice { rules: self.rules.clone(), filter }
-    }
-}
-
-enum Verbs {
+pub(super) enum Verbs {
     One(Verb),
     Writes,
     Any,
@@ -283,6 +260,12 @@ struct Rule {
 pub(super) struct Rules(Arc<Mutex<Vec<Rule>>>);
 
 impl Rules {
+    /// The next request with one of these verbs, dry runs aside.
+    pub fn choose(&self, verbs: Verbs) -> Choice {
+        let filter = Filter { verbs, name: None, dry_run: Some(false), turn: Turn::Nth(1) };
+        Choice { rules: self.clone(), filter }
+    }
+
     /// Runs `effect`, which carries out `request`, subject to the rules that choose the request.
     pub async fn apply<T>(&self, request: Request<'_>, effect: impl FnOnce() -> Reply<T>) -> Reply<T> {
         let chosen = self.choosing(request);

@@ -1,14 +1,33 @@
-//! For tests: acts on the memory backend as another client or an administrator would.
+//! For tests: acts on the memory backend as another client, an administrator or a faulty network would.
 
 use serde_json::Value;
 
-use super::{MemoryCluster, related::Related};
+use super::{
+    MemoryCluster,
+    intercept::{Choice, Verb, Verbs},
+    related::Related,
+};
 use crate::{
     cluster::{Fence, Propagation},
     model::{names::ServiceKey, service::Service},
 };
 
 impl MemoryCluster {
+    /// Chooses the next request with this verb, dry runs aside. The methods of [`Choice`] change that.
+    pub fn intercept(&self, verb: Verb) -> Choice {
+        self.rules.choose(Verbs::One(verb))
+    }
+
+    /// As [`Self::intercept`], for writes with any verb.
+    pub fn intercept_writes(&self) -> Choice {
+        self.rules.choose(Verbs::Writes)
+    }
+
+    /// As [`Self::intercept`], for reads and writes with any verb.
+    pub fn intercept_any(&self) -> Choice {
+        self.rules.choose(Verbs::Any)
+    }
+
     pub fn read(&self, namespace: &str, name: &str) -> Option<Value> {
         self.store.lock().services.get(&ServiceKey::stored(namespace, name)).map(Service::to_json)
     }

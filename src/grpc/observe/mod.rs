@@ -25,7 +25,7 @@ use tower::Service;
 
 use self::failure_log::FailureLog;
 pub use self::{record::Record, subject::HasSubject};
-use super::{DESCRIPTORS, SERVICE_NAME};
+use super::{SERVICE_NAME, generated::DESCRIPTORS};
 use crate::{
     metrics::Metrics,
     model::{

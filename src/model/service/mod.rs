@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod defaults;
+mod json;
 pub mod managers;
 mod metadata;
 pub mod nodes;
@@ -11,18 +12,16 @@ pub mod validate;
 mod vocabulary;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use self::{
+    json::{Object, is_empty},
     metadata::{Metadata, Owner},
     spec::{HEADLESS, Port, SessionAffinityConfig, Spec, TargetPort},
     status::{Condition, Ingress, LoadBalancerStatus, Status},
     vocabulary::{IpFamily, IpFamilyPolicy, Protocol, ServiceType, SessionAffinity, TrafficPolicy, Vocabulary},
 };
 use super::{limits, names::ServiceKey};
-
-/// A JSON object. In a Service it holds the fields that svcops does not know, so that they pass through.
-pub type Object = Map<String, Value>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -59,17 +58,6 @@ impl Service {
         json["apiVersion"] = "v1".into();
         json["kind"] = "Service".into();
         json
-    }
-}
-
-/// Whether `value` is null, or a string, list or map with nothing in it. The API server stores none of these.
-pub fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        Value::Bool(_) | Value::Number(_) => false,
     }
 }
 
