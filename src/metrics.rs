@@ -22,7 +22,6 @@ pub struct Metrics {
     watch_restarts: By<1, Counter>,
     queue_seconds: By<1, Histogram>,
     pub shed_calls: Counter,
-    pub paced_calls: Counter,
     pub open_waits: Gauge,
     pub watch_healthy: Gauge,
 }
@@ -42,6 +41,7 @@ impl Default for Metrics {
         let r = &mut registry;
         let build: By<1, Gauge> = add(r, "build_info", "Always 1, with the version as a label", By::default());
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        add(r, "paced_calls", "Always 0, for dashboards that query it", Counter::<u64>::default());
         let histograms = || By::new_with_constructor(|| Histogram::new(SECONDS));
         Self {
             calls: add(r, "calls", "Finished calls, by RPC and gRPC code", By::default()),
@@ -66,12 +66,6 @@ impl Default for Metrics {
                 r,
                 "shed_calls",
                 "Calls that were refused for now, as a share was used up",
-                Counter::default(),
-            ),
-            paced_calls: add(
-                r,
-                "paced_calls",
-                "Writing calls that were spaced out for a quiet tenant",
                 Counter::default(),
             ),
             open_waits: add(r, "open_waits", "Readiness, export and deletion waits in progress", Gauge::default()),

@@ -3,12 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
-use crate::{
-    model::error::Result,
-    shares::{Lease, Shed},
-};
+use crate::{model::error::Result, shares::Lease};
 
 /// All copies of a `Call` share one.
 #[derive(Debug, Default)]
@@ -16,7 +12,6 @@ pub struct Ticket {
     memory: Mutex<Option<Lease>>,
     has_read: AtomicBool,
     has_written: AtomicBool,
-    may_write: OnceCell<Result<(), Shed>>,
 }
 
 impl Ticket {
@@ -42,11 +37,6 @@ impl Ticket {
     /// begun: where only writes are slow, every call would get past its read.
     pub fn has_begun(&self, is_write: bool) -> bool {
         self.has_written.load(Relaxed) || (!is_write && self.has_read.load(Relaxed))
-    }
-
-    /// Awaits `permission` once for the whole call, so that writes that start together all go or are all shed.
-    pub async fn wait_to_write(&self, permission: impl Future<Output = Result<(), Shed>>) -> Result<(), Shed> {
-        *self.may_write.get_or_init(|| permission).await
     }
 
     pub fn note_turn(&self, is_write: bool) {

@@ -77,7 +77,7 @@ impl Backend {
     async fn real() -> Self {
         let plane = std::env::var("SVCOPS_TEST_PLANE").expect("run this test through scripts/test-real");
         let config = kube::load_config(Some(format!("{plane}/admin.kubeconfig").as_ref()), None).await.unwrap().config;
-        let cluster = kube::KubeCluster::new(&config, 72, Arc::default()).unwrap();
+        let cluster = kube::KubeCluster::new(&config, Default::default(), Arc::default()).unwrap();
         let client = ::kube::Client::try_from(config).unwrap();
         let backend = Self::new(Arc::new(cluster), Admin::Real(client.clone()));
 

@@ -65,6 +65,9 @@ pub(crate) struct Flags {
     /// How many reads, and how many writes, may be at the API server at once
     #[arg(long, env = "SVCOPS_MAX_API_REQUESTS", value_name = "N", default_value_t = limits::API_REQUESTS, value_parser = value_parser!(u32).range(2..=10_000))]
     pub max_api_requests: u32,
+    /// Let a busy tenant use its whole share of those requests, even if that slows a quiet one
+    #[arg(long, env = "SVCOPS_NO_CEILING")]
+    pub no_ceiling: bool,
     /// How many waits may be open at once
     #[arg(long, env = "SVCOPS_MAX_WAITS", value_name = "N", default_value_t = limits::OPEN_WAITS, value_parser = value_parser!(u32).range(2..=10_000_000))]
     pub max_waits: u32,

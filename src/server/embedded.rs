@@ -44,7 +44,7 @@ impl Embedded {
         watched: &[Namespace],
     ) -> Result<Self, Error> {
         let metrics = Arc::<Metrics>::default();
-        let cluster = KubeCluster::new(config, limits::API_REQUESTS as usize, metrics.clone()).map_err(Error::new)?;
+        let cluster = KubeCluster::new(config, Default::default(), metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;
         let cluster: Arc<dyn Cluster> = Arc::new(cluster);
         let index = Arc::new(Index::watching_only(watched));

@@ -83,8 +83,8 @@ impl Server {
         for warning in warnings {
             tracing::warn!("{warning}");
         }
-        let cluster =
-            KubeCluster::new(&settings, flags.max_api_requests as usize, metrics.clone()).map_err(Error::new)?;
+        let slots = kube::SlotLimits { each: flags.max_api_requests as usize, has_ceilings: !flags.no_ceiling };
+        let cluster = KubeCluster::new(&settings, slots, metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;
         tracing::info!(cluster = %settings.cluster_url, "connecting");
         let resolver = HickoryResolver::new(flags.dns_server);

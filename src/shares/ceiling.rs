@@ -29,12 +29,12 @@ pub struct Ceiling {
     /// `None`: the tenant's whole share.
     most: Option<usize>,
     round: Round,
-    phase: Phase,
+    phase: SearchPhase,
     tries_lower: bool,
     next_rest: u32,
 }
 
-enum Phase {
+enum SearchPhase {
     Resting { rounds_left: u32 },
     Trying { instead_of: Option<usize>, worth_to_beat: f64 },
 }
@@ -64,7 +64,7 @@ impl Round {
 
 impl Default for Ceiling {
     fn default() -> Self {
-        let phase = Phase::Resting { rounds_left: 0 };
+        let phase = SearchPhase::Resting { rounds_left: 0 };
         Self { most: None, round: Round::new(), phase, tries_lower: true, next_rest: 1 }
     }
 }
@@ -96,13 +96,13 @@ impl Ceiling {
 
     fn judge(&mut self, round: &Round) {
         match &mut self.phase {
-            Phase::Resting { rounds_left: 0 } => self.try_another(round),
-            Phase::Resting { rounds_left } => *rounds_left -= 1,
-            Phase::Trying { worth_to_beat, .. } if round.worth() > *worth_to_beat => {
+            SearchPhase::Resting { rounds_left: 0 } => self.try_another(round),
+            SearchPhase::Resting { rounds_left } => *rounds_left -= 1,
+            SearchPhase::Trying { worth_to_beat, .. } if round.worth() > *worth_to_beat => {
                 self.next_rest = 1;
                 self.try_another(round);
             }
-            Phase::Trying { instead_of, .. } => {
+            SearchPhase::Trying { instead_of, .. } => {
                 let before = *instead_of;
                 self.tries_lower = !self.tries_lower;
                 self.rest_at(before);
@@ -119,13 +119,13 @@ impl Ceiling {
             return self.rest_at(None);
         };
         self.tries_lower = Some(next) == lower;
-        self.phase = Phase::Trying { instead_of: self.most, worth_to_beat: round.worth() };
+        self.phase = SearchPhase::Trying { instead_of: self.most, worth_to_beat: round.worth() };
         self.most = Some(next);
     }
 
     fn rest_at(&mut self, most: Option<usize>) {
         self.most = most;
-        self.phase = Phase::Resting { rounds_left: self.next_rest };
+        self.phase = SearchPhase::Resting { rounds_left: self.next_rest };
         self.next_rest = (self.next_rest * 2).min(LONGEST_REST);
     }
 }

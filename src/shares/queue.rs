@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::{sync::oneshot::Sender, time::Instant};
 
-use super::{Lease, Shed};
+use super::shed::Shed;
 
 /// Each new sample counts for one part in this many, so that one slow request sheds nothing.
 const SMOOTHING: u32 = 16;
@@ -15,24 +15,30 @@ const LONG_SMOOTHING: f64 = 128.0;
 const LEAST_FOR_NEW: f64 = 0.25;
 /// Work is let in only if it would start in time with this many times as much before it. Estimates move, and what was let
 /// in by a hair would be shed after waiting, not at once.
-pub const MARGIN: f64 = 1.5;
+const MARGIN: f64 = 1.5;
 
-pub struct Waiter {
-    pub sender: Sender<Result<Lease, Shed>>,
+/// `T` is what it is handed when its turn comes.
+pub struct Waiter<T> {
+    pub sender: Sender<Result<T, Shed>>,
     pub latest_start: Option<Instant>,
 }
 
-#[derive(Default)]
-pub struct Queue {
-    begun: VecDeque<Waiter>,
-    new: VecDeque<Waiter>,
+pub struct Queue<T> {
+    begun: VecDeque<Waiter<T>>,
+    new: VecDeque<Waiter<T>>,
     usual_hold: Option<Duration>,
     /// The part of recent turns that went to work that had begun. Those pass the new work that is waiting.
     part_for_begun: f64,
     last_turn: Option<Instant>,
 }
 
-impl Queue {
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { begun: VecDeque::new(), new: VecDeque::new(), usual_hold: None, part_for_begun: 0.0, last_turn: None }
+    }
+}
+
+impl<T> Queue<T> {
     pub fn is_empty(&self) -> bool {
         self.begun.is_empty() && self.new.is_empty()
     }
@@ -42,7 +48,7 @@ impl Queue {
     }
 
     /// `held` is how many units the tenant has at work.
-    pub fn push(&mut self, waiter: Waiter, held: usize) -> Result<(), Shed> {
+    pub fn push(&mut self, waiter: Waiter<T>, held: usize) -> Result<(), Shed> {
         let place = (self.begun.len() + self.new.len() + 1) as f64;
         if let Some(shed) = self.too_late(&waiter, (place * MARGIN) as usize, held) {
             return Err(shed);
@@ -52,7 +58,7 @@ impl Queue {
     }
 
     /// Takes the next waiter out. Returns it unless it has left, or its turn has come too late.
-    pub fn pop(&mut self) -> Option<Sender<Result<Lease, Shed>>> {
+    pub fn pop(&mut self) -> Option<Sender<Result<T, Shed>>> {
         let waiter = self.begun.pop_front().or_else(|| self.new.pop_front())?;
         if let Some(shed) = self.too_late(&waiter, 0, 1) {
             let _ = waiter.sender.send(Err(shed));
@@ -76,7 +82,7 @@ impl Queue {
     }
 
     /// `place` counts from 1 at the front.
-    fn too_late(&self, waiter: &Waiter, place: usize, held: usize) -> Option<Shed> {
+    fn too_late(&self, waiter: &Waiter<T>, place: usize, held: usize) -> Option<Shed> {
         let units_for_new = held.max(1) as f64 * (1.0 - self.part_for_begun).max(LEAST_FOR_NEW);
         let wait = self.usual_hold.unwrap_or_default().mul_f64(place as f64 / units_for_new);
         (Instant::now() + wait > waiter.latest_start?).then(|| Shed::after(wait))

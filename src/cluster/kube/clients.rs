@@ -20,7 +20,7 @@ use super::{
         hang::{self, Liveness},
         metrics, read_body,
         retry::{Retries, THROTTLED},
-        slots::{self, Slots},
+        slots::{self, SlotLimits, Slots},
     },
     replies::Answer,
     request::Request,
@@ -39,7 +39,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(config: &Config, slots: usize, metrics: &Arc<Metrics>) -> Result<Self, ConnectError> {
+    pub fn new(config: &Config, slots: SlotLimits, metrics: &Arc<Metrics>) -> Result<Self, ConnectError> {
         let dialer = Dialer::new(config)?;
         let own_pool = dialer.pool(Protocol::Http1);
         let callers_pool = dialer.pool(Protocol::Http1);

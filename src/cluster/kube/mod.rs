@@ -30,11 +30,14 @@ use k8s_openapi::api::{
 use kube::core::params::ListParams;
 use serde_json::{Value, value::RawValue};
 
-pub use self::connect::{ConnectError, Loaded, load_config};
 use self::{
     clients::Clients,
     replies::{List, found},
     request::{Collection, Request, page},
+};
+pub use self::{
+    connect::{ConnectError, Loaded, load_config},
+    layers::slots::SlotLimits,
 };
 use super::{Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
 use crate::{
@@ -58,8 +61,7 @@ pub struct KubeCluster {
 }
 
 impl KubeCluster {
-    /// `slots` is how many reads, and how many writes, may be in flight.
-    pub fn new(config: &kube::Config, slots: usize, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
+    pub fn new(config: &kube::Config, slots: SlotLimits, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
         Ok(Self {
             clients: Clients::new(config, slots, &metrics)?,
             readyz: stale::Readyz::default(),

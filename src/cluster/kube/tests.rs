@@ -53,7 +53,7 @@ async fn scripted(replies: Vec<(u16, String)>) -> Scripted {
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(connection), service.clone()));
         }
     });
-    Scripted { cluster: KubeCluster::new(&config, 72, Arc::default()).unwrap(), requests }
+    Scripted { cluster: KubeCluster::new(&config, Default::default(), Arc::default()).unwrap(), requests }
 }
 
 fn status(code: u16, message: &str) -> (u16, String) {

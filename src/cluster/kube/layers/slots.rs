@@ -12,25 +12,41 @@ use super::{Failure, Next, Outcome, Request, purpose};
 use crate::{
     cluster::kube::request::Verb,
     metrics::Metrics,
-    shares::{Kind, Neighbours, Shares, Tenant},
+    model::limits,
+    shares::{Neighbours, Shares, Tenant},
 };
 
 /// One tenant alone gets 8/9 of the slots.
 const GREED: usize = 8;
 
+#[derive(Clone, Copy)]
+pub struct SlotLimits {
+    /// How many reads, and how many writes, may be in flight.
+    pub each: usize,
+    /// Whether a busy tenant is held below its share while a quiet one is about.
+    pub has_ceilings: bool,
+}
+
+impl Default for SlotLimits {
+    fn default() -> Self {
+        Self { each: limits::API_REQUESTS as usize, has_ceilings: true }
+    }
+}
+
 pub struct Slots {
     reads: Arc<Shares>,
     writes: Arc<Shares>,
-    neighbours: Neighbours,
+    /// `None`: there are no ceilings.
+    neighbours: Option<Neighbours>,
     metrics: Arc<Metrics>,
 }
 
 impl Slots {
-    pub fn new(each: usize, metrics: Arc<Metrics>) -> Self {
+    pub fn new(SlotLimits { each, has_ceilings }: SlotLimits, metrics: Arc<Metrics>) -> Self {
         Self {
             reads: Shares::new(each, GREED),
             writes: Shares::new(each, GREED),
-            neighbours: Neighbours::default(),
+            neighbours: has_ceilings.then(Neighbours::default),
             metrics,
         }
     }
@@ -49,23 +65,14 @@ pub async fn hold<B: 'static>(slots: Arc<Slots>, request: Request, next: Next<B>
         slots.metrics.queued(if is_write { "write" } else { "read" }, arrived.elapsed());
     };
     // Nobody makes room for svcops' own requests, nor for the review of a token that may prove to be bad.
-    if purpose.verb == Verb::Review || call.tenant == Tenant::own() {
+    let is_neighbour = purpose.verb != Verb::Review && call.tenant != Tenant::own();
+    let Some(neighbours) = slots.neighbours.as_ref().filter(|_| is_neighbour) else {
         let _slot = shares.take(&call.tenant, latest_start).await.map_err(Failure::Shed)?;
         begin();
         return next.run(request).await;
-    }
-    let kind = match purpose.verb {
-        Verb::Get => Kind::Get,
-        _ if is_write => Kind::Write,
-        _ => Kind::OtherRead,
     };
     let tenant = call.tenant.clone();
-    let visit = slots.neighbours.arrive(&tenant, kind);
-    if is_write && let Some(latest_start) = latest_start {
-        let permission = visit.keep_pace(latest_start, &slots.metrics.paced_calls);
-        Box::pin(call.ticket.wait_to_write(permission)).await.map_err(Failure::Shed)?;
-    }
-    let turn = visit.take_turn(shares, latest_start).await.map_err(Failure::Shed)?;
+    let turn = neighbours.arrive(&tenant, is_write).take_turn(shares, latest_start).await.map_err(Failure::Shed)?;
     begin();
     let response = next.run(request).await?;
     turn.answered();

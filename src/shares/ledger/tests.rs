@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use futures::future::join_all;
 use tokio::time::sleep;
 
@@ -15,8 +17,8 @@ fn one_tenant_alone_has_most_and_there_is_always_some_left_for_another() {
     let held = ["a", "b", "c"].map(|tenant| take_all(&shares, tenant));
     assert_eq!((held.each_ref().map(Vec::len), shares.largest_share()), ([640, 71, 8], 640));
     drop(held);
-    let state = shares.state.lock();
-    assert_eq!((state.used, state.accounts.len()), (0, 0));
+    let ledger = shares.ledger.lock();
+    assert_eq!((ledger.used, ledger.accounts.len()), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,8 +49,8 @@ async fn a_waiter_that_leaves_costs_nothing() {
     let held = shares.take(&tenant, None).await.unwrap();
     assert!(tokio::time::timeout(SECOND, shares.take(&tenant, None)).await.is_err());
     drop(held);
-    let state = shares.state.lock();
-    assert_eq!((state.waiting, state.accounts.len()), (0, 0));
+    let ledger = shares.ledger.lock();
+    assert_eq!((ledger.waiting, ledger.accounts.len()), (0, 0));
 }
 
 /// Calls of two requests, each half a second long, with four seconds to live. 64 slots can serve 64 a second.
