@@ -9,6 +9,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use crate::{
     Result, baselines,
     ensure::{name, ours},
+    figures::at_most,
     measure::{milliseconds, rate, rounds, turn},
     report::{Report, Target::*, Unit::*},
     rig::{Client, Rig, definition, each, manifest, until},
@@ -51,11 +52,8 @@ pub async fn batch(rig: &Rig, report: &mut Report) -> Result {
     let [ours, juju] = rounds(&work, size, turns).await?;
     report.compare(&work, PerSecond, &ours, [("Juju's loop", juju, AtLeast(10.0))]);
     let calls = svcops.metric("svcops_calls_total", "").await? - 1.0;
-    report.figure(
-        &work,
-        format!("{:.2} requests a call", (svcops.requests("").await? - before) / calls),
-        "one request",
-    );
+    let requests = (svcops.requests("").await? - before) / calls;
+    report.figures.add(&work, format!("{requests:.2} requests a call"), [at_most(1.0, "request", requests)]);
     Ok(())
 }
 
@@ -142,6 +140,7 @@ pub async fn find(rig: &Rig, report: &mut Report) -> Result {
         &stale,
         [("svcops' health check", check, AtLeast(0.5)), ("a list with `resourceVersion=0`", cached, Unset)],
     );
-    report.figure(&work, format!("{} requests in all", svcops.requests("").await? - before), "none");
+    let requests = svcops.requests("").await? - before;
+    report.figures.add(&work, format!("{requests} requests in all"), [at_most(0.0, "requests", requests)]);
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::{
     Result,
     apps::find_one,
     ensure::{ensure, name, ours},
+    figures::at_most,
     measure::{Samples, progress},
     report::Report,
     rig::{Client, Rig, definition, ensure_request, until},
@@ -70,12 +71,12 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
         Result::Ok(memory)
     };
     let (_, memory) = tokio::try_join!(try_join_all((0..CALLERS).map(caller)), sample)?;
-    let fifths: Vec<_> =
-        memory.chunks(memory.len() / 5).map(|fifth| format!("{:.1}", Samples(fifth.into()).median())).collect();
-    report.figure(
+    let fifths: Vec<f64> = memory.chunks(memory.len() / 5).map(|fifth| Samples(fifth.into()).median()).collect();
+    let listed: Vec<String> = fifths.iter().map(|mib| format!("{mib:.1}")).collect();
+    report.figures.add(
         &work,
-        format!("{} MiB resident in each fifth of the time, over {} Services' lives", fifths.join(", "), lives.get()),
-        "flat",
+        format!("{} MiB resident in each fifth of the time, over {} Services' lives", listed.join(", "), lives.get()),
+        [at_most(4.0, "MiB of growth", fifths[4] - fifths[0])],
     );
     Ok(())
 }

@@ -38,12 +38,15 @@ pub async fn status(rig: &Rig, report: &mut Report) -> Result {
         }
         Result::Ok(milliseconds(started.elapsed() / RUNS_PER_TURN))
     };
+    let dns = rig.dns_flag()?;
     let binary = env!("CARGO_BIN_EXE_svcops");
-    until("the Service is ready", async || run(binary, &["status"]).await).await?;
+    until("the Service is ready", async || run(binary, &["status", &dns]).await).await?;
 
     let work = "`svcops status NAME`, in process";
-    let turns =
-        [turn(async || time(binary, &["status"]).await), turn(async || time("kubectl", &["get", "service"]).await)];
+    let turns = [
+        turn(async || time(binary, &["status", &dns]).await),
+        turn(async || time("kubectl", &["get", "service"]).await),
+    ];
     let [ours, kubectl] = rounds(work, &rig.size, turns).await?;
     report.compare(work, Milliseconds, &ours, [("`kubectl get service NAME`", kubectl, AtLeast(1.0 / 1.5))]);
     Ok(())

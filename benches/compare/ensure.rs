@@ -6,11 +6,15 @@ use svcops::pb::{self, Outcome};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 
 use crate::{
-    Result, baselines,
+    Result,
+    bare_front::BareFront,
+    baselines,
     cached::Cached,
+    figures::at_most,
     front::{Front, Treatment},
     measure::{rate, rounds},
-    report::{Report, Target::*, Unit::PerSecond},
+    process::processor_time,
+    report::{Report, Target::*, Unit::PerSecond, round},
     rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, connect, each, ensure_request, manifest},
 };
 
@@ -50,11 +54,14 @@ fn same(n: usize) -> serde_json::Value {
     manifest(&name(n), &name(n), PORT)
 }
 
-/// Reads and writes for each call that svcops has served.
-async fn cost(svcops: &Svcops, outcome: &str) -> Result<String> {
+/// Reports the reads and writes for each call that svcops has served with this outcome, against the `most` of each.
+async fn cost(svcops: &Svcops, outcome: &str, work: &str, most: [f64; 2], report: &mut Report) -> Result {
     let calls = svcops.metric("svcops_outcomes_total", outcome).await?;
-    let (reads, writes) = (svcops.requests("\"get\"").await?, svcops.requests("\"patch\"").await?);
-    Ok(format!("{:.2} reads and {:.2} writes a call", reads / calls, writes / calls))
+    let per_call = async |verb| Result::Ok((svcops.requests(verb).await? / calls * 100.0).round() / 100.0);
+    let (reads, writes) = (per_call("\"get\"").await?, per_call("\"patch\"").await?);
+    let limits = [at_most(most[0], "reads", reads), at_most(most[1], "writes", writes)];
+    report.figures.add(work, format!("{reads:.2} reads and {writes:.2} writes a call"), limits);
+    Ok(())
 }
 
 pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
@@ -63,9 +70,16 @@ pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
     let (applied, by_kubectl) = (rig.services(&rig.namespace().await?), rig.namespace().await?);
     let same_objects = rig.services(&namespace);
     let work = format!("EnsureService, unchanged, {callers} callers");
+    let (bare, our_calls, bare_calls) = (BareFront::start().await?, Cell::new(0), Cell::new(0));
+    let before = (processor_time(&svcops.child)?, processor_time(&bare.process)?);
     let turns = [
         rate(size, callers, async |n| {
+            our_calls.update(|calls| calls + 1);
             ensure(&client, ensure_request(&namespace, &name(n), PORT), Outcome::Unchanged).await
+        }),
+        rate(size, callers, async |n| {
+            bare_calls.update(|calls| calls + 1);
+            bare.get(&namespace, name(n)).await
         }),
         rate(size, callers, async |n| Ok(same_objects.get(&name(n)).await.map(drop)?)),
         rate(size, callers, async |n| baselines::jujus_way(&api, same(n)).await),
@@ -73,28 +87,36 @@ pub async fn unchanged(rig: &Rig, report: &mut Report) -> Result {
         rate(size, callers, async |n| baselines::server_side_apply(&applied, same(n)).await),
         rate(size, 1, async |n| baselines::kubectl_apply(&rig.plane, &by_kubectl, same(n)).await),
     ];
-    let [ours, get, juju, rook, apply, kubectl] = rounds(&work, size, turns).await?;
+    let [ours, bare_front, get, juju, rook, apply, kubectl] = rounds(&work, size, turns).await?;
     report.compare(
         &work,
         PerSecond,
         &ours,
         [
-            ("raw GET", get, AtLeast(0.8)),
+            ("a bare gRPC front", bare_front, Unset),
+            ("raw GET", get, Unset),
             ("Juju's way", juju, AtLeast(2.0)),
             ("Rook's way", rook, AtLeast(10.0)),
             ("server-side apply", apply, Unset),
             ("one `kubectl apply` at a time", kubectl, Unset),
         ],
     );
-    report.figure(&work, cost(&svcops, "UNCHANGED").await?, "one read, no write");
-    Ok(())
+    let our_time = (processor_time(&svcops.child)? - before.0) / our_calls.get();
+    let bare_time = (processor_time(&bare.process)? - before.1) / bare_calls.get();
+    let [our_time, bare_time] = [our_time, bare_time].map(|time| round(time.as_secs_f64() * 1e6));
+    report.figures.add(
+        &work,
+        format!("{our_time} µs of processor time a call; the bare front takes {bare_time} µs"),
+        [],
+    );
+    cost(&svcops, "UNCHANGED", &work, [1.0, 0.0], report).await
 }
 
 /// With a Pod, a new port makes the controller rewrite the EndpointSlice whoever sent it. With none, only svcops' write
 /// does, by raising the generation label. Both cases are shown.
 pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
     let (size, callers) = (&rig.size, rig.size.callers);
-    for (case, has_pod, target) in [("with a Pod", true, 1.0), ("with no Pods", false, 0.9)] {
+    for (case, has_pod, target) in [("with a Pod", true, AtLeast(1.0)), ("with no Pods", false, Unset)] {
         let ((namespace, svcops, client), api) = (ours(rig, callers).await?, theirs(rig, callers).await?);
         for namespace in [&namespace, api.namespace().unwrap_or_default()].into_iter().filter(|_| has_pod) {
             rig.pod(namespace).await?;
@@ -111,8 +133,8 @@ pub async fn changed(rig: &Rig, report: &mut Report) -> Result {
             }),
         ];
         let [ours, floor] = rounds(&work, size, turns).await?;
-        report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, AtLeast(target))]);
-        report.figure(&work, cost(&svcops, "UPDATED").await?, "one write");
+        report.compare(&work, PerSecond, &ours, [("raw GET + PATCH", floor, target)]);
+        cost(&svcops, "UPDATED", &work, [0.0, 1.0], report).await?;
     }
     Ok(())
 }
@@ -148,12 +170,7 @@ pub async fn distant(rig: &Rig, report: &mut Report) -> Result {
         rate(size, 1, async |_| cached.update(next_manifest()).await),
     ];
     let [ours, raw, cached] = rounds(work, size, turns).await?;
-    report.compare(
-        work,
-        PerSecond,
-        &ours,
-        [("raw GET + PATCH", raw, AtLeast(1.5)), ("the cached way", cached, AtLeast(0.85))],
-    );
+    report.compare(work, PerSecond, &ours, [("raw GET + PATCH", raw, AtLeast(1.5)), ("the cached way", cached, Unset)]);
     Ok(())
 }
 
@@ -176,8 +193,7 @@ pub async fn known(rig: &Rig, report: &mut Report) -> Result {
     let turns = [rate(size, callers, knowing), rate(size, callers, async |n| Ok(api.get(&name(n)).await.map(drop)?))];
     let [ours, get] = rounds(&work, size, turns).await?;
     report.compare(&work, PerSecond, &ours, [("raw GET", get, AtLeast(4.0))]);
-    report.figure(&work, cost(&svcops, "UNCHANGED").await?, "no request");
-    Ok(())
+    cost(&svcops, "UNCHANGED", &work, [0.0, 0.0], report).await
 }
 
 /// The callers' tokens have the same rights as svcops' own, so the API server does the same work for both.

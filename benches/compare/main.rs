@@ -3,18 +3,23 @@
 //! This process is the load generator. svcops and the control plane are processes of their own.
 
 mod apps;
+mod bare_front;
 mod baselines;
 mod cached;
 mod chart;
 mod churn;
 mod command;
+mod deployment;
 mod ensure;
+mod figures;
 #[path = "../../tests/e2e/support/front.rs"]
 mod front;
 mod gate;
+mod look_ups;
 mod measure;
 mod memory;
 mod overload;
+mod process;
 mod report;
 mod rig;
 mod scale;
@@ -58,6 +63,9 @@ struct Arguments {
     /// Be the plain kube reflector that the `scale` part compares with
     #[arg(long, hide = true)]
     reflect: Option<String>,
+    /// Be the bare gRPC front that the `unchanged` part compares with
+    #[arg(long, hide = true)]
+    bare_front: bool,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -89,16 +97,22 @@ enum Part {
     Sets,
     /// CheckReadiness among many Pods
     Inspection,
+    /// `svcops wait` during a rollout: its requests, and how soon it answers
+    Rollout,
     /// The cost of many open waits
     Waits,
     /// More calls than can be served, and noisy tenants
     Overload,
+    /// A quiet tenant's reads beside a flood of writes
+    Flood,
     /// Every input that costs memory, at once
     Memory,
     /// Memory while Services come and go (10 minutes)
     Churn,
     /// Syncing and searching a large cluster
     Scale,
+    /// `svcops wait` for a large namespace
+    Namespace,
     /// Verdicts on broken and healthy releases, against Helm's and kubectl's (real Nodes: it needs root)
     Gate,
 }
@@ -113,8 +127,10 @@ pub struct Size {
     app: usize,
     /// The Services of a large cluster, and the open waits on a tenth as many.
     large: usize,
-    /// Timed changes in each round of the `latency` part.
+    /// Timed changes in each round of the `latency` part, and timed rollouts.
     trials: usize,
+    /// How long a blocked wait's requests are counted.
+    minute: Duration,
     churn: Duration,
     gate: gate::Plan,
 }
@@ -126,6 +142,7 @@ const FULL: Size = Size {
     app: 100,
     large: 10_000,
     trials: 11,
+    minute: Duration::from_secs(60),
     churn: Duration::from_secs(600),
     gate: gate::FULL,
 };
@@ -136,6 +153,7 @@ const TINY: Size = Size {
     app: 3,
     large: 30,
     trials: 2,
+    minute: Duration::from_secs(1),
     churn: Duration::from_secs(1),
     gate: gate::TINY,
 };
@@ -151,6 +169,9 @@ async fn main() -> Result {
     let size = if arguments.tiny { TINY } else { FULL };
     let rig =
         Rig::new(plane.into(), Size { rounds: arguments.rounds.map_or(size.rounds, usize::from), ..size }).await?;
+    if arguments.bare_front {
+        return bare_front::serve(rig.kube).await;
+    }
     if let Some(namespace) = arguments.reflect {
         return baselines::reflect(&rig, &namespace).await;
     }
@@ -168,13 +189,13 @@ async fn main() -> Result {
     }
     measure::progress("");
     println!("{}", report.tables());
-    if !failures.is_empty() {
-        return Err(failures.join("; ").into());
-    }
-    if let Some(path) = arguments.chart.filter(|_| !arguments.on_nodes) {
+    if let Some(path) = arguments.chart.filter(|_| !arguments.on_nodes && failures.is_empty()) {
         std::fs::write(path, chart::draw(&report.ratios))?;
     }
-    Ok(())
+    if !arguments.tiny {
+        failures.extend(report.figures.misses());
+    }
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("; ").into()) }
 }
 
 async fn run(part: Part, rig: &Rig, releases: &[String], report: &mut Report) -> Result {
@@ -191,11 +212,14 @@ async fn run(part: Part, rig: &Rig, releases: &[String], report: &mut Report) ->
         Part::Latency => waits::latency(rig, report).await,
         Part::Sets => sets::all_at_once(rig, report).await,
         Part::Inspection => sets::inspection(rig, report).await,
+        Part::Rollout => look_ups::during_a_rollout(rig, report).await,
         Part::Waits => waits::many(rig, report).await,
         Part::Overload => overload::run(rig, report).await,
+        Part::Flood => overload::beside_writes(rig, report).await,
         Part::Memory => memory::run(rig, report).await,
         Part::Churn => churn::run(rig, report).await,
         Part::Scale => scale::run(rig, report).await,
+        Part::Namespace => look_ups::in_a_large_namespace(rig, report).await,
         Part::Gate => gate::run(rig, releases, report).await,
     }
 }

@@ -3,23 +3,31 @@
 use std::{cell::RefCell, iter::repeat_n, time::Duration};
 
 use futures::future::try_join_all;
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    api::{DeleteParams, Patch, PatchParams},
+};
 use serde_json::json;
 use svcops::pb::{self, ensure_service_request::Source};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{
     Result, baselines,
+    deployment::Deployment,
     ensure::{PORT, name, ours},
+    figures::at_most,
     measure::{milliseconds, progress},
     overload::get,
     report::{Report, round},
-    rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, definition, each, manifest},
+    rig::{CURIOUS, Client, NOISY, QUIET, Rig, Svcops, as_user, definition, each, manifest, until},
     upload::{ENSURE, HEALTH, endless_reflection, stalled_upload},
 };
 
 const WATCHED: &str = "large-0";
+/// How many Services select the large Pods. Each is checked over and over.
+const INSPECTED: usize = 8;
 
 pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let (namespace, _, _) = ours(rig, 1).await?;
@@ -34,9 +42,11 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
         baselines::create(&api, service).await
     })
     .await?;
+    large_pods(rig, &namespace).await?;
     let svcops = rig.svcops(&namespace, &["--auth=caller".into()]).await?;
     let work = format!("Starting on {services} Services with 250 kB of annotations each");
-    report.figure(&work, format!("{} MiB at the peak", round(svcops.peak_mib()?)), "256 MiB");
+    let peak = svcops.peak_mib()?;
+    report.figures.add(&work, format!("{} MiB at the peak", round(peak)), [at_most(256.0, "MiB", peak)]);
 
     progress("Applying every load at once");
     let _unread = stalled_streams(&svcops, &namespace, streams).await?;
@@ -52,25 +62,69 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let (client, reads, probes) = (svcops.client().await?, RefCell::default(), RefCell::default());
     let read = async || Ok(client.clone().get_service(as_user(QUIET, get(&namespace))?).await.map(drop)?);
     let probe = async || svcops.admin("/livez").await.map(drop);
+    let checks = RefCell::new([0; INSPECTED]);
     let all = async {
-        let loads = costly_calls(&svcops, &namespace, uploads);
-        tokio::try_join!(changes, loads, keep_timing(read, &reads), keep_timing(probe, &probes))
+        let (loads, look_ups) = (costly_calls(&svcops, &namespace, uploads), look_ups(&svcops, &namespace, &checks));
+        tokio::try_join!(changes, loads, look_ups, keep_timing(read, &reads), keep_timing(probe, &probes))
     };
-    // Each of them ends only by failing.
-    if let Ok(ended) = timeout(rig.size.turn * 10, all).await {
-        ended?;
+    let enough = async {
+        sleep(rig.size.turn * 10).await;
+        until("the large Pods have been looked up", async || Ok(!checks.borrow().contains(&0))).await
+    };
+    tokio::select! {
+        failed = all => failed.map(drop)?,
+        ended = enough => ended?,
     }
-    let slowest = |times: &RefCell<Vec<f64>>| round(times.borrow().iter().copied().fold(0.0, f64::max));
+    let slowest = |times: &RefCell<Vec<f64>>| times.borrow().iter().copied().fold(0.0, f64::max);
+    let (peak, slowest_probe, slowest_read) = (svcops.peak_mib()?, slowest(&probes), slowest(&reads));
     let measured = format!(
-        "{} MiB at the peak; the slowest `/livez` took {} ms, and the slowest of another tenant's {} reads {} ms",
-        round(svcops.peak_mib()?),
-        slowest(&probes),
+        "{} MiB at the peak, with {} checks of large Pods; the slowest `/livez` took {} ms, and the slowest of another \
+         tenant's {} reads {} ms",
+        round(peak),
+        checks.borrow().iter().sum::<usize>(),
+        round(slowest_probe),
         reads.borrow().len(),
-        slowest(&reads),
+        round(slowest_read),
     );
-    report.figure("Every costly input at once", measured, "384 MiB; 1 s; none fails");
+    let limits = [at_most(384.0, "MiB", peak), at_most(1000.0, "ms", slowest_probe.max(slowest_read))];
+    report.figures.add("Every costly input at once", measured, limits);
     drop(svcops);
+    let pods = Api::<Pod>::namespaced(rig.kube.clone(), &namespace);
+    pods.delete_collection(&DeleteParams::default().grace_period(0), &Default::default()).await?;
     baselines::delete_app(&api, "large", 32).await.map(drop)
+}
+
+/// At full size, 250 Pods with 240 kB of annotations each, and the Services that select them.
+async fn large_pods(rig: &Rig, namespace: &str) -> Result {
+    progress("Creating Pods with large annotations");
+    rig.node(namespace).await?;
+    Deployment { rig, namespace, name: "large".into(), replicas: rig.size.app * 5 / 2 }.create(240_000).await?;
+    each(INSPECTED, async |n| {
+        let mut service = manifest(&format!("inspected-{n}"), "large", PORT);
+        service["spec"]["selector"] = json!({"app": "large"});
+        baselines::create(&rig.services(namespace), service).await
+    })
+    .await
+}
+
+/// Checks each of the large Pods' Services over and over, and counts the verdicts for which everything was read. The tenant
+/// is one whose share the other loads have not used up.
+async fn look_ups(svcops: &Svcops, namespace: &str, checks: &RefCell<[usize; INSPECTED]>) -> Result {
+    let client = svcops.client().await?;
+    each(INSPECTED, async |n| {
+        loop {
+            let policy = Some(pb::ReadinessPolicy { inspect: Some(true), ..Default::default() });
+            let name = format!("inspected-{n}");
+            let request = as_user(CURIOUS, pb::CheckReadinessRequest { namespace: namespace.into(), name, policy })?;
+            let verdict = client.clone().check_readiness(request).await.ok().and_then(|r| r.into_inner().readiness);
+            let has_gap = |warning: &pb::Finding| warning.reason == "INSPECTION_INCOMPLETE";
+            if verdict.is_some_and(|verdict| !verdict.warnings.iter().any(has_gap)) {
+                checks.borrow_mut()[n] += 1;
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    })
+    .await
 }
 
 async fn keep_timing(operation: impl AsyncFn() -> Result, times: &RefCell<Vec<f64>>) -> Result {

@@ -17,9 +17,9 @@ use crate::{
     Result, Size,
     ensure::{PORT, ensure, name, ours},
     front::{Front, PASS, Treatment, is_from},
-    measure::{Samples, milliseconds, rate, rounds, turn},
+    measure::{Samples, milliseconds, progress, rate, rounds, turn},
     report::{Report, Target::*, Unit::*, round},
-    rig::{Client, NOISY, QUIET, Rig, as_user, definition, ensure_request},
+    rig::{Client, NOISY, QUIET, Rig, Svcops, as_user, definition, ensure_request},
 };
 
 const REQUEST_TIME: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let size = Size { rounds: rig.size.rounds.min(3), turn: rig.size.turn * 4, ..rig.size };
     let (namespace, _, _) = ours(rig, 1 + 4 * SLOTS).await?;
     beyond_capacity(rig, &size, &namespace, report).await?;
-    for noise in [Noise::SlowFlood, Noise::Throttled, Noise::SlowWebhook, Noise::Reads, Noise::Writes] {
+    for noise in [Noise::SlowFlood, Noise::Throttled, Noise::SlowWebhook, Noise::Reads] {
         beside(noise, rig, &namespace, report).await?;
     }
     Ok(())
@@ -88,7 +88,7 @@ async fn beyond_capacity(rig: &Rig, size: &Size, namespace: &str, report: &mut R
     let others = failures().count() - shed.0.len();
     let measured =
         format!("{} were shed, after {shed_after} ms at the median; {others} failed otherwise", shed.0.len());
-    report.figure(&format!("{} calls beyond capacity", endings.len()), measured, "refused at once");
+    report.figures.add(&format!("{} calls beyond capacity", endings.len()), measured, []);
     Ok(())
 }
 
@@ -201,6 +201,43 @@ async fn amid<T>(
     }
 }
 
+/// Writes keep etcd and the controllers busy, which slows every read. So the baseline is a read beside the same flood.
+pub async fn beside_writes(rig: &Rig, report: &mut Report) -> Result {
+    let (size, noise) = (&rig.size, Noise::Writes);
+    let (namespace, _, _) = ours(rig, 1 + 4 * SLOTS).await?;
+    let (svcops, api) = (rig.svcops(&namespace, &["--auth=caller".into()]).await?, rig.services(&namespace));
+    let (noisy, quiet) = (svcops.client().await?, svcops.client().await?);
+    let through_svcops = async || Ok(quiet.clone().get_service(as_user(QUIET, get(&namespace))?).await.map(drop)?);
+    let straight = async || Ok(api.get(&name(0)).await.map(drop)?);
+    let work = format!("GetService, beside a tenant who {}", noise.name());
+    let both = async || tokio::try_join!(quiet_time(size.turn, through_svcops), quiet_time(size.turn, straight));
+    let all_rounds = async {
+        let (mut ours, mut theirs) = <(Samples, Samples)>::default();
+        // The first round warms up.
+        both().await?;
+        for round in 1..=size.rounds {
+            progress(&format!("{work}: {round} of {}", size.rounds));
+            let (our_time, their_time) = both().await?;
+            ours.0.push(our_time);
+            theirs.0.push(their_time);
+        }
+        Ok((ours, theirs))
+    };
+    let ((ours, theirs), beside) = amid(noise, &noisy, &namespace, size, all_rounds).await?;
+    report.compare(&work, Milliseconds, &ours, [("a raw GET beside the same flood", theirs, AtLeast(0.5))]);
+    drop(svcops);
+    price(noise, beside, rig.svcops(&namespace, &["--auth=caller".into()]).await?, &namespace, size, report).await
+}
+
+/// Reports what the noisy tenant pays for its neighbour. `svcops` is a new process, which has seen no quiet tenant.
+async fn price(noise: Noise, beside: f64, svcops: Svcops, namespace: &str, size: &Size, report: &mut Report) -> Result {
+    let pause = sleep(size.turn * 2).map(Ok);
+    let ((), alone) = amid(noise, &svcops.client().await?, namespace, size, pause).await?;
+    let measured = format!("{} calls a second beside the quiet one, and {} alone", round(beside), round(alone));
+    report.figures.add(&format!("The tenant who {}", noise.name()), measured, []);
+    Ok(())
+}
+
 async fn beside(noise: Noise, rig: &Rig, namespace: &str, report: &mut Report) -> Result {
     let size = Size { rounds: rig.size.rounds.min(5), ..rig.size };
     let front = Front::start(&rig.plane, move |request| noise.treat(request)).await;
@@ -223,15 +260,9 @@ async fn beside(noise: Noise, rig: &Rig, namespace: &str, report: &mut Report) -
     let [idle, ours] = rounds(&work, &size, [turn(when_calm), turn(in_noise)]).await?;
     report.compare(&work, Milliseconds, &ours, [("alone", idle, AtLeast(0.5))]);
 
-    if matches!(noise, Noise::Reads | Noise::Writes) {
-        // A new process, which has seen no quiet tenant.
+    if matches!(noise, Noise::Reads) {
         drop(svcops);
-        let svcops = replica().await?;
-        let pause = sleep(size.turn * 2).map(Ok);
-        let ((), alone) = amid(noise, &svcops.client().await?, namespace, &size, pause).await?;
-        let beside = Samples(noisy_rates.take()).median();
-        let measured = format!("{} calls a second beside the quiet one, and {} alone", round(beside), round(alone));
-        report.figure(&format!("The tenant who {}", noise.name()), measured, "");
+        price(noise, Samples(noisy_rates.take()).median(), replica().await?, namespace, &size, report).await?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::measure::Samples;
+use crate::{figures::Figures, measure::Samples};
 
 #[derive(Clone, Copy)]
 pub enum Unit {
@@ -28,7 +28,7 @@ pub struct Ratio {
 #[derive(Default)]
 pub struct Report {
     pub ratios: Vec<Ratio>,
-    figures: Vec<[String; 3]>,
+    pub figures: Figures,
     /// Those of parts whose results are neither ratios nor single figures.
     own_tables: Vec<String>,
 }
@@ -56,10 +56,6 @@ impl Report {
         }
     }
 
-    pub fn figure(&mut self, work: &str, measured: String, target: &str) {
-        self.figures.push([work.into(), measured, target.into()]);
-    }
-
     pub fn table(&mut self, rows: &[Vec<String>]) {
         let mut lines: Vec<String> = rows.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
         lines.insert(1, format!("|{}\n", "---|".repeat(rows[0].len())));
@@ -68,8 +64,7 @@ impl Report {
 
     pub fn tables(&self) -> String {
         let ratios = (!self.ratios.is_empty()).then(|| self.ratio_table());
-        let figures = (!self.figures.is_empty()).then(|| self.figure_table());
-        ratios.into_iter().chain(figures).chain(self.own_tables.clone()).collect::<Vec<_>>().join("\n")
+        ratios.into_iter().chain(self.figures.table()).chain(self.own_tables.clone()).collect::<Vec<_>>().join("\n")
     }
 
     fn ratio_table(&self) -> String {
@@ -87,14 +82,6 @@ impl Report {
                 text,
                 "| {work} | {ours} | {baseline} | {theirs} | **{median}×** ({least} to {most}) | {target} |"
             );
-        }
-        text
-    }
-
-    fn figure_table(&self) -> String {
-        let mut text = "| Work | Measured | Target |\n|---|---|---|\n".to_owned();
-        for row in &self.figures {
-            let _ = writeln!(text, "| {} |", row.join(" | "));
         }
         text
     }

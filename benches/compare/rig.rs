@@ -2,14 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
+    net::{SocketAddr, UdpSocket},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service, ServiceAccount};
 use kube::{
     Api,
     api::{Patch, PatchParams, PostParams},
@@ -25,24 +25,27 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
-use crate::{Result, Size, front::Front};
+use crate::{Result, Size, front::Front, process};
 
 pub type Client = ServiceOpsClient<Channel>;
 
-/// Two of the control plane's users, both of whom may work on Services.
+/// Three of the control plane's users, all of whom may work on Services.
 pub const QUIET: &str = "admin";
 pub const NOISY: &str = "svcops";
+pub const CURIOUS: &str = "controllers";
 
 pub struct Rig {
     pub plane: PathBuf,
     pub kube: kube::Client,
     pub size: Size,
+    /// Never answers. No part resolves a name, and none can reach the machine's DNS server by mistake.
+    dns: UdpSocket,
 }
 
 pub struct Svcops {
     pub address: SocketAddr,
     admin: SocketAddr,
-    child: Child,
+    pub child: Child,
 }
 
 pub async fn until(what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result {
@@ -59,16 +62,6 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> 
 /// Runs `job` for each number below `count`, 32 at a time.
 pub async fn each(count: usize, job: impl AsyncFn(usize) -> Result) -> Result {
     stream::iter(0..count).map(|n| job(n)).buffer_unordered(32).try_collect().await
-}
-
-pub fn resident_mib(process: &Child) -> Result<f64> {
-    status_mib(process, "VmRSS:")
-}
-
-fn status_mib(process: &Child, field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id().ok_or("the process has ended")?))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")).ok_or(field)?;
-    Ok(kib.parse::<f64>()? / 1024.0)
 }
 
 pub fn as_user<T>(user: &str, message: T) -> Result<tonic::Request<T>> {
@@ -109,7 +102,11 @@ pub async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
 impl Rig {
     pub async fn new(plane: PathBuf, size: Size) -> Result<Self> {
         let kube = connect(&plane.join("admin.kubeconfig")).await?;
-        Ok(Self { plane, kube, size })
+        Ok(Self { plane, kube, size, dns: UdpSocket::bind("127.0.0.1:0")? })
+    }
+
+    pub fn dns_flag(&self) -> Result<String> {
+        Ok(format!("--dns-server={}", self.dns.local_addr()?))
     }
 
     pub async fn namespace(&self) -> Result<String> {
@@ -148,6 +145,7 @@ impl Rig {
             ])
             .arg("--kubeconfig")
             .arg(kubeconfig)
+            .arg(self.dns_flag()?)
             .args(flags)
             .env("RUST_LOG", "info")
             .stdout(Stdio::null())
@@ -167,17 +165,21 @@ impl Rig {
         Ok(Svcops { address: address("address")?, admin: address("admin_address")?, child })
     }
 
+    /// Prepares the namespace for Pods, on a Node of the same name.
+    pub async fn node(&self, namespace: &str) -> Result {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let node: Node = from_value(json!({"metadata": {"name": namespace}, "status": status}))?;
+        Api::all(self.kube.clone()).create(&PostParams::default(), &node).await?;
+        let accounts = Api::<ServiceAccount>::namespaced(self.kube.clone(), namespace);
+        until("the namespace has its ServiceAccount", async || Ok(accounts.get_opt("default").await?.is_some())).await
+    }
+
     /// Creates the Pod `web`, running but not ready.
     pub async fn pod(&self, namespace: &str) -> Result {
-        let node: Node = from_value(json!({"metadata": {"name": namespace}}))?;
-        Api::all(self.kube.clone()).create(&PostParams::default(), &node).await?;
+        self.node(namespace).await?;
         let spec = json!({"nodeName": namespace, "containers": [{"name": "app", "image": "app"}]});
         let pod: Pod = from_value(json!({"metadata": {"name": "web", "labels": {"app": "web"}}, "spec": spec}))?;
-        let pods = Api::namespaced(self.kube.clone(), namespace);
-        until("the namespace has its ServiceAccount", async || {
-            Ok(pods.create(&PostParams::default(), &pod).await.is_ok())
-        })
-        .await?;
+        Api::namespaced(self.kube.clone(), namespace).create(&PostParams::default(), &pod).await?;
         self.set_ready(namespace, false).await
     }
 
@@ -201,11 +203,11 @@ impl Svcops {
     }
 
     pub fn resident_mib(&self) -> Result<f64> {
-        resident_mib(&self.child)
+        process::resident_mib(&self.child)
     }
 
     pub fn peak_mib(&self) -> Result<f64> {
-        status_mib(&self.child, "VmHWM:")
+        process::peak_mib(&self.child)
     }
 
     /// A page from the admin port, which must answer 200.

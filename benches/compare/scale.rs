@@ -15,9 +15,11 @@ use crate::{
     Result,
     apps::find_one,
     ensure::{name, ours},
+    figures::at_most,
     measure::{Samples, milliseconds, progress, rate, rounds, turn},
+    process::resident_mib,
     report::{Report, Target::*, Unit::*},
-    rig::{Rig, each, manifest, resident_mib},
+    rig::{Rig, each, manifest},
 };
 
 /// Each Service looks as svcops would have made it, and each slice as the controller would have for three Pods.
@@ -83,10 +85,10 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let [sync, reflector] = rounds(&work, size, [turn(start_svcops), turn(start_reflector)]).await?;
     report.compare(&work, Milliseconds, &sync, [("a plain kube reflector", reflector, AtLeast(1.0 / 1.5))]);
     let ([least, median, most], theirs) = (our_memory.take().spread(), their_memory.take().median());
-    report.figure(
+    report.figures.add(
         &work,
         format!("{median:.0} MiB resident ({least:.0} to {most:.0}); the reflector has {theirs:.0} MiB"),
-        "at most 64 MiB",
+        [at_most(64.0, "MiB", median)],
     );
 
     let (svcops, (small_namespace, _small, small)) = (rig.svcops(&namespace, &[]).await?, ours(rig, size.app).await?);

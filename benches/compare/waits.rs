@@ -18,6 +18,7 @@ use crate::{
     Result,
     apps::ensure_app,
     ensure::{name, ours, theirs},
+    figures::at_most,
     measure::{Samples, milliseconds, progress, rounds, turn},
     report::{Report, Target::*, Unit::Milliseconds},
     rig::{Client, Rig, until},
@@ -111,10 +112,10 @@ pub async fn many(rig: &Rig, report: &mut Report) -> Result {
 
     let reads = svcops.requests("\"get\"").await?;
     let others = svcops.requests("").await? - requests - reads;
-    report.figure(
+    report.figures.add(
         &work,
         format!("{kib:.1} KiB each; {reads} reads and {others} other requests; {} answered", answered.len()),
-        "at most 16 KiB and one read each; all answered",
+        [at_most(16.0, "KiB each", kib), at_most(1.0, "read each", reads / waits as f64)],
     );
     Ok(())
 }

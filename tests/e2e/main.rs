@@ -40,6 +40,7 @@ mod admission;
 mod adoption;
 mod apps;
 mod batch;
+mod benchmark;
 mod causes;
 mod chaos;
 mod chart;
