@@ -14,7 +14,11 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{ensure::Pass, manifests::Source, state::Writes};
+use super::{
+    ensure::{Pass, Start},
+    manifests::Source,
+    state::Writes,
+};
 use crate::{
     call::Call,
     cluster::LONGEST_REQUEST,
@@ -146,7 +150,7 @@ impl Writes {
     ) -> Result<Checked> {
         // A name that is not the app's may be free, or someone else's.
         let live = if listed.is_some() { listed } else { self.base.get_persistently(call, &definition.key).await? };
-        let rehearsal = self.ensure_from(call, definition, intent, live.clone(), Pass::Rehearsal).await?;
+        let rehearsal = self.ensure_from(call, definition, intent, Start::Live(live.clone()), Pass::Rehearsal).await?;
         let live = live.filter(|_| rehearsal.outcome != Outcome::Unchanged);
         Ok(Checked { rehearsal, live })
     }
@@ -170,9 +174,8 @@ impl Writes {
                 if failed.load(Ordering::Relaxed) || stop_writing.is_cancelled() || Instant::now() >= last_start {
                     return ServiceResult::new(key, Outcome::Skipped);
                 }
-                let result =
-                    Box::pin(self.ensure_from(&call.renewed(WRITE_TIME), definition, &batch.intent, live, Pass::Final))
-                        .await;
+                let (call, start) = (call.renewed(WRITE_TIME), Start::Live(live));
+                let result = Box::pin(self.ensure_from(&call, definition, &batch.intent, start, Pass::Final)).await;
                 failed.fetch_or(result.is_err(), Ordering::Relaxed);
                 result.unwrap_or_else(|error| ServiceResult::failed(key, error))
             });

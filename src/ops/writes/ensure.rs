@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{from_index::Shortcut, manifests::Source, ready_pods::PodCheck, state::Writes};
+use super::{from_index, manifests::Source, ready_pods::PodCheck, state::Writes};
 use crate::{
     call::{Call, Effects},
-    cluster::{Fault, Fence, Reply},
+    cluster::{Fault, Fence, Reply, Right},
     model::{
         ensure::{
             definition::Definition,
@@ -17,6 +17,7 @@ use crate::{
             risks,
         },
         error::{Error, Reason, Result},
+        names::ServiceKey,
         service::{Service, Spec},
     },
     ops::base::{Addressed, Answer, Backoff, persistently},
@@ -41,10 +42,18 @@ pub enum Pass {
     Final,
 }
 
+/// The Service that an ensure makes its first plan from. `None`: there is none.
+pub enum Start {
+    /// The index's copy, which may be out of date.
+    Index(Option<Service>),
+    /// What a read during this call returned.
+    Live(Option<Service>),
+}
+
 /// A real write that got no answer, and so may have taken effect.
-pub struct Unanswered {
-    pub live: Option<Service>,
-    pub plan: Plan,
+struct Unanswered {
+    before: Option<Service>,
+    plan: Plan,
 }
 
 impl Writes {
@@ -64,102 +73,130 @@ impl Writes {
     ) -> Answer<Addressed<ServiceResult>> {
         self.base.serves(definition.key.namespace())?;
         call.ticket.reserve_memory(definition.weight())?;
-        // Most calls change nothing. The other branches are boxed, to keep this future small.
-        let result = match self.ensure_from_index(call, definition, intent).await? {
-            Shortcut::Done(result) => *result,
-            Shortcut::SeemsUnchanged { copy, plan } => {
-                let version = copy.metadata.version();
-                match self.base.read_again(call, *copy).await? {
-                    Some(live) if live.metadata.version() == version => {
-                        plan.annotate(ServiceResult::of(live, Outcome::Unchanged))
-                    }
-                    live => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
-                }
-            }
-            Shortcut::NeedsRead(refusal) => match (refusal, self.base.read_live(call, &definition.key).await?) {
-                (Some(refusal), live) if refusal.stands(live.as_ref()) => return Err(refusal.error.into()),
-                (_, live) => Box::pin(self.ensure_from(call, definition, intent, live, Pass::Final)).await?,
-            },
-            Shortcut::Unanswered(write) => {
-                let live =
-                    Box::pin(self.base.get_persistently(call, &definition.key)).await.map_err(may_have_been_written)?;
-                Box::pin(self.plan_and_write(call, definition, intent, live, Pass::Final, Some(*write))).await?
-            }
+        let start = match from_index::copy(&self.base.index, definition, intent) {
+            Some(copy) => Start::Index(copy),
+            None => Start::Live(self.base.read_live(call, &definition.key).await?),
         };
+        let result = self.ensure_from(call, definition, intent, start, Pass::Final).await?;
         Ok(self.base.address_result(call, result).await)
     }
 
-    /// `live` is what a read during this call returned.
+    /// Plans and writes. After a lost race or a lost reply, or where the index's copy will not do, it reads and plans again.
+    ///
+    /// Most calls change nothing, so the other branches are boxed, to keep this future small.
     pub(super) async fn ensure_from(
         self: &Arc<Self>,
         call: &Call,
         definition: &Definition,
         intent: &Intent,
-        live: Option<Service>,
+        start: Start,
         pass: Pass,
     ) -> Result<ServiceResult> {
-        self.plan_and_write(call, definition, intent, live, pass, None).await
-    }
-
-    /// After a lost race or a lost reply, this reads and plans again.
-    async fn plan_and_write(
-        self: &Arc<Self>,
-        call: &Call,
-        definition: &Definition,
-        intent: &Intent,
-        mut live: Option<Service>,
-        pass: Pass,
-        mut unanswered: Option<Unanswered>,
-    ) -> Result<ServiceResult> {
-        let started = Instant::now();
+        let (key, started) = (&definition.key, Instant::now());
         let dry_run = intent.dry_run || pass == Pass::Rehearsal;
         let mut backoff = Backoff::default();
+        let mut unanswered: Option<Unanswered> = None;
+        let mut next_is_copy = matches!(start, Start::Index(_));
+        let (Start::Index(mut seen) | Start::Live(mut seen)) = start;
         loop {
-            let mut plan = match plan(definition, live.as_ref(), intent) {
+            let is_copy = std::mem::take(&mut next_is_copy);
+            let mut plan = match plan(definition, seen.as_ref(), intent) {
+                Ok(plan) if !is_copy || self.may_skip_read(call, key, &plan, seen.as_ref(), intent).await? => plan,
+                Ok(plan) => {
+                    let planned_on = version(seen.as_ref());
+                    seen = match seen {
+                        Some(copy) => self.base.read_again(call, copy).await?,
+                        None => self.base.read_live(call, key).await?,
+                    };
+                    if plan.action != Action::Nothing || version(seen.as_ref()) != planned_on {
+                        continue;
+                    }
+                    plan
+                }
+                Err(_) if is_copy => {
+                    seen = self.base.read_live(call, key).await?;
+                    continue;
+                }
                 Err(error)
                     if error.reason == Reason::ServiceTerminating && self.may_outlast_termination(call, started) =>
                 {
                     sleep(TERMINATION_POLL).await;
-                    live = self.base.get_persistently(call, &definition.key).await?;
+                    seen = Box::pin(self.base.get_persistently(call, key)).await?;
                     continue;
                 }
-                planned => planned.map_err(|error| definition.blame(error))?,
+                Err(error) => return Err(definition.blame(error)),
             };
-            self.verify_unknown_fields(call, definition).await.map_err(|error| definition.blame(error))?;
+            if let Some(spec) = &definition.unverified {
+                let verified = Box::pin(self.verify_unknown_fields(call, definition, spec)).await;
+                verified.map_err(|error| definition.blame(error))?;
+            }
             if plan.action == Action::Nothing
-                && let Some(live) = live
+                && let Some(stored) = seen
             {
                 return Ok(match unanswered {
-                    Some(write) => write.took_effect(live),
-                    None => plan.annotate(ServiceResult::of(live, Outcome::Unchanged)),
+                    Some(write) => write.took_effect(stored),
+                    None => plan.annotate(ServiceResult::of(stored, Outcome::Unchanged)),
                 });
             }
-            Box::pin(self.weigh_risks(call, &mut plan, live.as_ref(), intent, pass)).await?;
+            Box::pin(self.weigh_risks(call, &mut plan, seen.as_ref(), intent, pass)).await?;
 
-            match self.write(call, &plan, live.as_ref(), dry_run).await {
+            let fault = match Box::pin(self.write(call, &plan, seen.as_ref(), dry_run)).await {
                 Ok(result) => return Ok(plan.annotate(result)),
+                Err(fault) => fault,
+            };
+            match fault {
                 // A failed re-creation may have deleted and restored the Service, and must not do so again.
-                Err(Fault::Failed(error)) if matches!(plan.action, Action::Recreate(_)) && !dry_run => {
+                Fault::Failed(error) if matches!(plan.action, Action::Recreate(_)) && !dry_run => {
                     return Err(definition.blame(error));
                 }
-                Err(Fault::Failed(error)) if may_be_a_lost_race(&error) => {
-                    if backoff.tries() >= SECOND_LOOKS || backoff.pause(call, &definition.key).await.is_err() {
+                Fault::Failed(error) if error.is_lost_reply => {
+                    backoff.after_lost_reply(call, definition.blame(error)).await?;
+                    if !dry_run {
+                        unanswered = Some(Unanswered { before: seen, plan });
+                    }
+                }
+                // A read would only add to the load, or come too late.
+                Fault::Failed(error) if matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) => {
+                    return Err(definition.blame(error));
+                }
+                // It may have been the wrong write. If it was the right one, it is not sent twice.
+                fault if is_copy => {
+                    let live = self.base.read_live(call, key).await?;
+                    if let Fault::Failed(error) = fault
+                        && version(live.as_ref()) == version(seen.as_ref())
+                        && !may_be_a_lost_race(&error)
+                    {
+                        return Err(definition.blame(error));
+                    }
+                    seen = live;
+                    continue;
+                }
+                Fault::Failed(error) if may_be_a_lost_race(&error) => {
+                    if backoff.tries() >= SECOND_LOOKS || backoff.pause(call, key).await.is_err() {
                         return Err(error);
                     }
                 }
-                Err(Fault::Failed(error)) => {
-                    backoff.after_lost_reply(call, definition.blame(error)).await?;
-                    if !dry_run {
-                        unanswered = Some(Unanswered { live, plan });
-                    }
-                }
-                Err(_lost_race) => backoff.pause(call, &definition.key).await?,
+                Fault::Failed(error) => return Err(definition.blame(error)),
+                _lost_race => backoff.pause(call, key).await?,
             }
-            live = self.base.get_persistently(call, &definition.key).await.map_err(|error| match unanswered {
-                Some(_) => may_have_been_written(error),
+            seen = Box::pin(self.base.get_persistently(call, key)).await.map_err(|error| match unanswered {
+                Some(_) => error.note("a write got no answer, and may have taken effect"),
                 None => error,
             })?;
         }
+    }
+
+    async fn may_skip_read(
+        &self,
+        call: &Call,
+        key: &ServiceKey,
+        plan: &Plan,
+        copy: Option<&Service>,
+        intent: &Intent,
+    ) -> Result<bool> {
+        // The result tells what the Service was, and the API server will not be asked whether the caller may know that.
+        Ok(from_index::may_carry_out(plan, copy, intent)
+            && Box::pin(self.grants.has(&*self.base.cluster, call, Right::Get, key.namespace())).await?)
     }
 
     fn may_outlast_termination(&self, call: &Call, started: Instant) -> bool {
@@ -190,7 +227,7 @@ impl Writes {
         if pass == Pass::Final { intent.protection.check(&plan.risks) } else { Ok(()) }
     }
 
-    pub(super) async fn write(
+    async fn write(
         self: &Arc<Self>,
         call: &Call,
         plan: &Plan,
@@ -226,9 +263,8 @@ impl Writes {
 
     /// Asks the cluster whether it knows the fields that svcops does not. A dry run of a creation checks the fields
     /// before anything else, so any other refusal means that they passed.
-    async fn verify_unknown_fields(&self, call: &Call, definition: &Definition) -> Result<()> {
-        let Some(spec) = &definition.unverified else { return Ok(()) };
-        let probe = Service { spec: Spec::clone(spec), ..definition.service.clone() };
+    async fn verify_unknown_fields(&self, call: &Call, definition: &Definition, spec: &Spec) -> Result<()> {
+        let probe = Service { spec: spec.clone(), ..definition.service.clone() };
         match persistently(call, || self.base.cluster.create(call, &probe, true)).await {
             Err(Fault::Failed(error)) if error.violations.iter().any(|v| v.is_unknown_field) => Err(error),
             Err(Fault::Failed(error)) if error.reason == Reason::Forbidden || error.is_transient() => {
@@ -239,21 +275,24 @@ impl Writes {
     }
 }
 
-pub fn may_be_a_lost_race(error: &Error) -> bool {
+fn may_be_a_lost_race(error: &Error) -> bool {
     matches!(error.reason, Reason::AlreadyAllocated | Reason::QuotaExceeded)
 }
 
-fn may_have_been_written(error: Error) -> Error {
-    error.note("a write got no answer, and may have taken effect")
+fn version(service: Option<&Service>) -> Option<u64> {
+    service.map(|service| service.metadata.version())
 }
 
 impl Unanswered {
     /// The write's result, now that a read has shown `stored` to need no change.
     fn took_effect(self, stored: Service) -> ServiceResult {
         let result = match self.plan.action.target() {
-            Some(sent) => {
-                ServiceResult::judge(self.live.as_ref(), sent, Written { service: stored, warnings: Vec::new() }, false)
-            }
+            Some(sent) => ServiceResult::judge(
+                self.before.as_ref(),
+                sent,
+                Written { service: stored, warnings: Vec::new() },
+                false,
+            ),
             None => ServiceResult::of(stored, Outcome::Unchanged),
         };
         self.plan.annotate(result)

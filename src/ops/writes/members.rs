@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{ensure::Pass, state::Writes};
+use super::{
+    ensure::{Pass, Start},
+    state::Writes,
+};
 use crate::{
     call::Call,
     model::{
@@ -105,7 +108,7 @@ impl Writes {
             let live =
                 if listed.is_some() { listed } else { self.base.get_persistently(call, &definition.key).await? };
             exists = live.as_ref().is_some_and(|live| !live.metadata.is_terminating());
-            self.ensure_from(call, definition, intent, live, Pass::Final).await
+            self.ensure_from(call, definition, intent, Start::Live(live), Pass::Final).await
         };
         let result = sync.await.unwrap_or_else(|error| ServiceResult::failed(definition.key.clone(), error));
         let fatal = result.failure().filter(|_| !exists);
