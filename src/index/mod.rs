@@ -4,8 +4,10 @@
 //! wakes only the waiters of the Service that it concerns.
 
 mod ahead;
+mod inbox;
 mod lag;
 mod sets;
+mod shard;
 mod state;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -13,16 +15,15 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use self::{lag::Lag, state::State};
+use self::{lag::Lag, shard::Shard, state::State};
 pub use self::{sets::SetSubscription, state::Snapshot};
 use crate::{
     cluster::{Change, Cluster, Watched},
     metrics::Metrics,
     model::{
-        app::App,
         error::{Error, Reason, Result},
         names::{Namespace, ServiceKey},
-        service::Service,
+        service::{Metadata, Service},
     },
 };
 
@@ -46,16 +47,6 @@ impl Health {
     pub fn is_serving(self) -> bool {
         self != Self::Down
     }
-}
-
-/// The part of the index that one pair of watches feeds.
-pub struct Shard {
-    /// `None`: every namespace.
-    namespace: Option<Namespace>,
-    state: RwLock<State>,
-    lag: Mutex<Lag>,
-    /// Tells both watches to start over.
-    restarts: watch::Sender<()>,
 }
 
 /// One waiter's interest in one Service. Dropping it frees all that it held.
@@ -172,6 +163,14 @@ impl Index {
         }
     }
 
+    /// Notes that a Service which was `last` seen like this no longer exists.
+    pub fn note_gone(&self, last: &Metadata) {
+        let key = last.key();
+        if let Ok(shard) = self.shard(key.namespace()) {
+            shard.state.write().bury(key, last.version());
+        }
+    }
+
     fn apply(&self, shard: &Shard, what: Watched, change: Change) {
         let affects_health = matches!(change, Change::Listing | Change::Synced { .. } | Change::Lost);
         shard.state.write().apply(what, change);
@@ -237,13 +236,6 @@ impl Index {
         let shard = self.shard(key.namespace())?.clone();
         let changes = shard.state.write().subscribe(key);
         Ok(Subscription { shard, key: key.clone(), changes })
-    }
-}
-
-impl Shard {
-    /// The Services that may be the app's main one, by name. `None` if it takes a live read to tell.
-    pub fn main_services(&self, namespace: &Namespace, app: &App) -> Option<Vec<Service>> {
-        self.state.read().main_services(namespace, app)
     }
 }
 

@@ -2,24 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
-use super::{Shard, Snapshot};
+use super::{
+    inbox::{Changes, Inbox},
+    shard::Shard,
+    state::Snapshot,
+};
 use crate::model::names::{Namespace, ServiceKey};
-
-#[derive(Default)]
-pub struct Inbox {
-    changes: Mutex<Changes>,
-    wake: Notify,
-}
-
-#[derive(Default)]
-struct Changes {
-    names: BTreeSet<String>,
-    /// The watches were lost or are back, so anything may have changed.
-    everything: bool,
-}
 
 /// One waiter's interest in a namespace. Dropping it frees all that it held.
 pub struct SetSubscription {
@@ -28,18 +16,6 @@ pub struct SetSubscription {
     inbox: Arc<Inbox>,
     /// Whether `take` has yet to give a snapshot of every known name.
     is_new: bool,
-}
-
-impl Inbox {
-    pub fn post(&self, name: &str) {
-        self.changes.lock().names.insert(name.into());
-        self.wake.notify_one();
-    }
-
-    pub fn post_everything(&self) {
-        self.changes.lock().everything = true;
-        self.wake.notify_one();
-    }
 }
 
 impl SetSubscription {
@@ -58,7 +34,7 @@ impl SetSubscription {
     pub fn take(&mut self, known: &BTreeSet<String>, may_join: bool) -> Option<Vec<(String, Snapshot)>> {
         // Changes are posted under the write lock, so none can come between these two lines and the snapshots.
         let state = self.shard.state.read();
-        let Changes { mut names, everything } = std::mem::take(&mut *self.inbox.changes.lock());
+        let Changes { mut names, everything } = self.inbox.take();
         if !state.is_synced() {
             return None;
         }
@@ -79,7 +55,7 @@ impl SetSubscription {
 
     /// Returns once there may be something new to take.
     pub async fn changed(&self) {
-        self.inbox.wake.notified().await;
+        self.inbox.changed().await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{ahead::Ahead, sets::Inbox};
+use super::{ahead::Ahead, inbox::Inbox};
 use crate::{
     cluster::{Change, Watched},
     model::{
@@ -101,7 +101,8 @@ impl State {
 
     /// `None` while the watches are not in sync.
     pub fn latest(&self, key: &ServiceKey) -> Option<Option<Service>> {
-        self.is_synced().then(|| self.ahead.get(key).cloned().or_else(|| self.services.get(key)?.parse()))
+        let newest = || self.ahead.get(key).cloned().or_else(|| self.services.get(key)?.parse());
+        self.is_synced().then(|| newest().filter(|service| !self.ahead.is_gone(key, service.metadata.version())))
     }
 
     /// Whether the watch, or a list that is under way, has yet to deliver this version. Where nothing is watched, nothing will.
@@ -113,6 +114,15 @@ impl State {
     pub fn remember(&mut self, service: Service) {
         if self.awaits(service.metadata.version()) {
             self.ahead.remember(service);
+        }
+    }
+
+    /// Keeps in mind that a Service is gone, whose last version this was, unless the watch has delivered that already.
+    pub fn bury(&mut self, key: ServiceKey, version: u64) {
+        let is_listing = self.listings() > 0 && !self.service_feed.synced;
+        let is_stored = self.services.get(&key).is_some_and(|stored| stored.version <= version);
+        if is_listing || is_stored || self.awaits(version) {
+            self.ahead.bury(key, version);
         }
     }
 
@@ -161,9 +171,9 @@ impl State {
         match what {
             Watched::Services => {
                 self.version = version;
-                self.ahead.catch_up_all(version);
                 let gone = self.services.iter().filter(|(_, stored)| stored.listing != self.service_feed.listings);
                 gone.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.remove_service(key));
+                self.ahead.catch_up_all(version, |key| Some(self.services.get(key)?.version));
             }
             Watched::Slices => {
                 let gone = self.slice_homes.iter().filter(|(_, (_, listing))| *listing != self.slice_feed.listings);
@@ -382,6 +392,24 @@ mod tests {
         state.apply(Watched::Services, Change::Synced { version: 7 });
         let is_known = |name| state.latest(&key(name)).unwrap().is_some();
         assert_eq!(["undone", "deleted", "newer"].map(is_known), [false, false, true]);
+    }
+
+    #[test]
+    fn a_deletion_hides_the_service_until_the_watch_delivers_it_and_then_leaves_nothing_behind() {
+        let deliver =
+            |state: &mut State| state.apply(Watched::Services, Change::ServiceGone { key: key("web"), version: 2 });
+        let mut state = State::default();
+        list(&mut state, vec![], vec![]);
+        // A list that was taken before the deletion arrives after it.
+        state.apply(Watched::Services, Change::Listing);
+        state.bury(key("web"), 1);
+        state.apply(Watched::Services, service("web"));
+        state.apply(Watched::Services, Change::Synced { version: 1 });
+        assert_eq!(state.latest(&key("web")), Some(None));
+        deliver(&mut state);
+        // The reply to a deletion may also come after its event.
+        state.bury(key("web"), 1);
+        assert!(!state.ahead.is_gone(&key("web"), 1));
     }
 
     #[test]

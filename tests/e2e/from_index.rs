@@ -20,6 +20,7 @@ on_real!(
     a_b_a_through_two_replicas_ends_on_a,
     an_index_that_is_behind_gives_no_wrong_answer,
     a_refused_write_is_sent_once,
+    what_a_replica_has_deleted_is_created_again_though_its_watch_lags,
 );
 
 fn on_port(number: i32) -> pb::ServiceDefinition {
@@ -139,4 +140,35 @@ async fn a_refused_write_is_sent_once(w: World) {
     let loopback = on_port(80).with(|spec| spec.external_ips = vec!["127.0.0.1".into()]);
     refused(w.try_ensure(loopback, |_| ()).await, Code::InvalidArgument, "INVALID_FIELD", "loopback");
     assert_eq!(w.count().await, (2, 1));
+}
+
+async fn what_a_replica_has_deleted_is_created_again_though_its_watch_lags(w: World) {
+    let named = |name: &str| pb::ServiceDefinition { name: name.into(), ..on_port(80) };
+    let [watched, absent, held, pruned] =
+        futures::future::join_all(["watched", "absent", "held", "pruned"].map(|name| w.ensure(named(name))))
+            .await
+            .try_into()
+            .unwrap();
+    w.hold("held", true).await;
+    let (late, _front) = behind(&w).await;
+    let unwatched = late.ensure(named("unwatched")).await;
+    let delete = async |name: &str, dry_run| {
+        let (namespace, name, app) = (w.ns.clone(), name.into(), "web".into());
+        let request = pb::DeleteServiceRequest { namespace, name, app, dry_run, ..Default::default() };
+        late.client().delete_service(request).await.unwrap().into_inner().result.unwrap().outcome()
+    };
+    assert_eq!(delete("watched", true).await, Deleted);
+    w.count().await;
+    assert_eq!((knowing(&late, &watched, named("watched")).await.outcome(), w.count().await), (Unchanged, (0, 0)));
+
+    w.remove("absent").await;
+    for (last, outcome) in [(&watched, Deleted), (&unwatched, Deleted), (&absent, Absent)] {
+        assert_eq!(delete(&last.name, false).await, outcome);
+        assert_eq!(knowing(&late, last, named(&last.name)).await.outcome(), Created, "{}", last.name);
+    }
+    assert_eq!(delete("held", false).await, Terminating);
+    w.hold("held", false).await;
+    assert_eq!(knowing(&late, &held, named("held")).await.outcome(), Created);
+    late.batch(vec![named("watched")], |r| r.prune = true).await.unwrap();
+    assert_eq!(knowing(&late, &pruned, named("pruned")).await.outcome(), Created);
 }

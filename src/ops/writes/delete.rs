@@ -85,7 +85,9 @@ impl Writes {
                 &format!("name its app, or set {} to delete it anyway", request.force.flag),
             )),
         };
+        let copy = self.base.index.latest(key).flatten();
         let Some(live) = self.base.cluster.get(call, key).await? else {
+            copy.inspect(|copy| self.base.index.note_gone(&copy.metadata));
             return Ok(ServiceResult::new(key.clone(), Outcome::Absent));
         };
         let mut results = [self.delete_if(call, live, *how, &allowed).await?];
@@ -124,13 +126,23 @@ impl Writes {
         let key = live.key();
         let mut backoff = Backoff::default();
         let ended = |outcome| Ok(ServiceResult::new(key.clone(), outcome));
+        let gone = |last: &Service, outcome| {
+            self.base.index.note_gone(&last.metadata);
+            ended(outcome)
+        };
         // Once a deletion has gone unanswered, it is the likeliest reason why the Service is gone.
         let mut when_gone = Outcome::Absent;
         while allowed(&live)? {
             match self.base.cluster.delete(call, Fence(&live.metadata), how.propagation, how.dry_run).await {
-                Ok(None) => return ended(Outcome::Deleted),
-                Ok(Some(held)) => return Ok(ServiceResult::of(held, Outcome::Terminating)),
-                Err(Fault::Gone) => return ended(when_gone),
+                Ok(None) if how.dry_run => return ended(Outcome::Deleted),
+                Ok(None) => return gone(&live, Outcome::Deleted),
+                Ok(Some(held)) => {
+                    if !how.dry_run {
+                        self.base.index.note_read(&held, None);
+                    }
+                    return Ok(ServiceResult::of(held, Outcome::Terminating));
+                }
+                Err(Fault::Gone) => return gone(&live, when_gone),
                 Err(Fault::Failed(error)) => {
                     backoff.after_lost_reply(call, error).await?;
                     when_gone = Outcome::Deleted;
@@ -139,7 +151,7 @@ impl Writes {
             }
             match self.base.get_persistently(call, &key).await? {
                 Some(changed) => live = changed,
-                None => return ended(when_gone),
+                None => return gone(&live, when_gone),
             }
         }
         ended(Outcome::Skipped)
