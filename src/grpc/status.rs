@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use prost::{Message, Name};
 use prost_types::Any;
-use tonic::{Code, Status};
+use tonic::{Code, Status, metadata::MetadataMap};
 use tonic_types::pb as rpc;
 
 use super::encode;
@@ -83,7 +83,10 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
         rpc::Status { code: code as i32, message: message.clone(), details: vec![google("ErrorInfo", &info)] };
     let room = |status: &rpc::Status| DETAILS_BYTES.saturating_sub(status.encoded_len() + 64);
 
+    let mut metadata = MetadataMap::new();
     if let Some(delay) = error.retry_after {
+        // gRPC's own retries read this, and not the details.
+        metadata.insert("grpc-retry-pushback-ms", i32::try_from(delay.as_millis()).unwrap_or(i32::MAX).into());
         status.details.push(google("RetryInfo", &rpc::RetryInfo { retry_delay: delay.try_into().ok() }));
     }
     if !error.violations.is_empty() {
@@ -107,7 +110,7 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
         Some(Detail::Partial(results)) => status.details.push(own(&partial(results, room(&status)))),
         None => {}
     }
-    Status::with_details(code, message, status.encode_to_vec().into())
+    Status::with_details_and_metadata(code, message, status.encode_to_vec().into(), metadata)
 }
 
 fn google(name: &str, message: &impl Message) -> Any {

@@ -39,6 +39,7 @@ on_real!(
     a_throttled_tenant_holds_no_slot,
     stalled_uploads_use_up_only_their_tenants_memory,
     a_call_that_could_not_start_in_time_is_shed_with_retry_info,
+    a_call_that_the_api_server_throttles_is_told_when_to_come_back,
     a_write_that_is_shed_is_not_logged_as_a_write,
 );
 
@@ -54,7 +55,27 @@ async fn get(w: &World, token: &str) -> Result<(), Status> {
 #[track_caller]
 fn is_shed(status: Status) {
     let status = refused(Err::<(), _>(status), Code::Unavailable, "OVERLOADED", "try again");
-    assert!(status.get_details_retry_info().unwrap().retry_delay.is_some());
+    pushes_back(&status);
+}
+
+/// gRPC's own retries read the metadata, and not the `RetryInfo`.
+#[track_caller]
+fn pushes_back(status: &Status) {
+    let delay = status.get_details_retry_info().unwrap().retry_delay.unwrap();
+    let pushback = status.metadata().get("grpc-retry-pushback-ms").expect("there is no pushback");
+    assert_eq!(pushback.to_str().unwrap(), delay.as_millis().to_string());
+}
+
+async fn a_call_that_the_api_server_throttles_is_told_when_to_come_back(w: World) {
+    let throttle_writes = |request: &http::request::Parts| match request.method {
+        http::Method::POST => Treatment::Refuse(429),
+        _ => PASS,
+    };
+    let front = Front::start(&w.plane().dir, throttle_writes).await;
+    let throttled = w.replica(&front.flags()).await;
+    let answer = throttled.try_ensure(web(""), |_| ()).await;
+    pushes_back(&refused(answer, Code::Unavailable, "CLUSTER_UNREACHABLE", "throttling"));
+    assert!(throttled.admin("/metrics").await.1.contains("svcops_shed_calls_total 0\n"));
 }
 
 async fn a_caller_with_no_good_token_is_refused_from_the_headers(w: World) {
@@ -218,6 +239,8 @@ async fn the_wait_beyond_a_share_is_refused_for_now_and_a_fixed_limit_for_good()
     );
     let permanent =
         refused(w.wait("web", 3601.0, Default::default()).await, Code::ResourceExhausted, "LIMIT_EXCEEDED", "3600s");
+    pushes_back(&passing);
+    assert!(!permanent.metadata().contains_key("grpc-retry-pushback-ms"));
     assert_eq!([passing, permanent].map(|status| status.get_details_retry_info().is_some()), [true, false]);
 }
 

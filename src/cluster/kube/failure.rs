@@ -85,6 +85,7 @@ impl From<Failure> for Error {
         let error = Error::new(reason, failure.to_string());
         match failure {
             Failure::Deadline { may_take_effect: true } => error.note("the write may still take effect"),
+            Failure::Throttled => Error { retry_after: Some(std::time::Duration::from_secs(1)), ..error },
             Failure::Connect(_) | Failure::Broken(_) => error.lost_reply(),
             _ => error,
         }

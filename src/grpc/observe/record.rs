@@ -82,10 +82,11 @@ impl Record {
         if status.code() == Code::Ok {
             return self.end(Code::Ok, None, "");
         }
-        if status.get_details_retry_info().is_some() {
+        let reason = status.get_details_error_info().and_then(|info| Reason::named(&info.reason));
+        // What the API server throttles has a RetryInfo too, but svcops has not shed it.
+        if status.get_details_retry_info().is_some() && reason != Some(Reason::ClusterUnreachable) {
             self.metrics.shed_calls.inc();
         }
-        let reason = status.get_details_error_info().and_then(|info| Reason::named(&info.reason));
         self.end(status.code(), Some(reason.unwrap_or(Reason::Unexpected)), status.message());
     }
 
