@@ -1,4 +1,5 @@
 // Stands in front of svcops and fails every other call with UNAVAILABLE, so that only a client that retries gets through.
+// It refuses a call with no deadline, as nothing would bound its retries.
 // It prints its own address, then a line for each call that it fails.
 //
 // Usage: node flaky-proxy.mjs HOST:PORT
@@ -7,12 +8,15 @@ import http2 from "node:http2";
 
 let calls = 0;
 
-function fail(call, headers) {
+const INVALID_ARGUMENT = "3";
+const UNAVAILABLE = "14";
+
+function fail(call, headers, code, message) {
   console.log(`failed ${headers[":path"]}`);
   call.resume();
   // gRPC repeats a call only if the status comes alone, with no headers or message before it.
-  const unavailable = { ":status": 200, "content-type": "application/grpc", "grpc-status": "14" };
-  call.respond({ ...unavailable, "grpc-message": "failed by the flaky proxy" }, { endStream: true });
+  const status = { ":status": 200, "content-type": "application/grpc", "grpc-status": code, "grpc-message": message };
+  call.respond(status, { endStream: true });
 }
 
 function forward(call, headers) {
@@ -39,8 +43,10 @@ const server = http2.createServer();
 server.on("stream", (call, headers) => {
   call.on("error", (error) => console.error(`flaky-proxy: ${error.message}`));
   calls += 1;
-  if (calls % 2 === 1) {
-    fail(call, headers);
+  if (!("grpc-timeout" in headers)) {
+    fail(call, headers, INVALID_ARGUMENT, "the flaky proxy wants a deadline on every call");
+  } else if (calls % 2 === 1) {
+    fail(call, headers, UNAVAILABLE, "failed by the flaky proxy");
   } else {
     forward(call, headers);
   }

@@ -31,6 +31,13 @@ fn ensure(selects: &str, simulated_state: &str) -> pb::EnsureServiceRequest {
     }
 }
 
+/// A request's `timeout` is for one try. Only a deadline bounds a call that a proxy or a client library repeats.
+fn with_deadline<M>(message: M) -> tonic::Request<M> {
+    let mut request = tonic::Request::new(message);
+    request.set_timeout(Duration::from_secs(30));
+    request
+}
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let server = Server::start(Config::from_args(["--backend", "memory", "--listen", "127.0.0.1:0"])?).await?;
@@ -44,19 +51,24 @@ async fn main() -> Result<(), Box<dyn Error>> {
     println!("   {:?}", result.outcome());
 
     println!("2. AwaitReady says why it is not ready");
-    let status = client.await_ready(wait.clone()).await.err().ok_or("the Service should not have been ready")?;
+    let status =
+        client.await_ready(with_deadline(wait.clone())).await.err().ok_or("the Service should not have been ready")?;
     println!("   {}: {}", status.get_details_error_info().ok_or("no reason")?.reason, status.message());
 
     println!("   With the typo fixed, it gives the addresses");
     client.ensure_service(ensure("web", "ready")).await?;
-    let readiness = client.await_ready(pb::AwaitReadyRequest { timeout: None, ..wait }).await?.into_inner().readiness;
+    let readiness = client
+        .await_ready(with_deadline(pb::AwaitReadyRequest { timeout: None, ..wait }))
+        .await?
+        .into_inner()
+        .readiness;
     for address in readiness.unwrap_or_default().service.unwrap_or_default().addresses {
         println!("   {:?}: {}", address.kind(), address.address);
     }
 
     println!("3. ExportService");
     let request = pb::ExportServiceRequest { namespace: NAMESPACE.into(), name: "web".into(), ..Default::default() };
-    let export = client.export_service(request).await?.into_inner().export.unwrap_or_default();
+    let export = client.export_service(with_deadline(request)).await?.into_inner().export.unwrap_or_default();
     println!("   {} resolves to {}", export.dns_name, export.ips.join(", "));
 
     println!("4. FindAppService");

@@ -60,6 +60,10 @@ func ensure(ctx context.Context, client svcopsv1.ServiceOpsClient, app string) (
 }
 
 func wait(ctx context.Context, client svcopsv1.ServiceOpsClient) error {
+	// A retry starts the request's timeout anew, so only a deadline bounds the wait. The server answers just before it.
+	ctx, cancel := context.WithTimeout(ctx, 35*time.Second)
+	defer cancel()
+
 	request := &svcopsv1.WatchReadinessRequest{Namespace: namespace, Name: name, Timeout: durationpb.New(30 * time.Second)}
 	updates, err := client.WatchReadiness(ctx, request)
 	if err != nil {

@@ -43,7 +43,8 @@ def ensure(client: ServiceOpsStub, app: str) -> str:
 
 def wait(client: ServiceOpsStub) -> None:
     request = WatchReadinessRequest(namespace=NAMESPACE, name=NAME, timeout=Duration(seconds=30))
-    for update in client.WatchReadiness(request):
+    # A retry starts the request's timeout anew, so only a deadline bounds the wait. The server answers just before it.
+    for update in client.WatchReadiness(request, timeout=35):
         readiness = update.readiness
         print(ReadinessState.Name(readiness.state))
         for blocker in readiness.blockers:

@@ -2,7 +2,7 @@
 //
 // Usage: npm start -- [HOST:PORT]
 
-import { type Client, ConnectError, createClient } from "@connectrpc/connect";
+import { type CallOptions, type Client, ConnectError, createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
 
 import { ErrorInfoSchema } from "./gen/error_info_pb.js";
@@ -19,14 +19,15 @@ function reasonOf(error: unknown): string | undefined {
   return ConnectError.from(error).findDetails(ErrorInfoSchema)[0]?.reason;
 }
 
-async function ensure(client: Client<typeof ServiceOps>, app: string): Promise<string> {
+async function ensure(client: Client<typeof ServiceOps>, app: string, options: CallOptions): Promise<string> {
   const spec = { selector: { app: name }, ports: [{ port: 80 }] };
-  const { result } = await client.ensureService({ namespace, app, source: { case: "service", value: { name, spec } } });
+  const source = { case: "service", value: { name, spec } } as const;
+  const { result } = await client.ensureService({ namespace, app, source }, options);
   return Outcome[result?.outcome ?? Outcome.UNSPECIFIED];
 }
 
-async function wait(client: Client<typeof ServiceOps>): Promise<void> {
-  for await (const { readiness } of client.watchReadiness({ namespace, name, timeout: { seconds: 30n } })) {
+async function wait(client: Client<typeof ServiceOps>, options: CallOptions): Promise<void> {
+  for await (const { readiness } of client.watchReadiness({ namespace, name, timeout: { seconds: 30n } }, options)) {
     console.log(ReadinessState[readiness?.state ?? ReadinessState.UNSPECIFIED]);
     for (const blocker of readiness?.blockers ?? []) {
       console.log(`  ${blocker.reason}: ${blocker.message}`);
@@ -41,10 +42,11 @@ async function wait(client: Client<typeof ServiceOps>): Promise<void> {
 
 const address: string = process.argv[2] ?? "127.0.0.1:50051";
 const client = createClient(ServiceOps, createGrpcTransport({ baseUrl: `http://${address}` }));
-console.log(await withRetries(() => ensure(client, name)));
-await withRetries(() => wait(client));
+console.log(await withRetries(30_000, (options) => ensure(client, name, options)));
+// A retry starts the request's timeout anew, so only a deadline bounds the wait. The server answers just before it.
+await withRetries(35_000, (options) => wait(client, options));
 try {
-  await withRetries(() => ensure(client, "another-app"));
+  await withRetries(30_000, (options) => ensure(client, "another-app", options));
 } catch (error: unknown) {
   if (reasonOf(error) !== "NOT_OWNED") {
     throw error;

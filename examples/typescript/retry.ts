@@ -3,7 +3,7 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { Code, ConnectError } from "@connectrpc/connect";
+import { type CallOptions, Code, ConnectError } from "@connectrpc/connect";
 
 interface RetryPolicy {
   maxAttempts: number;
@@ -37,16 +37,25 @@ function backoffMs(failures: number): number {
   return Math.min(grown, parseFloat(policy.maxBackoff)) * jitter * 1000;
 }
 
-/** Makes a call, and repeats it for as long as the policy allows. Every svcops call is safe to repeat. */
-export async function withRetries<T>(call: () => Promise<T>): Promise<T> {
+/** A server that is overloaded says when to come back. */
+function pauseMs(error: unknown, failures: number): number {
+  const pushback = ConnectError.from(error).metadata.get("grpc-retry-pushback-ms");
+  return pushback === null ? backoffMs(failures) : Number(pushback);
+}
+
+/** Makes a call, and repeats it as the policy allows, all within one deadline. Every svcops call is safe to repeat. */
+export async function withRetries<T>(timeoutMs: number, call: (options: CallOptions) => Promise<T>): Promise<T> {
+  const deadline = Date.now() + timeoutMs;
   for (let attempt = 1; ; attempt++) {
     try {
-      return await call();
+      // To Connect, zero means no deadline.
+      return await call({ timeoutMs: Math.max(deadline - Date.now(), 1) });
     } catch (error: unknown) {
-      if (attempt >= policy.maxAttempts || !isRetryable(error)) {
+      const pause = pauseMs(error, attempt);
+      if (attempt >= policy.maxAttempts || !isRetryable(error) || Date.now() + pause >= deadline) {
         throw error;
       }
-      await sleep(backoffMs(attempt));
+      await sleep(pause);
     }
   }
 }
