@@ -5,11 +5,13 @@ use std::{path::PathBuf, time::Duration};
 use clap::{ArgGroup, Args};
 
 use super::{
-    Connection, Exit, Failure, Output, Result, Run,
-    connect::{ANSWER_TIME, Client},
+    connect::{ANSWER_TIME, Client, Connection},
+    exit::Exit,
+    failure::{Failure, Result},
     files::Manifests,
     flags::{self, SchemeFlag},
-    render::results,
+    render::{output::Output, results},
+    run::Run,
     wait::WaitFlags,
 };
 use crate::{model::error::Reason, pb};

@@ -4,7 +4,10 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::{Exit, Format, Output};
+use super::{
+    exit::Exit,
+    render::output::{Format, Output},
+};
 
 pub const EXAMPLES: &str = "\
 Examples:

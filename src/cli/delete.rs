@@ -6,10 +6,12 @@ use clap::Args;
 use tokio::time::Instant;
 
 use super::{
-    Connection, Exit, Output, Result, Run,
-    connect::{ANSWER_TIME, Client},
+    connect::{self, ANSWER_TIME, Client, Connection},
+    exit::Exit,
+    failure::Result,
     flags::{self, SchemeFlag},
-    render::results,
+    render::{output::Output, results},
+    run::Run,
 };
 use crate::{
     model::{error::Reason, names::Namespace},
@@ -66,7 +68,7 @@ impl Delete {
     async fn delete(&self, client: &Client, namespace: &Namespace, results: &mut Vec<pb::ServiceResult>) -> Result<()> {
         let wait = self.wait.unwrap_or_default();
         let end = Instant::now() + wait;
-        let time_left = || self.wait.and_then(|_| flags::time_left(end));
+        let time_left = || self.wait.and_then(|_| connect::time_left(end));
         if self.names.is_empty() {
             let request = || pb::DeleteAppServicesRequest {
                 namespace: namespace.to_string(),

@@ -3,9 +3,12 @@
 use clap::Args;
 
 use super::{
-    Connection, Exit, Output, Result, Run,
     apply::{EnsureFlags, ensure},
-    render::changes,
+    connect::Connection,
+    exit::Exit,
+    failure::Result,
+    render::{changes, output::Output},
+    run::Run,
 };
 use crate::pb;
 

@@ -6,10 +6,15 @@ use clap::Args;
 use tokio::time::Instant;
 
 use super::{
-    Connection, Exit, Output, Result, Run,
-    connect::ANSWER_TIME,
+    connect::{self, ANSWER_TIME, Connection},
+    exit::Exit,
+    failure::Result,
     flags,
-    render::line::{Line, Tone},
+    render::{
+        line::{Line, Tone},
+        output::Output,
+    },
+    run::Run,
 };
 use crate::pb;
 
@@ -48,7 +53,7 @@ impl Run for Export {
             namespace: namespace.to_string(),
             name: self.name.clone(),
             cluster_id: self.cluster_id.clone().unwrap_or_default(),
-            timeout: flags::time_left(end),
+            timeout: connect::time_left(end),
             skip_dns: self.skip_dns,
             require_confirmed: self.require_confirmed,
         };

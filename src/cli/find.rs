@@ -3,13 +3,16 @@
 use clap::{ArgGroup, Args};
 
 use super::{
-    Connection, Exit, Output, Result, Run,
-    connect::ANSWER_TIME,
+    connect::{ANSWER_TIME, Connection},
+    exit::Exit,
+    failure::Result,
     flags::{self, Label, SchemeFlag},
     render::{
         address,
         line::{Line, Tone},
+        output::Output,
     },
+    run::Run,
 };
 use crate::pb;
 

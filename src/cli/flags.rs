@@ -103,8 +103,3 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn proto(time: Duration) -> Option<prost_types::Duration> {
     time.try_into().ok()
 }
-
-/// What is left of a wait's time. It is never zero, which to the API means its default.
-pub fn time_left(end: tokio::time::Instant) -> Option<prost_types::Duration> {
-    proto(end.saturating_duration_since(tokio::time::Instant::now()).max(Duration::from_millis(1)))
-}

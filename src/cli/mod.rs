@@ -15,23 +15,19 @@ mod files;
 mod find;
 mod flags;
 mod render;
+mod run;
 mod selection;
 mod serve;
+mod signals;
 mod status;
 mod unexport;
 mod wait;
 
 use std::{path::Path, process::ExitCode};
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser};
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
-use self::{
-    connect::{Connection, ConnectionFlags},
-    exit::Exit,
-    failure::{Failure, Result},
-    render::output::{Format, Output},
-};
+use self::run::Invocation;
 use crate::server::config::Flags;
 
 const EXAMPLES: &str = "\
@@ -76,22 +72,6 @@ enum Command {
     Completions(completions::Completions),
 }
 
-/// A command that calls the API.
-trait Run: Args {
-    async fn run(self, connection: &Connection, output: &Output) -> Result<Exit>;
-}
-
-#[derive(Args)]
-struct Invocation<C: Run> {
-    #[command(flatten)]
-    command: C,
-    /// The form of the result
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-    #[command(flatten)]
-    connection: ConnectionFlags,
-}
-
 pub fn main() -> ExitCode {
     let matches = Command::command().bin_name(program_name()).get_matches();
     match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
@@ -115,41 +95,6 @@ fn program_name() -> &'static str {
         "kubectl svcops"
     } else {
         "svcops"
-    }
-}
-
-impl<C: Run> Invocation<C> {
-    fn main(self) -> ExitCode {
-        if std::env::var_os("RUST_LOG").is_some_and(|filter| !filter.is_empty()) {
-            let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
-            logger.with_writer(std::io::stderr).with_ansi(false).init();
-        }
-        let output = Output::new(self.output);
-        let outcome = tokio::runtime::Runtime::new().map_err(Failure::new).and_then(|runtime| {
-            let outcome = runtime.block_on(self.run_until_interrupted(&output));
-            // Dropping the runtime would wait for a look-up of a host's name that nobody needs any more.
-            runtime.shutdown_background();
-            outcome
-        });
-        let exit = outcome.unwrap_or_else(|failure| failure.report(&output));
-        output.finish(exit)
-    }
-
-    async fn run_until_interrupted(self, output: &Output) -> Result<Exit> {
-        let interrupt = serve::stop_signal().map_err(Failure::new)?;
-        let connection = Connection::new(self.connection);
-        let outcome = tokio::select! {
-            outcome = Box::pin(self.command.run(&connection, output)) => outcome,
-            failure = connection.death() => Err(failure),
-            () = interrupt => Err(Failure::new("interrupted").with_exit(Exit::Interrupted)),
-        };
-        let another_interrupt = serve::stop_signal().map_err(Failure::new)?;
-        tokio::select! {
-            () = connection.close() => {}
-            () = another_interrupt => {}
-        }
-        connection.warnings().iter().for_each(|warning| output.warn(warning));
-        outcome.map_err(|failure| connection.advise(failure))
     }
 }
 

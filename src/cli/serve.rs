@@ -2,8 +2,12 @@
 
 use std::{io::Write, process::ExitCode};
 
+use tokio_util::sync::CancellationToken;
+
+use super::signals::Signals;
 use crate::{
     Config, Error, Server,
+    model::phrases::some_of,
     server::config::{Backend, Flags},
 };
 
@@ -18,20 +22,20 @@ pub fn main(flags: Flags) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("svcops: {error}");
+            let _ = writeln!(std::io::stderr(), "svcops: {error}");
             ExitCode::FAILURE
         }
     }
 }
 
 async fn serve(flags: Flags) -> Result<(), Error> {
-    let mut stop = std::pin::pin!(stop_signal().map_err(Error::new)?);
+    let mut signals = Signals::listen().map_err(Error::new)?;
     let (is_memory, is_plain) = (flags.backend == Backend::Memory, flags.tls_cert.is_none());
     let namespace = flags.namespaces.first().map_or("default".into(), ToString::to_string);
     // Starting can take long: an exec plugin may be waiting for a login.
     let server = tokio::select! {
         server = Server::start(Config(flags)) => server?,
-        () = &mut stop => return Ok(()),
+        () = signals.first() => return Ok(()),
     };
     if is_memory {
         let (address, security) = (server.address(), if is_plain { "-plaintext" } else { "-cacert YOUR_CA.crt" });
@@ -44,23 +48,25 @@ async fn serve(flags: Flags) -> Result<(), Error> {
              {address} svcops.v1.ServiceOps/EnsureService\n"
         );
     }
-    server.run_until(stop).await
-}
-
-/// The handlers are installed at once, so that an early signal is not lost.
-#[cfg(unix)]
-pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+    let (stop, recreations) = (CancellationToken::new(), server.recreations());
+    let insistence = async {
+        signals.first().await;
+        stop.cancel();
+        let services = some_of(recreations.under_way(), 20);
+        if !services.is_empty() {
+            tracing::warn!(services, "finishing re-creations before the exit; a second signal stops them");
         }
-    })
-}
-
-#[cfg(not(unix))]
-pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
+        signals.second().await;
+        // Any other work ends within seconds anyway.
+        if recreations.under_way().is_empty() {
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        ended = server.run_until(stop.cancelled()) => ended,
+        () = insistence => {
+            recreations.abandon();
+            Err(Error::new("a second signal stopped the re-creations that were under way"))
+        }
+    }
 }

@@ -3,7 +3,12 @@
 use clap::Args;
 
 use super::{
-    Connection, Exit, Output, Result, Run, connect::ANSWER_TIME, flags::PolicyFlags, render::board::Board,
+    connect::{ANSWER_TIME, Connection},
+    exit::Exit,
+    failure::Result,
+    flags::PolicyFlags,
+    render::{board::Board, output::Output},
+    run::Run,
     selection::Selection,
 };
 use crate::pb;

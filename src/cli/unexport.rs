@@ -3,13 +3,16 @@
 use clap::Args;
 
 use super::{
-    Connection, Exit, Output, Result, Run,
-    connect::ANSWER_TIME,
+    connect::{ANSWER_TIME, Connection},
+    exit::Exit,
+    failure::Result,
     flags,
     render::{
         line::{Line, Tone},
+        output::Output,
         results,
     },
+    run::Run,
 };
 use crate::pb;
 

@@ -7,10 +7,12 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::{
-    Connection, Exit, Failure, Output, Result, Run,
-    connect::Client,
+    connect::{Client, Connection},
+    exit::Exit,
+    failure::{Failure, Result},
     flags::{self, PolicyFlags, Sets},
-    render::{board::Board, progress::Progress},
+    render::{board::Board, output::Output, progress::Progress},
+    run::Run,
     selection::Selection,
 };
 use crate::{

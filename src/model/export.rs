@@ -19,6 +19,9 @@ const FINAL_REASONS: [&str; 5] =
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServiceExport {
+    /// As it was read. A write is made in whichever version is served then.
+    #[serde(rename = "apiVersion", skip_serializing)]
+    pub api_version: String,
     pub metadata: Metadata,
     #[serde(skip_serializing_if = "Object::is_empty")]
     pub spec: Object,
@@ -73,7 +76,7 @@ impl ServiceExport {
             Owner { api_version: "v1".into(), kind: "Service".into(), name: name.clone(), uid, ..Owner::default() };
         metadata.owner_references.push(owner);
         let spec = earlier.map(|export| export.spec.clone()).unwrap_or_default();
-        Self { metadata: Metadata { name, namespace, ..metadata }, spec, status: Status::default() }
+        Self { metadata: Metadata { name, namespace, ..metadata }, spec, ..Self::default() }
     }
 
     /// Whether it belongs to an earlier Service of the same name, so that the garbage collector is about to take it.

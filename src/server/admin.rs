@@ -27,7 +27,7 @@ pub struct Admin {
 pub async fn serve(listener: TcpListener, admin: Admin, max_connections: usize) {
     let mut open: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
     loop {
-        let connection = accept(&listener).await;
+        let (connection, _) = accept(&listener).await;
         open.retain(|task| !task.is_finished());
         if open.len() >= max_connections
             && let Some(mut oldest) = open.pop_front()

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt::Display, sync::Arc};
 
 use tokio::task::{Id, JoinSet};
 
-use super::Error;
+use super::error::Error;
 use crate::{
     cluster::{Cluster, Watched},
     index::Index,
@@ -47,8 +47,8 @@ impl Background {
 
 pub fn death(name: &str, cause: Option<impl Display>) -> Error {
     match cause {
-        Some(cause) => Error(format!("{name} stopped unexpectedly: {cause}")),
-        None => Error(format!("{name} stopped unexpectedly")),
+        Some(cause) => Error::new(format!("{name} stopped unexpectedly: {cause}")),
+        None => Error::new(format!("{name} stopped unexpectedly")),
     }
 }
 
@@ -75,6 +75,17 @@ mod tests {
         let mut server = server().await;
         server.background.spawn("the juggler", ready(()));
         assert_eq!(server.run_until(pending()).await.unwrap_err().to_string(), "the juggler stopped unexpectedly");
+    }
+
+    #[tokio::test]
+    async fn an_owner_can_await_a_death_more_than_once_and_still_shut_down() {
+        let mut server = server().await;
+        assert!(futures::poll!(std::pin::pin!(server.failed())).is_pending());
+        server.background.spawn("the juggler", ready(()));
+        for _ in 0..2 {
+            assert_eq!(server.failed().await.to_string(), "the juggler stopped unexpectedly");
+        }
+        server.shutdown().await.unwrap();
     }
 
     #[tokio::test]

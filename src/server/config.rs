@@ -4,7 +4,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Parser, ValueEnum, value_parser};
 
-use super::Error;
+use super::error::Error;
 use crate::{
     grpc::Auth,
     model::{

@@ -1,7 +1,7 @@
 //! Shares out the process's file descriptors, so that gRPC connections cannot take those that probes and the API server
 //! need.
 
-/// For the API server, DNS, files and the admin port.
+/// For the API server, DNS, files, the admin port, and gRPC connections that wait for a place.
 const RESERVED: usize = 384;
 const ADMIN_CONNECTIONS: usize = 64;
 
@@ -9,6 +9,7 @@ const ADMIN_CONNECTIONS: usize = 64;
 #[derive(Debug, PartialEq)]
 pub struct Shares {
     pub grpc: usize,
+    pub waiting: usize,
     pub admin: usize,
 }
 
@@ -24,7 +25,11 @@ pub fn share_out(max_connections: usize) -> Shares {
 
 fn shares(max_connections: usize, limit: usize) -> Shares {
     let reserved = RESERVED.min(limit - limit / 3);
-    Shares { grpc: max_connections.min(limit - reserved), admin: ADMIN_CONNECTIONS.min(reserved / 4) }
+    Shares {
+        grpc: max_connections.min(limit - reserved),
+        waiting: reserved / 6,
+        admin: ADMIN_CONNECTIONS.min(reserved / 4),
+    }
 }
 
 #[cfg(unix)]
@@ -44,8 +49,8 @@ mod tests {
 
     #[test]
     fn connections_leave_descriptors_over() {
-        assert_eq!(shares(1_000, usize::MAX), Shares { grpc: 1_000, admin: 64 });
-        assert_eq!(shares(1_000, 1_024), Shares { grpc: 640, admin: 64 });
-        assert_eq!(shares(1_000, 64), Shares { grpc: 21, admin: 10 });
+        assert_eq!(shares(1_000, usize::MAX), Shares { grpc: 1_000, waiting: 64, admin: 64 });
+        assert_eq!(shares(1_000, 1_024), Shares { grpc: 640, waiting: 64, admin: 64 });
+        assert_eq!(shares(1_000, 64), Shares { grpc: 21, waiting: 7, admin: 10 });
     }
 }

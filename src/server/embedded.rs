@@ -6,7 +6,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use tokio::time::{Instant, sleep};
 use tonic::service::Routes;
 
-use super::{Error, background::Background};
+use super::{background::Background, error::Error};
 use crate::{
     call::Call,
     cluster::{Cluster, Paging, Query, Reply, kube::KubeCluster},
@@ -20,7 +20,7 @@ use crate::{
     },
     ops::{
         Ops,
-        base::{Lifecycle, Settings},
+        base::{Lifecycle, Recreations, Settings},
     },
 };
 
@@ -42,6 +42,7 @@ impl Embedded {
         settings: Settings,
         dns_server: Option<SocketAddr>,
         watched: &[Namespace],
+        recreations: Recreations,
     ) -> Result<Self, Error> {
         let metrics = Arc::<Metrics>::default();
         let cluster = KubeCluster::new(config, Default::default(), metrics.clone()).map_err(Error::new)?;
@@ -59,7 +60,8 @@ impl Embedded {
             }
         }
 
-        let lifecycle = Lifecycle::new(metrics.open_waits.clone(), limits::OPEN_WAITS as usize);
+        let lifecycle =
+            Lifecycle::new(metrics.open_waits.clone(), limits::OPEN_WAITS as usize).with_recreations(recreations);
         let resolver = Arc::new(HickoryResolver::new(dns_server));
         let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
         let (_, health) = tonic_health::server::health_reporter();
@@ -71,6 +73,10 @@ impl Embedded {
     /// Returns if a watch's task dies, after which the index would no longer change.
     pub async fn death(&self) -> Error {
         self.background.lock().await.first_death().await
+    }
+
+    pub fn recreations(&self) -> &Recreations {
+        &self.lifecycle.recreations
     }
 
     /// Lets writes in flight finish. A Service that is being re-created would otherwise stay deleted.
@@ -88,10 +94,10 @@ async fn failure_to_watch(index: &Index, cluster: &dyn Cluster) -> Error {
         match listed_at {
             None => match list_both(cluster, namespace).await {
                 Ok(()) => listed_at = Some(Instant::now()),
-                Err(fault) => return Error(format!("cannot watch the namespace {namespace}: {fault}")),
+                Err(fault) => return Error::new(format!("cannot watch the namespace {namespace}: {fault}")),
             },
             Some(at) if at.elapsed() > PATIENCE => {
-                return Error(format!(
+                return Error::new(format!(
                     "cannot watch the namespace {namespace}, although lists work: this needs the right to watch \
                      services and endpointslices there. RUST_LOG=warn shows the API server's answer"
                 ));

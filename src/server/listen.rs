@@ -1,27 +1,27 @@
 //! Accepts gRPC connections, up to a number, and gives each a task.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{sleep, timeout},
+    time::{MissedTickBehavior, interval, sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
 
-use super::{connection::Connections, tls::Tls};
+use super::{connection::Connections, places::Places, tls::Tls};
+use crate::shares::Tenant;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
-/// How often idle connections are asked to leave while a new one waits.
+/// While connections wait, how often they look for a place, and idle ones are asked to leave.
 const CROWDED_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn accept(listener: &TcpListener) -> TcpStream {
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
-            Ok((connection, _)) => {
+            Ok((connection, peer)) => {
                 // Without this, each call takes 40 ms.
                 let _ = connection.set_nodelay(true);
-                return connection;
+                return (connection, peer);
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -32,40 +32,49 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 /// Returns once `connections` are told to stop, and all have closed.
-pub async fn serve(listener: TcpListener, tls: Option<Arc<Tls>>, connections: Connections, max_connections: usize) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<Arc<Tls>>,
+    connections: Connections,
+    mut places: Places<TcpStream>,
+) {
     let connections = Arc::new(connections);
-    let places = Arc::new(Semaphore::new(max_connections));
     let open = TaskTracker::new();
-    let accepting = async {
-        loop {
-            // While this one waits for a place, later ones wait in the kernel's backlog, where they cost nothing.
-            let stream = accept(&listener).await;
-            let place = find_place(&places, &connections).await;
-            let serving = shake_hands_and_serve(stream, tls.clone(), connections.clone());
-            open.spawn(async move {
-                serving.await;
-                drop(place);
-            });
-        }
+    let start = |(stream, place)| {
+        let serving = shake_hands_and_serve(stream, tls.clone(), connections.clone());
+        open.spawn(async move {
+            serving.await;
+            drop(place);
+        });
     };
-    connections.stop.run_until_cancelled(accepting).await;
+    let mut turns = interval(CROWDED_INTERVAL);
+    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut was_crowded = false;
+    loop {
+        tokio::select! {
+            () = connections.stop.cancelled() => break,
+            (stream, peer) = accept(&listener) => {
+                places.enter(Tenant::new(peer.ip().to_canonical().to_string()), stream).map(start);
+            }
+            _ = turns.tick(), if places.is_crowded() => {
+                places.let_in().into_iter().for_each(start);
+                if places.is_crowded() {
+                    if !was_crowded {
+                        tracing::warn!(
+                            "--max-connections, or a peer's share of it, is reached: idle connections are closed, and \
+                             new ones wait"
+                        );
+                    }
+                    connections.crowded.notify_waiters();
+                }
+                was_crowded = places.is_crowded();
+            }
+        }
+    }
     // At once, so that new clients go to another replica.
-    drop(listener);
+    drop((listener, places));
     open.close();
     open.wait().await;
-}
-
-async fn find_place(places: &Arc<Semaphore>, connections: &Connections) -> OwnedSemaphorePermit {
-    let mut has_warned = false;
-    loop {
-        if let Ok(Ok(place)) = timeout(CROWDED_INTERVAL, places.clone().acquire_owned()).await {
-            return place;
-        }
-        if !std::mem::replace(&mut has_warned, true) {
-            tracing::warn!("--max-connections is reached: idle connections are closed, and new ones wait");
-        }
-        connections.crowded.notify_waiters();
-    }
 }
 
 async fn shake_hands_and_serve(stream: TcpStream, tls: Option<Arc<Tls>>, connections: Arc<Connections>) {

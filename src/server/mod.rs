@@ -6,9 +6,11 @@ pub(crate) mod config;
 mod connection;
 mod descriptors;
 pub(crate) mod embedded;
+mod error;
 mod gather;
 mod listen;
 mod otlp;
+mod places;
 pub(crate) mod telemetry;
 mod tls;
 
@@ -18,12 +20,13 @@ use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-pub use self::config::Config;
 use self::{
     background::Background,
     config::{Backend, Flags},
     connection::Connections,
+    places::Places,
 };
+pub use self::{config::Config, error::Error};
 use crate::{
     cluster::{
         Cluster,
@@ -39,23 +42,12 @@ use crate::{
     metrics::Metrics,
     ops::{
         Ops,
-        base::{Lifecycle, Settings},
+        base::{Lifecycle, Recreations, Settings},
     },
 };
 
 /// For the last answers to be sent. Health and reflection streams never end by themselves, so this cannot be open-ended.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
-
-/// Why a server could not start, or stopped.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-impl Error {
-    pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self(message.to_string())
-    }
-}
 
 /// A running svcops server. Dropping it stops it abruptly; [`Server::shutdown`] does so gracefully.
 pub struct Server {
@@ -67,6 +59,8 @@ pub struct Server {
     stop_listening: CancellationToken,
     grpc: AbortOnDropHandle<()>,
     background: Background,
+    /// Why it has failed, once that is known.
+    failure: Option<String>,
 }
 
 impl Server {
@@ -159,10 +153,10 @@ impl Server {
             crowded: Arc::default(),
             stop: stop_listening.clone(),
         };
-        let grpc = tokio::spawn(listen::serve(listener, tls, connections, shares.grpc));
+        let grpc = tokio::spawn(listen::serve(listener, tls, connections, Places::new(shares.grpc, shares.waiting)));
         tracing::info!(%address, admin_address = admin_address.map(tracing::field::display), "listening");
         let grpc = AbortOnDropHandle::new(grpc);
-        Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, background })
+        Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, background, failure: None })
     }
 
     /// Where gRPC is served. With port 0 in `--listen`, this has the port that was chosen.
@@ -180,30 +174,51 @@ impl Server {
         let _ = self.synced.clone().wait_for(|health| health.is_serving()).await;
     }
 
-    /// Serves until `stop` and then shuts down, or fails as soon as one of the server's tasks dies. A server without
-    /// its watch would look healthy, and answer from an index that no longer changes.
+    /// Returns if one of the server's own tasks dies, which none should. Without its watch, a server would look healthy
+    /// and answer from an index that no longer changes, so shut it down then. It is safe to cancel, as in `select!`.
+    pub async fn failed(&mut self) -> Error {
+        if let Some(failure) = &self.failure {
+            return Error::new(failure);
+        }
+        let error = tokio::select! {
+            error = self.background.first_death() => error,
+            ended = &mut self.grpc => background::death("the gRPC listener", ended.err()),
+        };
+        self.failure = Some(error.to_string());
+        error
+    }
+
+    pub(crate) fn recreations(&self) -> Arc<Recreations> {
+        self.lifecycle.recreations.clone()
+    }
+
+    /// Serves until `stop` or a failure, and then shuts down.
     pub(crate) async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         tokio::select! {
             () = stop => {
                 tracing::info!("shutting down");
                 self.shutdown().await
             }
-            error = self.background.first_death() => {
+            error = self.failed() => {
                 tracing::error!(%error, "shutting down");
                 // Writes in flight still get to finish or roll back. The death is the error to report.
                 let _ = self.shutdown().await;
                 Err(error)
             }
-            ended = &mut self.grpc => Err(background::death("the gRPC listener", ended.err().map(Error::new))),
         }
     }
 
-    /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds.
+    /// Ends waits with UNAVAILABLE, lets writes in flight finish, and returns within 10 seconds. Only a Service that has
+    /// been deleted to be re-created holds it up for longer, until it is back.
     pub async fn shutdown(mut self) -> Result<(), Error> {
         self.lifecycle.draining.cancel();
         set_health(&self.health, false).await;
         self.stop_listening.cancel();
         self.lifecycle.drain().await;
+        // A task's end can be awaited only once, and `failed` may have done so.
+        if self.failure.is_some() && self.grpc.is_finished() {
+            return Ok(());
+        }
         match timeout(FLUSH_TIME, &mut self.grpc).await {
             Ok(ended) => ended.map_err(Error::new),
             Err(_streams_still_open) => Ok(()),
@@ -227,8 +242,9 @@ impl fmt::Debug for Server {
 
 async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
     let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    let (address, listener) = bound
-        .map_err(|error| Error(format!("cannot listen on {address}: {error}; choose another address with {flag}")))?;
+    let (address, listener) = bound.map_err(|error| {
+        Error::new(format!("cannot listen on {address}: {error}; choose another address with {flag}"))
+    })?;
     Ok((listener, address))
 }
 

@@ -11,7 +11,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 use x509_cert::{Certificate, der::Decode};
 
-use super::{Error, config::Flags};
+use super::{config::Flags, error::Error};
 use crate::metrics::Metrics;
 
 /// Kubernetes rotates a Secret by swapping a symlink, which comparing the contents notices and inotify may not.

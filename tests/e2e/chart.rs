@@ -106,6 +106,8 @@ async fn the_default_install_serves_callers_over_tls(w: World) {
     w.grant(&["get", "create"], &["services"]).await;
     let (deployment, root) = (install(&w, &[]).await, TempDir::new().unwrap());
     assert_eq!(deployment["spec"]["replicas"], 2);
+    // The pause before SIGTERM, and a re-creation's deletion, creation and putting back, of up to 65 s each.
+    assert!(deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"].as_u64() > Some(5 + 3 * 65));
     assert!(w.plane().get(&format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets/svcops", w.ns)).await.is_some());
     let svcops = run(&w, &deployment, &root).await;
 

@@ -1,6 +1,6 @@
 //! How long connections live, and how many there may be.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use futures::future::join_all;
 use http::Request;
@@ -13,6 +13,7 @@ use tokio::{
     time::timeout,
 };
 use tonic::{Code, body::Body};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::ServiceExt;
 
 use crate::support::{
@@ -107,6 +108,30 @@ async fn at_the_limit_an_idle_connection_makes_room_and_a_busy_one_stays() {
     is_served(svcops.address).await;
     until("the idle connection has closed", async || idle.is_closed()).await;
     refused(busy.get_service(get()).await, Code::NotFound, "SERVICE_NOT_FOUND", "absent");
+}
+
+/// Only Linux has all of 127.0.0.0/8 on loopback.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_peer_with_a_thousand_busy_connections_leaves_room_for_others() {
+    let svcops = Process::serve(&["--backend=memory"]).await;
+    let watch_health = async || {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.2:0".parse().unwrap()).unwrap();
+        let stream = TokioIo::new(socket.connect(svcops.address).await.ok()?);
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.ok()?;
+        tokio::spawn(connection);
+        let service = tower::service_fn(move |request: Request<Body>| sender.clone().send_request(request));
+        let mut client = HealthClient::with_origin(service, format!("http://{}", svcops.address).parse().unwrap());
+        Some((client.watch(HealthCheckRequest::default()).await.ok()?, client))
+    };
+    // Those that get no place wait, or are closed. The others stay open for as long as `watches` does.
+    let mut watches = Vec::new();
+    for _ in 0..11 {
+        watches.extend(join_all((0..100).map(|_| timeout(Duration::from_secs(2), watch_health()))).await);
+    }
+    assert!(watches.iter().flatten().flatten().count() > 500);
+    is_served(svcops.address).await;
 }
 
 #[tokio::test]

@@ -61,6 +61,8 @@ mod framing;
 mod from_index;
 mod grpcurl;
 mod intercept;
+#[cfg(unix)]
+mod interrupted_recreation;
 mod large;
 mod layout;
 mod limits;
@@ -90,6 +92,7 @@ mod streams;
 mod support;
 mod tenants;
 mod tls;
+mod token_file;
 mod traces;
 mod validation;
 mod warnings;

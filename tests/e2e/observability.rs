@@ -118,7 +118,9 @@ async fn a_writes_line_has_the_caller_the_changed_paths_and_the_risks() {
     assert!(has("patch", "web", "spec.ports, metadata.annotations[note]", "PORT_REMOVED"), "{writes:?}");
     assert!(has("delete", "edge", "", "LOAD_BALANCER_RELEASED"), "{writes:?}");
     assert!(has("create", "web", "spec.clusterIP", ""), "{writes:?}");
-    assert!(!svcops.log().contains("private"));
+    // An annotation's value is only in the one line from which a lost Service can be restored.
+    assert_eq!(svcops.log().matches("private").count(), 1);
+    assert!(texts(&svcops.lines("re-creating")[0], ["replacement"])[0].contains("private"));
 }
 
 fn get(name: &str) -> pb::GetServiceRequest {

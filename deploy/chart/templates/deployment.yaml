@@ -31,8 +31,9 @@ spec:
       serviceAccountName: {{ include "svcops.serviceAccount" . }}
       # A Service named svcops would otherwise set SVCOPS_* variables, which are flags.
       enableServiceLinks: false
-      # 5 s for the endpoint to be withdrawn, and 10 s to drain.
-      terminationGracePeriodSeconds: 20
+      # A Pod is gone in 15 s: 5 for the endpoint to be withdrawn, and 10 to drain. The rest is for a Service that it has
+      # deleted to re-create it, each step of which may take a minute behind slow admission webhooks.
+      terminationGracePeriodSeconds: 300
       {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
       securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       containers:

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::{Request, Response, Status, body::Body, metadata::AsciiMetadataValue, service::Routes, transport::Channel};
+use tonic::{
+    Code, Request, Response, Status, body::Body, metadata::AsciiMetadataValue, service::Routes, transport::Channel,
+};
 use tower::{BoxError, ServiceExt, util::BoxCloneService};
 
-use super::retry::RetryPolicy;
+use super::{retry::RetryPolicy, token_file::TokenFile};
 use crate::{
-    cli::{
-        failure::{Failure, Result},
-        flags::time_left,
-    },
+    cli::failure::{Failure, Result},
     pb::{self, service_ops_client::ServiceOpsClient},
 };
 
@@ -25,7 +24,7 @@ type Stub = ServiceOpsClient<Transport>;
 
 pub struct Client {
     stub: Stub,
-    authorization: Option<AsciiMetadataValue>,
+    token_file: Option<TokenFile>,
     policy: RetryPolicy,
 }
 
@@ -37,22 +36,23 @@ impl Client {
         Ok(Self { policy: client.policy.without_unavailable(), ..client })
     }
 
-    pub(super) fn remote(channel: Channel, authorization: Option<AsciiMetadataValue>) -> Result<Self> {
-        Self::new(Transport::new(channel.map_err(BoxError::from)), authorization)
+    pub(super) fn remote(channel: Channel, token_file: Option<TokenFile>) -> Result<Self> {
+        Self::new(Transport::new(channel.map_err(BoxError::from)), token_file)
     }
 
-    fn new(transport: Transport, authorization: Option<AsciiMetadataValue>) -> Result<Self> {
+    fn new(transport: Transport, token_file: Option<TokenFile>) -> Result<Self> {
         let stub = Stub::new(transport).max_decoding_message_size(RESPONSE_BYTES);
-        Ok(Self { stub, authorization, policy: RetryPolicy::published().map_err(Failure::new)? })
+        Ok(Self { stub, token_file, policy: RetryPolicy::published().map_err(Failure::new)? })
     }
 
-    fn request<M>(&self, message: M, deadline: Instant) -> Request<M> {
-        let mut request = Request::new(message);
-        request.set_timeout(deadline.saturating_duration_since(Instant::now()));
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
-        }
-        request
+    fn authorization(&self) -> Option<AsciiMetadataValue> {
+        self.token_file.as_ref().map(TokenFile::header)
+    }
+
+    /// How long to pause before another try, if one is worth it. `sent` is the failed try's authorization.
+    fn pause(&self, status: &Status, failures: u32, sent: Option<AsciiMetadataValue>) -> Option<Duration> {
+        let has_new_token = status.code() == Code::Unauthenticated && self.authorization() != sent;
+        if has_new_token { Some(Duration::ZERO) } else { self.policy.pause(status, failures) }
     }
 
     /// `message` is made anew for each attempt, and `time` is for all of them.
@@ -65,13 +65,14 @@ impl Client {
         let deadline = Instant::now() + time;
         let mut failures = 0;
         loop {
-            let attempt = send(self.stub.clone(), self.request(message(), deadline));
+            let authorization = self.authorization();
+            let attempt = send(self.stub.clone(), request(message(), deadline, authorization.clone()));
             let status = match timeout_at(deadline, attempt).await.map_err(|_| no_answer())? {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => status,
             };
             failures += 1;
-            match self.policy.pause(&status, failures) {
+            match self.pause(&status, failures, authorization) {
                 Some(pause) if failures < self.policy.max_attempts && Instant::now() + pause < deadline => {
                     sleep(pause).await;
                 }
@@ -93,8 +94,9 @@ impl Client {
         let mut has_begun = false;
         let mut failures = 0;
         loop {
-            let request =
-                self.request(pb::WatchAllReadinessRequest { timeout: time_left(end), ..message.clone() }, deadline);
+            let authorization = self.authorization();
+            let message = pb::WatchAllReadinessRequest { timeout: time_left(end), ..message.clone() };
+            let request = request(message, deadline, authorization.clone());
             let mut is_first = true;
             let attempt = async {
                 let mut stream = self.stub.clone().watch_all_readiness(request).await?.into_inner();
@@ -106,7 +108,7 @@ impl Client {
             let Err(status) = timeout_at(deadline, attempt).await.map_err(|_| no_answer())? else { return Ok(()) };
             has_begun |= !is_first;
             failures = if is_first { failures + 1 } else { 1 };
-            match self.policy.pause(&status, failures) {
+            match self.pause(&status, failures, authorization) {
                 Some(pause) if (has_begun || failures < self.policy.max_attempts) && Instant::now() + pause < end => {
                     sleep(pause).await;
                 }
@@ -114,6 +116,20 @@ impl Client {
             }
         }
     }
+}
+
+fn request<M>(message: M, deadline: Instant, authorization: Option<AsciiMetadataValue>) -> Request<M> {
+    let mut request = Request::new(message);
+    request.set_timeout(deadline.saturating_duration_since(Instant::now()));
+    if let Some(authorization) = authorization {
+        request.metadata_mut().insert("authorization", authorization);
+    }
+    request
+}
+
+/// What is left of a wait's time. It is never zero, which to the API means its default.
+pub fn time_left(end: Instant) -> Option<prost_types::Duration> {
+    end.saturating_duration_since(Instant::now()).max(Duration::from_millis(1)).try_into().ok()
 }
 
 fn no_answer() -> Failure {

@@ -1,21 +1,23 @@
 //! Gives a command its client: of svcops in this process, or of a `remote` one. Both are called through gRPC.
 
 mod client;
+mod journal;
 mod remote;
 mod retry;
+mod token_file;
 
 use std::{net::SocketAddr, path::PathBuf};
 
 use clap::Args;
 use tokio::sync::{OnceCell, SetOnce};
 
-pub use self::client::{ANSWER_TIME, Client};
-use self::remote::RemoteFlags;
+pub use self::client::{ANSWER_TIME, Client, time_left};
+use self::{journal::FileJournal, remote::RemoteFlags};
 use super::failure::{Failure, Result};
 use crate::{
     cluster::kube::{ConnectError, Loaded, load_config},
-    model::names::Namespace,
-    ops::base::Settings,
+    model::names::{Namespace, ServiceKey},
+    ops::base::{Recreations, Settings},
     server::{config, embedded::Embedded},
 };
 
@@ -106,7 +108,9 @@ impl Connection {
         };
         let config = self.kubeconfig().await.map_err(unusable)?;
         let watched: Vec<Namespace> = watched.into_iter().cloned().collect();
-        let embedded = Embedded::start(config, settings, local.dns_server, &watched).await.map_err(Failure::new)?;
+        let recreations = Recreations::with_journal(FileJournal);
+        let embedded =
+            Embedded::start(config, settings, local.dns_server, &watched, recreations).await.map_err(Failure::new)?;
         let client = Client::in_process(embedded.routes.clone())?;
         self.embedded.set(embedded).map_err(|_| Failure::new("svcops was started twice"))?;
         Ok(client)
@@ -127,6 +131,18 @@ impl Connection {
     /// Returns if svcops in this process breaks.
     pub async fn death(&self) -> Failure {
         Failure::new(self.embedded.wait().await.death().await)
+    }
+
+    /// The Services that this process is in the middle of re-creating.
+    pub fn recreations(&self) -> Vec<ServiceKey> {
+        self.embedded.get().map(|embedded| embedded.recreations().under_way()).unwrap_or_default()
+    }
+
+    /// In place of `close`. It says which Services are gone.
+    pub fn abandon(&self) {
+        if let Some(embedded) = self.embedded.get() {
+            embedded.recreations().abandon();
+        }
     }
 
     pub async fn close(&self) {

@@ -14,14 +14,10 @@ use rustls::{
     CertificateError,
     pki_types::{CertificateDer, pem::PemObject},
 };
-use tonic::{
-    metadata::AsciiMetadataValue,
-    transport::{ClientTlsConfig, Endpoint, Identity},
-};
+use tonic::transport::{ClientTlsConfig, Endpoint, Identity};
 
-use super::Client;
+use super::{client::Client, token_file::TokenFile};
 use crate::{
-    call::Token,
     cli::failure::{Failure, Result},
     model::error::Reason,
     transport::{
@@ -73,7 +69,8 @@ impl RemoteFlags {
                 Failure::new(format!("cannot set up TLS with --cacert, --cert and --key: {cause}"))
             })?;
         }
-        Client::remote(endpoint.connect_lazy(), self.token_file.as_deref().map(authorization).transpose()?)
+        let open = |path| TokenFile::open(path).map_err(|problem| bad_file("--token-file", path, problem));
+        Client::remote(endpoint.connect_lazy(), self.token_file.as_deref().map(open).transpose()?)
     }
 
     /// Names the server that could not be reached, and the flag that may be missing.
@@ -179,15 +176,6 @@ fn authorities(path: &Path) -> Result<TrustedAsIs> {
     let certificates = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<std::result::Result<_, _>>();
     let certificates = certificates.map_err(|_| bad_file("--cacert", path, "its PEM is damaged or cut short"))?;
     TrustedAsIs::new(certificates).map_err(|problem| bad_file("--cacert", path, problem))
-}
-
-fn authorization(path: &Path) -> Result<AsciiMetadataValue> {
-    let text = std::fs::read_to_string(path).map_err(|error| bad_file("--token-file", path, error))?;
-    let header = Token::new(text.trim()).and_then(|token| format!("Bearer {}", token.expose()).parse().ok());
-    let mut header: AsciiMetadataValue =
-        header.ok_or_else(|| bad_file("--token-file", path, "it must hold one token and nothing else"))?;
-    header.set_sensitive(true);
-    Ok(header)
 }
 
 #[cfg(test)]

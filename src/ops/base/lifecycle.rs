@@ -7,11 +7,13 @@ use tokio::time::{timeout, timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
+use super::recreations::{Recreation, Recreations};
 use crate::{
     call::Call,
     model::{
         error::{Error, Reason, Result},
         limits,
+        names::ServiceKey,
     },
     shares::{Lease, Shares, Shed},
 };
@@ -19,9 +21,11 @@ use crate::{
 /// One tenant alone gets 7/8 of the waits.
 const GREED: usize = 7;
 // A shutdown ends within 10 s: batches stop writing and roll back after the first of these, and whatever is still at
-// work after the second is cut off.
+// work after the second is cut off. Only a re-creation is waited for however long it takes.
 const HURRY_AFTER: Duration = Duration::from_secs(4);
-const WORK_TIME: Duration = Duration::from_millis(8_500);
+const WORK_TIME: Duration = Duration::from_secs(8);
+/// For the call of a re-creation that has just ended.
+const ANSWER_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Lifecycle {
@@ -31,6 +35,7 @@ pub struct Lifecycle {
     pub stop_writing: CancellationToken,
     /// Calls in progress and detached work. A shutdown waits for them.
     pub work: TaskTracker,
+    pub recreations: Arc<Recreations>,
     open_waits: Gauge,
     waits: Arc<Shares>,
     most_waits: usize,
@@ -53,6 +58,7 @@ impl Lifecycle {
             draining: CancellationToken::new(),
             stop_writing: CancellationToken::new(),
             work: TaskTracker::new(),
+            recreations: Arc::default(),
             open_waits,
             waits: Shares::new(most_waits, GREED),
             most_waits,
@@ -63,6 +69,16 @@ impl Lifecycle {
         if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
     }
 
+    pub fn with_recreations(self, recreations: Recreations) -> Self {
+        Self { recreations: Arc::new(recreations), ..self }
+    }
+
+    /// It is counted before the check, so a shutdown either refuses it or waits for it.
+    pub fn begin_recreation(&self, key: ServiceKey) -> Result<Recreation> {
+        let recreation = self.recreations.begin(key);
+        self.check().map(|()| recreation)
+    }
+
     /// Ends waits, refuses new calls, and lets writes in flight finish or roll back.
     pub async fn drain(&self) {
         self.draining.cancel();
@@ -71,7 +87,9 @@ impl Lifecycle {
             return;
         }
         self.stop_writing.cancel();
-        if timeout(WORK_TIME - HURRY_AFTER, self.work.wait()).await.is_err() {
+        let _ = timeout(WORK_TIME - HURRY_AFTER, self.work.wait()).await;
+        self.recreations.until_none().await;
+        if timeout(ANSWER_TIME, self.work.wait()).await.is_err() {
             tracing::warn!(calls = self.work.len(), "cutting off calls that have not finished");
         }
     }

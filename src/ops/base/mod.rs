@@ -10,6 +10,7 @@ mod flights;
 mod follow;
 mod lifecycle;
 mod nodes;
+mod recreations;
 mod retry;
 
 pub use self::{
@@ -20,5 +21,6 @@ pub use self::{
     flights::Flights,
     follow::{Follower, Seen},
     lifecycle::{Lifecycle, WaitSlot, shutting_down},
+    recreations::{Journal, Missing, Recreation, Recreations},
     retry::{Backoff, persistently},
 };

@@ -23,11 +23,13 @@ use crate::{
         names::ServiceKey,
         service::Service,
     },
-    ops::base::{Base, persistently},
+    ops::base::{Base, Missing, Recreation, persistently},
 };
 
 /// The longest that the call waits.
 const CALL_WAITS: Duration = Duration::from_secs(20);
+/// How long a shutdown leaves the old export's controller to let go of it.
+const SHUTDOWN_WAITS: Duration = Duration::from_secs(10);
 const TASK_WAITS_MINUTES: u64 = 10;
 /// For each request of the task, however little time the caller has left.
 const STEP_TIME: Duration = Duration::from_secs(15);
@@ -88,10 +90,11 @@ impl Restorations {
         call: &Call,
         service: Service,
         earlier: ServiceExport,
+        recreation: Recreation,
     ) -> Option<String> {
         let restoration = Arc::new(Restoration { service, earlier, called_off: CancellationToken::new() });
         self.begin(&restoration);
-        let task = self.clone().run_restoration(call.clone(), restoration.clone());
+        let task = self.clone().run_restoration(call.clone(), restoration.clone(), recreation);
         let task = self.base.lifecycle.work.spawn(task.in_current_span());
         // The rest of the call's time is for its answer and, in a batch, for the other Services.
         match timeout(CALL_WAITS.min(call.remaining() * 3 / 4), task).await {
@@ -124,9 +127,17 @@ impl Restorations {
         Ok(())
     }
 
-    async fn run_restoration(self: Arc<Self>, call: Call, restoration: Arc<Restoration>) -> Result<()> {
+    async fn run_restoration(
+        self: Arc<Self>,
+        call: Call,
+        restoration: Arc<Restoration>,
+        recreation: Recreation,
+    ) -> Result<()> {
         let result = self.restore(&call, &restoration).await;
         self.end(&restoration);
+        if result.as_ref().err().is_none_or(|error| error.reason == Reason::ServiceNotFound) {
+            recreation.now_lacks(Missing::Nothing);
+        }
         if let Err(error) = &result {
             // The caller may have been answered long ago.
             tracing::warn!(service = %restoration.service.key(), %error, "a re-created Service was not exported again");
@@ -145,10 +156,14 @@ impl Restorations {
                 Err(error) if error.is_transient() => error,
                 Err(error) => return Err(error),
             };
+            let shutdown = async {
+                self.base.lifecycle.stop_writing.cancelled().await;
+                sleep_until(start + SHUTDOWN_WAITS).await;
+            };
             tokio::select! {
                 biased;
                 () = called_off.cancelled() => return Ok(()),
-                () = self.base.lifecycle.stop_writing.cancelled() => {
+                () = shutdown => {
                     return Err(obstacle.note("this replica is shutting down, so call ExportService"));
                 }
                 () = sleep_until(window.end) => return Err(obstacle),

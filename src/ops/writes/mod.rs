@@ -10,6 +10,7 @@ mod members;
 mod prune;
 mod ready_pods;
 mod recreate;
+mod replacement;
 mod roll_back;
 mod state;
 

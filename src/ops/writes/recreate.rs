@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use super::state::Writes;
+use super::{replacement, state::Writes};
 use crate::{
     call::{Call, Effects},
     cluster::{Fault, Fence, LONGEST_REQUEST, Propagation, Reply},
@@ -15,7 +15,7 @@ use crate::{
         export::ServiceExport,
         service::Service,
     },
-    ops::base::{Backoff, persistently},
+    ops::base::{Backoff, Missing, Recreation, persistently},
 };
 
 /// For each step once the old Service is gone, however little time the caller has left.
@@ -46,10 +46,9 @@ impl Writes {
             ),
             Err(error) => return Err(error.into()),
         };
-        // A shutdown might not leave the time to finish.
-        self.base.lifecycle.check()?;
+        let recreation = self.base.lifecycle.begin_recreation(live.key())?;
         let (writes, own_call) = (self.clone(), call.clone());
-        let replace = async move { writes.replace(&own_call, live, target, export).await };
+        let replace = async move { writes.replace(&own_call, live, target, export, recreation).await };
         let mut result = self.base.lifecycle.detach(call, replace).await?;
         result.warnings.extend(warning.into_iter().chain(loses_endpoints));
         Ok(result)
@@ -76,10 +75,15 @@ impl Writes {
         live: Service,
         target: Service,
         export: Option<ServiceExport>,
+        recreation: Recreation,
     ) -> Reply<ServiceResult> {
-        // If svcops dies before the creation, this line is all that is left of the Service.
-        tracing::info!(service = %live.key(), old_spec = %serde_json::json!(live.spec), "re-creating");
-        self.delete_insistently(call, &live).await?;
+        // If svcops is killed before the creation, this is all that is left of the Service.
+        let replacement = replacement::manifest(&target, export.as_ref());
+        tracing::warn!(service = %live.key(), old_spec = %serde_json::json!(live.spec), %replacement, "re-creating");
+        recreation.keep(&replacement);
+        self.delete_insistently(call, &live, &recreation).await?;
+        recreation.now_lacks(Missing::Service);
+        self.base.index.note_gone(&live.metadata);
         let mut created = match self.create_insistently(call, &target).await {
             Err(Fault::Failed(error)) => Err(self.put_back(call, &live, error).await),
             other => other,
@@ -96,9 +100,12 @@ impl Writes {
         if let (Err(Fault::AlreadyExists), Some(found)) = (&created, successor.as_ref().filter(is_target)) {
             created = Ok(Written { service: found.clone(), warnings: Vec::new() });
         }
+        if successor.is_some() {
+            recreation.now_lacks(if export.is_some() { Missing::Export } else { Missing::Nothing });
+        }
         let mut warning = None;
         if let (Some(successor), Some(export)) = (successor, export) {
-            warning = self.restorations.restore_export(call, successor, export).await;
+            warning = self.restorations.restore_export(call, successor, export, recreation).await;
         }
         match (created, warning) {
             (Ok(mut written), warning) => {
@@ -127,8 +134,9 @@ impl Writes {
     }
 
     /// A deletion that got no answer may have happened or may yet happen, so it is repeated until that is known.
-    async fn delete_insistently(&self, call: &Call, live: &Service) -> Reply<()> {
+    async fn delete_insistently(&self, call: &Call, live: &Service, recreation: &Recreation) -> Reply<()> {
         let (call, mut backoff) = (call.renewed(STEP_TIME), Backoff::default());
+        recreation.now_lacks(Missing::PerhapsService);
         loop {
             match self.base.cluster.delete(&call, Fence(&live.metadata), Propagation::Background, false).await {
                 Ok(_) => return Ok(()),
@@ -140,7 +148,12 @@ impl Writes {
                             .into());
                     }
                 }
-                Err(fault) => return Err(fault),
+                // A refusal of this try says nothing of an earlier one.
+                Err(fault @ Fault::Failed(_)) if backoff.tries() > 0 => return Err(fault),
+                Err(fault) => {
+                    recreation.now_lacks(Missing::Nothing);
+                    return Err(fault);
+                }
             }
         }
     }

@@ -1,0 +1,87 @@
+//! What every command that calls the API has in common: its output, its connection, and how it is interrupted.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use tracing_subscriber::EnvFilter;
+
+use super::{
+    connect::{Connection, ConnectionFlags},
+    exit::Exit,
+    failure::{Failure, Result},
+    render::{
+        line::Line,
+        output::{Format, Output},
+    },
+    signals::Signals,
+};
+use crate::model::phrases::some_of;
+
+/// A command that calls the API.
+pub trait Run: Args {
+    async fn run(self, connection: &Connection, output: &Output) -> Result<Exit>;
+}
+
+#[derive(Args)]
+pub struct Invocation<C: Run> {
+    #[command(flatten)]
+    command: C,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+impl<C: Run> Invocation<C> {
+    pub fn main(self) -> ExitCode {
+        if std::env::var_os("RUST_LOG").is_some_and(|filter| !filter.is_empty()) {
+            let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
+            // After a hang-up, its complaint that it cannot write would be a panic.
+            logger.with_writer(std::io::stderr).with_ansi(false).log_internal_errors(false).init();
+        }
+        let output = Output::new(self.output);
+        let outcome = tokio::runtime::Runtime::new().map_err(Failure::new).and_then(|runtime| {
+            let outcome = runtime.block_on(self.run_until_interrupted(&output));
+            // Dropping the runtime would wait for a look-up of a host's name that nobody needs any more.
+            runtime.shutdown_background();
+            outcome
+        });
+        let exit = outcome.unwrap_or_else(|failure| failure.report(&output));
+        output.finish(exit)
+    }
+
+    async fn run_until_interrupted(self, output: &Output) -> Result<Exit> {
+        let mut signals = Signals::listen().map_err(Failure::new)?;
+        let connection = Connection::new(self.connection);
+        let mut is_interrupted = false;
+        let outcome = tokio::select! {
+            outcome = Box::pin(self.command.run(&connection, output)) => outcome,
+            failure = connection.death() => Err(failure),
+            () = signals.first() => {
+                is_interrupted = true;
+                Err(Failure::new("interrupted").with_exit(Exit::Interrupted))
+            }
+        };
+        let insistence = async {
+            if !is_interrupted {
+                signals.first().await;
+            }
+            match connection.recreations() {
+                none if none.is_empty() && !is_interrupted => return,
+                none if none.is_empty() => {}
+                keys => output.note(
+                    Line::default()
+                        .plain(format!("finishing the re-creation of {}; a second signal stops it", some_of(keys, 5))),
+                ),
+            }
+            signals.second().await;
+        };
+        tokio::select! {
+            () = connection.close() => {}
+            () = insistence => connection.abandon(),
+        }
+        connection.warnings().iter().for_each(|warning| output.warn(warning));
+        outcome.map_err(|failure| connection.advise(failure))
+    }
+}
