@@ -19,6 +19,7 @@ use crate::{
     model::{
         error::Reason,
         finding::{Named, Warning},
+        names::Namespace,
     },
     pb,
 };
@@ -29,6 +30,8 @@ Examples:
   svcops wait -n shop frontend cart --timeout 2m
   helm get manifest shop | svcops wait -f -";
 
+/// A server sees one namespace at a time. So it is for us to wait again, this often, for a crash that another may cure.
+const MOST_PARDONS: u32 = 3;
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -123,17 +126,24 @@ impl WaitFlags {
         board: &RefCell<Board<'a>>,
     ) -> Result<()> {
         let end = Instant::now() + self.timeout;
-        let mut streams = FuturesUnordered::new();
-        for (namespace, set) in sets {
+        let watch = async |namespace: &'a Namespace, set: &pb::ServiceSet| {
             let request = pb::WatchAllReadinessRequest {
                 namespace: namespace.to_string(),
                 services: Some(set.clone()),
                 policy: Some(policy.clone()),
                 ..Default::default()
             };
-            let receive = move |verdicts, is_complete| board.borrow_mut().update(namespace, verdicts, is_complete);
-            streams.push(client.watch(request, end, receive));
-        }
+            let receive = |verdicts, is_complete| board.borrow_mut().update(namespace, verdicts, is_complete);
+            let mut pardons = 0..MOST_PARDONS;
+            loop {
+                let ended = client.watch(request.clone(), end, receive).await;
+                let is_stuck = ended.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::Stuck));
+                if !(is_stuck && board.borrow().may_crash_for_want_of_another(namespace) && pardons.next().is_some()) {
+                    return ended;
+                }
+            }
+        };
+        let mut streams: FuturesUnordered<_> = sets.iter().map(|(namespace, set)| watch(namespace, set)).collect();
         let mut timeout: Option<Failure> = None;
         while let Some(ended) = streams.next().await {
             match ended {

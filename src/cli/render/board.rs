@@ -13,6 +13,7 @@ use super::{
 use crate::{
     cli::{exit::Exit, flags::Sets},
     model::{
+        finding::{Cause, Named},
         names::Namespace,
         phrases::{count, some_of},
         readiness::BlockerReason,
@@ -83,6 +84,19 @@ impl<'a> Board<'a> {
         let (ready, mut laggards): (Vec<_>, Vec<_>) = self.rows().into_iter().partition(Row::is_ready);
         laggards.sort_by_key(|row| row.cause().is_none());
         (ready, laggards)
+    }
+
+    /// Whether crashes are all that needs a person in `namespace`, while something in another is still starting.
+    pub fn may_crash_for_want_of_another(&self, namespace: &Namespace) -> bool {
+        let needing_a_person = |verdict: &pb::Readiness| -> Vec<Cause> {
+            let causes = verdict.blockers.iter().flat_map(|blocker| &blocker.causes);
+            causes.filter_map(|cause| Cause::named(&cause.reason)).filter(|cause| cause.needs_a_person()).collect()
+        };
+        let (own, others): (Vec<_>, Vec<_>) = self.verdicts.iter().partition(|(other, _)| **other == namespace);
+        let own: BTreeSet<Cause> = own.iter().flat_map(|(_, all)| all.values()).flat_map(needing_a_person).collect();
+        let is_starting =
+            |one: &pb::Readiness| one.state() == ReadinessState::NotReady && needing_a_person(one).is_empty();
+        own == [Cause::Crashing].into() && others.iter().flat_map(|(_, all)| all.values()).any(is_starting)
     }
 
     pub fn is_empty(&self) -> bool {

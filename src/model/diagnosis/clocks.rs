@@ -6,11 +6,21 @@
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::signs::{Outlook, Sign, Signs};
 use crate::model::finding::Cause;
 
 /// For how many times `fail_fast` a crash is put down to others that are still starting.
 const MOST_EXCUSED: u32 = 3;
+
+/// What the other members of a wait are doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Others {
+    pub are_starting: bool,
+    /// When the last of those that are ready became so.
+    pub ready_since: Option<Timestamp>,
+}
 
 #[derive(Debug, Default)]
 pub struct Clocks(Vec<Clock>);
@@ -42,10 +52,14 @@ impl Clocks {
     }
 
     /// A container may crash until its database is up, and the kubelet may then take minutes to try it again.
-    pub fn excuse_crashes(&mut self, are_others_starting: bool, fail_fast: Duration, now: Duration) {
+    pub fn excuse_crashes(&mut self, others: Others, fail_fast: Duration, now: Duration) {
         for clock in self.0.iter_mut().filter(|clock| clock.sign.fault.cause == Some(Cause::Crashing)) {
-            if are_others_starting {
-                clock.excused_runs = Some(clock.sign.tries.begun);
+            let tries = clock.sign.tries;
+            if others.are_starting || tries.has_starting_neighbour {
+                clock.excused_runs = Some(tries.begun);
+            } else if tries.last.is_some() && tries.last < others.ready_since {
+                // That may have been before the wait began.
+                clock.excused_runs = clock.excused_runs.max(Some(tries.failed));
             }
             if clock.excused_runs.is_some_and(|runs| clock.sign.tries.failed <= runs) {
                 let latest = clock.first_seen + fail_fast * MOST_EXCUSED;

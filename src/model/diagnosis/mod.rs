@@ -19,7 +19,7 @@ mod tests;
 pub mod tracker;
 mod warnings;
 
-pub use self::warnings::add_free as add_free_warnings;
+pub use self::{clocks::Others, warnings::add_free as add_free_warnings};
 use self::{
     facts::{Facts, Reader, Target},
     signs::Signs,
@@ -45,6 +45,8 @@ pub struct Diagnosis {
     /// Something that it needed could not be read.
     pub has_gaps: bool,
     signs: Signs,
+    /// When the last of its Pods became ready, if they were read.
+    ready_since: Option<k8s_openapi::jiff::Timestamp>,
 }
 
 /// Whether `diagnose` has anything to add to `verdict`.
@@ -63,7 +65,7 @@ pub fn diagnose(cases: &[Case], policy: &Policy, facts: &mut Facts) -> Result<Ve
         let mut readiness = case.verdict.clone();
         let mut signs = Signs::default();
         let Some(service) = case.verdict.service.as_deref() else {
-            return Ok(Diagnosis { readiness, has_gaps: false, signs });
+            return Ok(Diagnosis { readiness, has_gaps: false, signs, ready_since: None });
         };
         let is_healthy = readiness.blockers.is_empty() && readiness.total > 0 && readiness.ready == readiness.total;
         let all_ready = is_healthy.then_some(readiness.ready);
@@ -72,7 +74,9 @@ pub fn diagnose(cases: &[Case], policy: &Policy, facts: &mut Facts) -> Result<Ve
         if policy.inspects() {
             warnings::inspect(&mut readiness, &mut signs, &mut reader)?;
         }
-        Ok(Diagnosis { readiness, has_gaps: reader.has_gaps(), signs })
+        let pods = (policy.inspects() && service.spec.selects_pods()).then(|| reader.aside().pods()).flatten();
+        let ready_since = pods.and_then(|pods| pods.ready().filter_map(|pod| pod.since).max());
+        Ok(Diagnosis { readiness, has_gaps: reader.has_gaps(), signs, ready_since })
     };
     cases.iter().map(&mut one).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::model::finding::Cause;
 
 #[derive(Clone, Debug, Default)]
@@ -39,11 +41,15 @@ pub enum Outlook {
     Mending,
 }
 
-/// Counts that only rise while one fault lasts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tries {
+    /// This count and the next only rise while one fault lasts.
     pub begun: i64,
     pub failed: i64,
+    /// When the last one that failed began.
+    pub last: Option<Timestamp>,
+    /// Another container of its Pod, or another member of its StatefulSet, is still starting.
+    pub has_starting_neighbour: bool,
 }
 
 impl Signs {
@@ -52,8 +58,9 @@ impl Signs {
         match self.faults.iter_mut().find(|known| known.fault == fault) {
             // Of a workload's Pods, the one that is worst off speaks for it.
             Some(known) => {
-                known.tries =
-                    Tries { begun: known.tries.begun.max(tries.begun), failed: known.tries.failed.max(tries.failed) };
+                if (tries.failed, tries.begun) > (known.tries.failed, known.tries.begun) {
+                    known.tries = tries;
+                }
                 if known.outlook == Outlook::Mending || outlook == Outlook::Failing {
                     known.outlook = outlook;
                 }

@@ -2,7 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Diagnosis, clocks::Clocks, facts::LONGEST_SHORT_RUN, is_worthwhile};
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    Diagnosis,
+    clocks::{Clocks, Others},
+    facts::LONGEST_SHORT_RUN,
+    is_worthwhile,
+};
 use crate::model::{
     finding::{Cause, Warning},
     readiness::{BlockerReason, Policy, Readiness, settling::Settling},
@@ -98,10 +105,15 @@ impl Tracker {
         lacks_pods && !self.clocks.are_running() && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
     }
 
+    /// When the last of its Pods became ready, if nothing blocks it.
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        self.diagnosis.as_ref().filter(|diagnosis| diagnosis.readiness.is_ready())?.ready_since
+    }
+
     /// To be called after each look-up, once all members have its results.
-    pub fn excuse_crashes(&mut self, are_others_starting: bool, policy: &Policy) {
+    pub fn excuse_crashes(&mut self, others: Others, policy: &Policy) {
         if let Some(fail_fast) = policy.fail_fast {
-            self.clocks.excuse_crashes(are_others_starting, fail_fast, self.looked_at);
+            self.clocks.excuse_crashes(others, fail_fast, self.looked_at);
         }
     }
 

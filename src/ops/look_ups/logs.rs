@@ -19,6 +19,8 @@ use crate::{
 /// The verdict does not wait long for a kubelet.
 const TIME: Duration = Duration::from_secs(2);
 const BYTES: usize = 32 << 10;
+/// Asked for beyond what is wanted, as a log may end in blank lines.
+const SPARE_LINES: usize = 10;
 const LAST_LINE_BYTES: usize = 1 << 10;
 const READS_PER_LOOK_UP: usize = 32;
 const ATTEMPTS: u32 = 3;
@@ -65,7 +67,7 @@ impl Logs {
                 let is_wanted = known.get(&id).is_none_or(|log| log.lines.is_none() && log.attempts < ATTEMPTS);
                 if is_wanted && unread.len() < READS_PER_LOOK_UP && known.len() <= MOST_KEPT {
                     let (pod, container) = (evidence.pod.clone(), evidence.container.clone());
-                    let namespace = namespace.clone();
+                    let (namespace, lines) = (namespace.clone(), lines + SPARE_LINES);
                     unread.insert(
                         id,
                         LogQuery { namespace, pod, container, is_previous: run.is_previous, lines, bytes: BYTES },

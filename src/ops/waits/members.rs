@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::source::Update;
 use crate::model::{
     diagnosis::{
-        Diagnosis, is_worthwhile,
+        Diagnosis, Others, is_worthwhile,
         tracker::{Change, Tracker},
     },
     readiness::{BlockerReason, Policy, Readiness},
@@ -100,8 +100,10 @@ impl Members {
             }
         }
         let starting = self.trackers().filter(|tracker| tracker.is_starting()).count();
+        let ready_since = self.trackers().filter_map(Tracker::ready_since).max();
         for Member { tracker, .. } in self.by_name.values_mut().map(Box::as_mut) {
-            tracker.excuse_crashes(starting > usize::from(tracker.is_starting()), policy);
+            let are_starting = starting > usize::from(tracker.is_starting());
+            tracker.excuse_crashes(Others { are_starting, ready_since }, policy);
         }
     }
 

@@ -90,7 +90,7 @@ async fn a_log_cannot_drive_the_terminal(w: &World) {
 }
 
 async fn a_log_is_read_once_for_each_run(w: &World) {
-    crash_saying(w, "echo broken").await;
+    crash_saying(w, "echo broken; yes '' | head -n 6").await;
     let restarts = async || container(&w.pods().await[0])["restartCount"].as_u64().unwrap();
     let (mut offset, before) = (w.plane().audit_length(), restarts().await);
     w.svcops("wait --timeout 8s").await.expect(1, &["│ broken"]);

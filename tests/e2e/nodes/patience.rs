@@ -16,13 +16,22 @@ on_nodes!(
     the_index_of_a_later_member_is_awaited,
     a_refusal_that_a_pod_has_outdated_is_forgotten,
     crashing_until_another_member_is_up_passes,
+    crashing_until_a_container_beside_it_is_up_passes,
+    crashing_until_a_peer_is_up_passes,
+    crashing_until_another_namespace_is_up_passes,
     a_restart_holds_up_a_wait_only_until_it_is_outlived,
 );
 
 const WAIT: &str = "wait --fail-fast 6s --timeout 150s";
+/// Four times this covers the try that follows the other's start.
+const WAIT_FOR_ANOTHER: &str = "wait --fail-fast 18s --timeout 150s";
 
 fn slowly(seconds: u32) -> String {
     format!("sleep {seconds}; {SERVE}")
+}
+
+fn needing(host: &str) -> String {
+    format!("timeout 2 wget -qO- http://{host}/ || exit 1")
 }
 
 fn after_crashes(crashes: u32, script: &str) -> String {
@@ -75,8 +84,37 @@ async fn a_refusal_that_a_pod_has_outdated_is_forgotten(w: &World) {
 
 async fn crashing_until_another_member_is_up_passes(w: &World) {
     w.ship(&app(Kind::Deployment, "db").running(&slowly(20)).probed()).await;
-    w.ship(&web_app().running(&format!("timeout 2 wget -qO- http://db/ || exit 1; {SERVE}")).probed()).await;
-    w.passes("wait --fail-fast 18s --timeout 150s").await;
+    w.ship(&web_app().running(&format!("{}; {SERVE}", needing("db"))).probed()).await;
+    w.passes(WAIT_FOR_ANOTHER).await;
+}
+
+async fn crashing_until_a_container_beside_it_is_up_passes(w: &World) {
+    let mut workload = web_app().running(&format!("wget -qO- http://127.0.0.1:9000/ || exit 1; {SERVE}")).probed();
+    let probe = json!({"tcpSocket": {"port": 9000}, "periodSeconds": 1});
+    let command = shell("sleep 22; exec httpd -f -p 9000 -h /www");
+    let proxy = json!({"name": "proxy", "image": "busybox:1", "command": command, "readinessProbe": probe});
+    workload.pod["containers"].as_array_mut().unwrap().push(proxy);
+    w.ship(&workload).await;
+    w.passes(WAIT_FOR_ANOTHER).await;
+}
+
+async fn crashing_until_a_peer_is_up_passes(w: &World) {
+    let script = format!("if [ $(hostname) = web-0 ]; then sleep 22; else {}; fi; {SERVE}", needing("web"));
+    let set = app(Kind::StatefulSet, "web").replicas(2).spec("podManagementPolicy", json!("Parallel"));
+    w.ship(&set.running(&script).probed()).await;
+    w.passes(WAIT_FOR_ANOTHER).await;
+}
+
+async fn crashing_until_another_namespace_is_up_passes(w: &World) {
+    let other = World::real().await;
+    other.ship(&app(Kind::Deployment, "db").running(&slowly(28)).probed()).await;
+    w.ship(&web_app().running(&format!("{}; {SERVE}", needing(&format!("db.{}", other.ns)))).probed()).await;
+    let cli = cli::Cli::new(format!("--kubeconfig {}", w.plane().kubeconfig("svcops")));
+    let of = |name, w: &World| cli::manifest(name, 80, &format!("namespace: {},", w.ns));
+    cli.write("release.yaml", format!("{}---\n{}", of("db", &other), of("web", w)));
+    let wait = cli.command("wait -f release.yaml --fail-fast 25s --timeout 150s").spawn().unwrap();
+    cli::Ran::within(LONGEST_WAIT, wait).await.expect(0, &["/web", "/db"]);
+    other.clear().await;
 }
 
 async fn a_restart_holds_up_a_wait_only_until_it_is_outlived(w: &World) {

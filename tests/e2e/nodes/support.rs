@@ -14,7 +14,7 @@ use crate::support::{
 
 pub const SERVE: &str = "exec httpd -f -p 8080 -h /www";
 pub const BAD_IMAGE: &str = "registry.example/app:typo";
-const LONGEST_WAIT: Duration = Duration::from_secs(200);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(200);
 
 /// It serves HTTP on port 8080, and has no probe.
 pub fn app(kind: Kind, name: &str) -> Workload {

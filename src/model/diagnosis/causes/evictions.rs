@@ -70,7 +70,7 @@ impl<'a> Evictions<'a> {
         // Old evictions drop out of sight, so it is the time of the latest that only rises.
         let failed = latest.at.map_or(0, Timestamp::as_second);
         let outlook = if self.newest.is_alive() { Outlook::Trying } else { Outlook::Failing };
-        Symptom { outlook: Some(outlook), tries: Tries { begun: failed, failed }, ..symptom }
+        Symptom { outlook: Some(outlook), tries: Tries { begun: failed, failed, ..Tries::default() }, ..symptom }
     }
 }
 

@@ -132,7 +132,7 @@ fn of_these_workloads(mut behind: Vec<&Workload>, alive: usize, reader: &mut Rea
         trace.causes.extend(behind.iter().filter_map(idle));
     } else if trace.causes.is_empty() && alive == 0 {
         trace.notes.push(format!(
-            "{} has not created such a Pod yet",
+            "{} has not created a Pod for it yet",
             some_of(busy.iter().map(|workload| workload.object()), 3)
         ));
     }

@@ -1,6 +1,6 @@
 //! Why a container that has run is not ready: it crashes, its hook fails, or it does not pass its probe.
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::symptom::Symptom;
 use crate::model::{
@@ -15,6 +15,8 @@ use crate::model::{
 
 /// A container that has failed its probe less often than this is starting.
 const REPEATED: i32 = 3;
+/// The kubelet waits no longer than this before it tries a container again.
+const A_ROUND: SignedDuration = SignedDuration::from_mins(5);
 /// How a container ends that the kubelet has stopped: it obeys, or dies of SIGKILL or SIGTERM.
 const STOPPED: [i32; 3] = [0, 137, 143];
 
@@ -84,8 +86,10 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
             let killer = killer.filter(|_| STOPPED.contains(&crash.code) && !crash.exit.ends_with("OOMKilled"));
             let killer = killer.map(|event| words(&event.message, 240)).unwrap_or_default();
             let hook = if has_hook_failed { "its postStart hook failed too" } else { "" };
-            let said = join(&[&crash.message, &crash.exit, &restarts, &killer, hook]);
-            let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} crashes", crash.container), said);
+            let beside = pod.starting.as_ref().map(|other| format!("{other} is not ready yet")).unwrap_or_default();
+            let said = join(&[&crash.message, &crash.exit, &restarts, &killer, hook, &beside]);
+            let verb = if crash.code == 0 { "exits, though it should keep running" } else { "crashes" };
+            let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} {verb}", crash.container), said);
             symptom.evidence.log = last_lines(&crash.log, reader.target.policy.log_lines);
             symptom.evidence.failed_run = Some(FailedRun {
                 pod_uid: pod.uid.clone(),
@@ -95,12 +99,22 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
             symptom.of(&crash.container).log_command("read its log", reader)
         }
     };
-    // A Pod's conditions change on each round, and the first back-off is the oldest trace of the loop.
+    // A Pod's conditions change on each round, so the loop is dated by its first back-off, or else by the Pod.
     let back_off = warnings(pod, &crash.container, None, reader).into_iter().find(|event| event.reason == "BackOff");
+    let has_only_failed = crash.restarts > 1
+        && pod.created.is_some_and(|created| {
+            reader.now().duration_since(created) < (crash.lasted() + A_ROUND).saturating_mul(crash.restarts)
+        });
+    let since = back_off.and_then(|event| event.first_seen).or(pod.created.filter(|_| has_only_failed)).or(crash.ended);
     Symptom {
         outlook: Some(outlook(crash, reader.now())),
-        tries: Tries { begun: crash.runs(), failed: crash.failed_runs() },
-        ..symptom.since(back_off.and_then(|event| event.first_seen).or(crash.ended))
+        tries: Tries {
+            begun: crash.runs(),
+            failed: crash.failed_runs(),
+            last: crash.started,
+            has_starting_neighbour: pod.starting.is_some(),
+        },
+        ..symptom.since(since)
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     diagnosis::{
-        facts::{Afterwards, ObjectName, PROOF, Pod, Reader, Trouble},
+        facts::{Afterwards, ObjectName, PROOF, Pod, Reader, Role, Trouble},
         signs::Outlook,
     },
     finding::Cause,
@@ -58,7 +58,11 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
                 note("of an older revision, which is being replaced".into(), &alike);
                 continue;
             }
-            match symptom(pod, &mut trace, reader) {
+            let mut symptom = symptom(pod, &mut trace, reader);
+            if let Ok(symptom) = &mut symptom {
+                symptom.tries.has_starting_neighbour |= has_starting_peer(pod, &pods);
+            }
+            match symptom {
                 // Whatever a young replacement is busy with, it is about to go the same way.
                 Ok(symptom) if evictions.is_some() && symptom.outlook.is_none() => {}
                 Err(_) if evictions.is_some() => {}
@@ -83,6 +87,14 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
     others.sort_by_key(|(_, names)| Reverse(names.len()));
     trace.notes = others.iter().take(3).map(|(state, names)| format!("{}: {state}", some_of(names, 3))).collect();
     trace
+}
+
+/// A StatefulSet's members may need one another, where a Deployment's are all alike.
+fn has_starting_peer(pod: &Pod, pods: &[&Pod]) -> bool {
+    let is_starting = |peer: &&Pod| {
+        matches!(peer.trouble, Some(Trouble::Starting { .. } | Trouble::Initializing { .. } | Trouble::NotReady { .. }))
+    };
+    pod.workload().kind == "StatefulSet" && pods.iter().any(is_starting)
 }
 
 /// A Pod that is leaving is of no interest, unless it fails to.
@@ -123,6 +135,10 @@ fn symptom(pod: &Pod, trace: &mut Trace, reader: &mut Reader) -> Result<Symptom,
             starting::node_lost(pod)
         }
         Trouble::Terminating { .. } => return Err("Terminating".into()),
+        // Nothing will replace it.
+        Trouble::Finished { crash: Some(crash), is_refused: false, .. } if pod.owner.is_none() => {
+            running::crashing(pod, crash, reader)
+        }
         Trouble::Finished { state, .. } | Trouble::Other { state } => return Err(state.clone()),
         Trouble::NodeLost => starting::node_lost(pod),
         Trouble::Gated { gates } => starting::gated(pod, gates),
@@ -145,9 +161,9 @@ fn symptom(pod: &Pod, trace: &mut Trace, reader: &mut Reader) -> Result<Symptom,
                 // It has got past its crash, and is only not ready yet.
                 Afterwards::Running { since } if crash.is_outlived(reader.now()) => {
                     trace.add_sign(&crashing, pod);
-                    match crash.container.is_init {
-                        true => running::initializing(pod, &crash.container, reader),
-                        false => running::not_ready(pod, &crash.container, since, reader)?,
+                    match crash.container.role {
+                        Role::Init => running::initializing(pod, &crash.container, reader),
+                        Role::Sidecar | Role::Main => running::not_ready(pod, &crash.container, since, reader)?,
                     }
                 }
                 _ => crashing,

@@ -3,6 +3,7 @@
 //! A Kubernetes object is reduced to the few fields that matter as soon as it is read, so that thousands of Pods take
 //! little memory.
 
+mod container;
 mod crash;
 mod events;
 mod network;
@@ -21,17 +22,18 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
+    container::{Container, Role},
     crash::{Afterwards, Crash, LONGEST_SHORT_RUN, PROOF, RECENT},
     events::{Event, Events},
     network::NetworkPolicy,
     pods::{Pod, PodLabels},
     runtime_error::gist,
     storage::Claim,
-    trouble::{Container, Trouble, is_ready, is_refusal},
+    trouble::{Trouble, is_ready, is_refusal},
     workloads::{Workload, WorkloadKind},
 };
 use crate::model::{
-    error::Error,
+    error::{Error, Reason},
     names::{Labels, selects},
     phrases::words,
     readiness::Policy,
@@ -378,7 +380,13 @@ impl Gap {
     pub fn describe(gaps: &[Self]) -> Option<String> {
         let mut seen = BTreeSet::new();
         let what: Vec<&str> = gaps.iter().map(|gap| gap.what).filter(|what| seen.insert(*what)).collect();
-        Some(format!("the {} could not be looked up: {}", what.join(", "), words(&gaps.first()?.error.message, 200)))
+        let error = &gaps.first()?.error;
+        let why = if error.reason == Reason::Forbidden {
+            "listing them is forbidden".into()
+        } else {
+            words(&error.message, 200)
+        };
+        Some(format!("the {} could not be looked up: {why}", what.join(", ")))
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
 use super::{
-    Crash, ObjectName, Trouble,
-    trouble::{restarts, sidecars, trouble},
+    Container, Crash, ObjectName, Trouble,
+    trouble::{restarts, sidecars, starting, trouble},
 };
 use crate::model::{
     names::Labels,
@@ -38,6 +38,8 @@ pub struct Pod {
     pub since: Option<Timestamp>,
     /// The last failed run of each container or sidecar that is ready again.
     pub restarts: Vec<Crash>,
+    /// A container that has never failed, and is not ready yet.
+    pub starting: Option<Container>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +94,7 @@ impl From<core::Pod> for Pod {
     fn from(pod: core::Pod) -> Self {
         let trouble = trouble(&pod);
         let restarts = restarts(&pod);
+        let starting = starting(&pod);
         let owner = owner(&pod);
         let created = pod.metadata.creation_timestamp.map(|time| time.0);
         let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -107,6 +110,7 @@ impl From<core::Pod> for Pod {
             created,
             since,
             restarts,
+            starting,
             uses_host_network: spec.host_network == Some(true),
             families: ips.map(|ip| IpFamily::of(&ip.ip)).collect(),
             ports: ports(&spec),

@@ -1,10 +1,8 @@
 //! Reads from a Pod's status the earliest step of its life at which it is stuck.
 
-use std::fmt;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString, jiff::Timestamp};
 
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
-
-use super::{Afterwards, Crash, gist};
+use super::{Afterwards, Container, Crash, Role, gist};
 use crate::model::phrases::{clip, words};
 
 const PULL_FAILURES: [&str; 7] = [
@@ -31,12 +29,6 @@ const REFUSALS: [&str; 11] = [
     "TopologyAffinityError",
     "UnexpectedAdmissionError",
 ];
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Container {
-    pub name: String,
-    pub is_init: bool,
-}
 
 #[derive(Clone, Debug)]
 pub enum Trouble {
@@ -111,12 +103,6 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Container {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}container {}", if self.is_init { "init " } else { "" }, self.name)
-    }
-}
-
 /// Whether a Service that selects the Pod would send it traffic.
 pub fn is_ready(pod: &core::Pod) -> bool {
     trouble(pod).is_none()
@@ -156,6 +142,12 @@ pub(super) fn restarts(pod: &core::Pod) -> Vec<Crash> {
     let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else { return Vec::new() };
     let ready = containers(spec, status).filter(|container| container.status.ready && container.keeps_running());
     ready.filter_map(Reported::crash).filter(Crash::is_running).collect()
+}
+
+/// A container that is on its first run, and not ready yet.
+pub(super) fn starting(pod: &core::Pod) -> Option<Container> {
+    let is_starting = |c: &Reported| !c.status.ready && c.running().is_some() && c.status.restart_count == 0;
+    containers(pod.spec.as_ref()?, pod.status.as_ref()?).find(is_starting).map(Reported::container)
 }
 
 pub(super) fn trouble(pod: &core::Pod) -> Option<Trouble> {
@@ -228,7 +220,12 @@ fn containers_trouble(spec: &core::PodSpec, status: &core::PodStatus) -> Option<
 
 impl<'a> Reported<'a> {
     fn container(self) -> Container {
-        Container { name: self.status.name.clone(), is_init: self.is_init }
+        let role = match (self.is_init, self.keeps_running()) {
+            (false, _) => Role::Main,
+            (true, true) => Role::Sidecar,
+            (true, false) => Role::Init,
+        };
+        Container { name: self.status.name.clone(), role }
     }
 
     fn spec(self) -> Option<&'a core::Container> {
@@ -255,7 +252,13 @@ impl<'a> Reported<'a> {
         let hook = self.spec()?.lifecycle.as_ref()?.post_start.as_ref()?;
         let what = match (&hook.exec, &hook.http_get, &hook.sleep) {
             (Some(exec), ..) => exec.command.as_deref().unwrap_or_default().join(" "),
-            (_, Some(get), _) => format!("GET {}", get.path.as_deref().unwrap_or("/")),
+            (_, Some(get), _) => {
+                let port = match &get.port {
+                    IntOrString::Int(number) => number.to_string(),
+                    IntOrString::String(name) => name.clone(),
+                };
+                format!("GET {} on port {port}", get.path.as_deref().unwrap_or("/"))
+            }
             (.., Some(sleep)) => format!("sleep {}", sleep.seconds),
             _ => String::new(),
         };

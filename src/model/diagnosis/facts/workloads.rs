@@ -47,6 +47,7 @@ pub struct Workload {
     pub rollout: Option<String>,
     /// Its controller has given up on the present generation.
     pub is_overdue: bool,
+    pub is_paused: bool,
     pub updates: Updates,
 }
 
@@ -99,6 +100,7 @@ impl Workload {
             creation_failure: None,
             rollout: None,
             is_overdue: false,
+            is_paused: false,
             updates: Updates::default(),
         }
     }
@@ -160,6 +162,7 @@ impl From<Deployment> for Workload {
                 (words(failure.message.as_deref().unwrap_or_default(), 500), since)
             }),
             is_overdue,
+            is_paused,
             updates: Updates {
                 are_all_to_come: !is_observed || updated == 0,
                 are_under_way: (!is_observed || old > 0) && !is_overdue && !is_paused,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::rig::Row;
+use super::rig::{Row, time};
 use crate::model::{
-    diagnosis::tracker::Tracker,
+    diagnosis::{Others, tracker::Tracker},
     finding::Warning,
     readiness::{Policy, Readiness},
 };
@@ -61,6 +61,11 @@ impl History {
         }
     }
 
+    fn others(self, now: i64) -> Others {
+        let are_starting = now < self.others_start_until;
+        Others { are_starting, ready_since: (!are_starting).then(|| time(self.others_start_until)) }
+    }
+
     /// How a wait that looks once a second ends, and at which second.
     fn ending(self) -> String {
         let fail_fast = Some(Duration::from_secs(self.fail_fast));
@@ -71,7 +76,7 @@ impl History {
             let (verdict, diagnosis) = self.row(second).diagnose(&policy);
             tracker.update(verdict, now);
             tracker.accept(tracker.epoch(), now, diagnosis.unwrap(), &policy);
-            tracker.excuse_crashes(second < self.others_start_until, &policy);
+            tracker.excuse_crashes(self.others(second), &policy);
             if tracker.is_stuck(&policy) {
                 return format!("stuck at {second}");
             } else if tracker.report(&policy, true).is_ready() {
@@ -107,6 +112,11 @@ fn each_history_ends_as_it_should() {
         ("a long run's end holds nothing up", of(&[(-500, Some(0)), (1, None)], 0, 1, 5), "ready at 1"),
         ("alone, it gets no more time", for_want_of_another(UNTIL_49, 0), "stuck at 20"),
         ("one more try after another member has started", for_want_of_another(UNTIL_49, 17), "ready at 60"),
+        (
+            "the same, in a wait that begins afterwards",
+            History { wait_from: 20, ..for_want_of_another(UNTIL_49, 17) },
+            "ready at 60",
+        ),
         ("the clock runs once that try has failed", for_want_of_another(LOOP, 10), "stuck at 41"),
         ("another member that never starts", for_want_of_another(LOOP, 999), "stuck at 83"),
     ] {

@@ -125,7 +125,7 @@ const CAUSES: &str = r#"
   causes: [PODS_NOT_CREATED]
   says: (exceeded quota); raise the ResourceQuota
 - {case: a refused StatefulSet, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[StatefulSet/web, FailedCreate, violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
-- {case: an old refusal, slices: *none, pods: [], workloads: {StatefulSet: {}}, events: [[StatefulSet/web, FailedCreate, old]], blockers: [NO_MATCHING_PODS], says: has not created such a Pod yet}
+- {case: an old refusal, slices: *none, pods: [], workloads: {StatefulSet: {}}, events: [[StatefulSet/web, FailedCreate, old]], blockers: [NO_MATCHING_PODS], says: has not created a Pod for it yet}
 - {case: a near miss of a template, slices: *none, pods: [], workloads: {Deployment: {spec: {template: {metadata: {labels: {app: web}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS], says: the Pod template of Deployment/web has app=web}
 - {case: another namespace, slices: *none, pods: [], elsewhere: [staging], blockers: [NO_MATCHING_PODS], causes: [PODS_IN_OTHER_NAMESPACE], says: but it does in staging}
 - {case: a typo beats another namespace, slices: *none, pods: [{metadata: {labels: {app: web}}}], elsewhere: [staging], blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
@@ -224,9 +224,10 @@ const CAUSES: &str = r#"
 - {case: that key with another value, service: *primary, slices: *none, pods: [], workloads: {StatefulSet: {spec: {template: {metadata: {labels: {role: leader}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
 - {case: that key misspelt, service: *primary, slices: *none, pods: [], workloads: {StatefulSet: {spec: {template: {metadata: {labels: {rol: main}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
 - {case: that value under another key, service: *primary, slices: *none, pods: [], workloads: {StatefulSet: {spec: {template: {metadata: {labels: {tier: primary}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
+- {case: a Pod of no workload that has failed, slices: *none, pods: [{metadata: {ownerReferences: null}, spec: {restartPolicy: Never}, status: {phase: Failed, conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1}}}]}}], blockers: [PODS_NOT_READY], causes: [CRASHING], says: logs p0 -c app}
 - {case: one eviction, slices: *none, pods: [&evicted {status: {phase: Failed, reason: Evicted, message: disk, conditions: []}}], blockers: [PODS_NOT_READY], says: "Evicted: disk"}
 - {case: evictions of an older revision, slices: *none, pods: [*evicted, *evicted, {metadata: *fix, status: {phase: Pending, conditions: []}}], blockers: [PODS_NOT_READY], never_says: Evicted}
-- {case: Pods that may not be read, slices: *none, blockers: [NO_ENDPOINTS], says: "the Pods could not be looked up: forbidden"}
+- {case: Pods that may not be read, slices: *none, blockers: [NO_ENDPOINTS], says: "the Pods could not be looked up: listing them is forbidden"}
 "#;
 
 const WARNINGS: &str = r#"

@@ -87,7 +87,7 @@ pub struct Row {
     pub never_says: Option<String>,
 }
 
-fn time(second: i64) -> Timestamp {
+pub fn time(second: i64) -> Timestamp {
     Timestamp::from_second(1_800_000_000 + second).unwrap()
 }
 

@@ -44,6 +44,9 @@ pub fn rollouts(reader: &mut Reader) -> Vec<Found> {
         let mut trace = unready_pods::trace(&pods, &mut explainer);
         pods_not_created(workload, &mut explainer).into_iter().for_each(|cause| trace.add(cause));
         trace.signs.unsound.insert(object.to_string());
+        if workload.is_paused {
+            trace.notes.push(format!("let it go on:\n  kubectl -n {} rollout resume {object}", reader.namespace()));
+        }
         if workload.is_overdue {
             trace.signs.add_failing(object.to_string(), None);
         }
