@@ -1,5 +1,7 @@
 //! What to read besides Services: a list of Pods, Events, Nodes and the like, or a container's log.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -19,12 +21,16 @@ pub struct Query {
     /// `None` for a kind that has no namespace, or for every namespace.
     pub namespace: Option<Namespace>,
     pub labels: Labels,
+    /// A label, and the values that it may have.
+    pub one_of: Option<(String, BTreeSet<String>)>,
     /// Each is a path such as `involvedObject.uid`, and the value that it must have.
     pub fields: Vec<(&'static str, String)>,
     /// Leave out all but each object's `metadata`.
     pub metadata_only: bool,
     /// The API server may answer from its cache, which can be behind. All then comes in one page, whatever the limit.
     pub allows_stale: bool,
+    /// A larger answer is cut off, and fails with LIMIT_EXCEEDED.
+    pub most_bytes: Option<usize>,
 }
 
 /// The last `lines` of a container's log, cut off after `bytes`.
@@ -50,11 +56,21 @@ impl Query {
             fields: Vec::new(),
             metadata_only: false,
             allows_stale: false,
+            one_of: None,
+            most_bytes: None,
         }
     }
 
     pub fn labelled(self, labels: Labels) -> Self {
         Self { labels, ..self }
+    }
+
+    pub fn labelled_one_of(self, key: &str, values: BTreeSet<String>) -> Self {
+        Self { one_of: Some((key.into(), values)), ..self }
+    }
+
+    pub fn within(self, bytes: usize) -> Self {
+        Self { most_bytes: Some(bytes), ..self }
     }
 
     pub fn with_field(mut self, path: &'static str, value: &str) -> Self {

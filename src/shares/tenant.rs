@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 /// A user's name, a client certificate's subject, or a peer's address.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tenant(
     /// `None` is svcops itself, so that no user's name can stand for it.
     Option<Arc<str>>,

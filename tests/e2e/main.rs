@@ -67,6 +67,7 @@ mod large;
 mod layout;
 mod limits;
 mod load_balancer;
+mod look_up_costs;
 mod look_ups;
 mod lost_replies;
 mod manifest_scalars;

@@ -204,6 +204,11 @@ impl Cluster for KubeCluster {
         let fields: Vec<String> =
             query.fields.iter().map(|(path, value)| format!("{path}={}", escaped(value))).collect();
         let mut params = labelled(&query.labels, paging);
+        if let Some((key, values)) = &query.one_of {
+            let one_of = format!("{key} in ({})", Vec::from_iter(values.iter().map(String::as_str)).join(","));
+            params.label_selector =
+                Some(params.label_selector.map_or(one_of.clone(), |shared| format!("{shared},{one_of}")));
+        }
         if !fields.is_empty() {
             params = params.fields(&fields.join(","));
         }
@@ -212,7 +217,7 @@ impl Cluster for KubeCluster {
         }
         let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
-        let list: List<Box<RawValue>> = self.clients.send(call, request).await?.json()?;
+        let list: List<Box<RawValue>> = self.clients.send(call, request.within(query.most_bytes)).await?.json()?;
         Ok(list.into())
     }
 

@@ -66,6 +66,8 @@ pub struct Purpose {
     pub resource: &'static str,
     /// It is a write, and not a dry run.
     pub has_effect: bool,
+    /// A bound on the answer, below the usual one.
+    pub most_bytes: Option<usize>,
 }
 
 /// The objects of one kind, in one namespace or in all.
@@ -80,6 +82,7 @@ pub struct Request {
     verb: Verb,
     resource: &'static str,
     dry_run: bool,
+    most_bytes: Option<usize>,
 }
 
 impl Collection {
@@ -155,7 +158,13 @@ impl Collection {
     }
 
     fn request(&self, verb: Verb, built: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> Request {
-        Request { built: built.map(Box::new).map_err(BoxError::from), verb, resource: self.resource, dry_run: false }
+        Request {
+            built: built.map(Box::new).map_err(BoxError::from),
+            verb,
+            resource: self.resource,
+            dry_run: false,
+            most_bytes: None,
+        }
     }
 }
 
@@ -194,6 +203,10 @@ impl Request {
         Self { verb: Verb::Probe, ..endpoint.list(&ListParams::default()) }
     }
 
+    pub fn within(self, most_bytes: Option<usize>) -> Self {
+        Self { most_bytes, ..self }
+    }
+
     /// For a URL that has a `?` already, as kube gives every write.
     fn with_parameter(self, parameter: &'static str) -> Self {
         let built = self.built.and_then(|mut request| {
@@ -206,7 +219,13 @@ impl Request {
     pub fn on_behalf_of(self, call: &Call) -> Result<http::Request<Body>, Failure> {
         let mut request = self.built.and_then(|request| finish(*request, call)).map_err(Failure::Build)?;
         let has_effect = !self.verb.is_read() && !self.dry_run;
-        let purpose = Purpose { call: call.clone(), verb: self.verb, resource: self.resource, has_effect };
+        let purpose = Purpose {
+            call: call.clone(),
+            verb: self.verb,
+            resource: self.resource,
+            has_effect,
+            most_bytes: self.most_bytes,
+        };
         request.extensions_mut().insert(Arc::new(purpose));
         Ok(request)
     }

@@ -27,6 +27,9 @@ impl Related {
         self.resource == query.resource
             && query.namespace.as_ref().is_none_or(|namespace| self.text("metadata.namespace") == namespace.as_str())
             && query.labels.iter().all(|(key, value)| self.json["metadata"]["labels"][key] == **value)
+            && query.one_of.as_ref().is_none_or(|(key, values)| {
+                self.json["metadata"]["labels"][key].as_str().is_some_and(|value| values.contains(value))
+            })
             && query.fields.iter().all(|(path, value)| self.text(path) == value)
     }
 }
@@ -46,12 +49,12 @@ pub fn page<'a>(
         true => serde_json::value::to_raw_value(&json!({"metadata": object.json["metadata"]})),
         false => serde_json::value::to_raw_value(&object.json),
     };
-    let items = found[start..end].iter().map(spell).collect::<Result<_, _>>();
-    Ok(Page {
-        items: items.map_err(|error| Error::new(Reason::Unexpected, error.to_string()))?,
-        next: if end < found.len() { end.to_string() } else { String::new() },
-        version,
-    })
+    let items = found[start..end].iter().map(spell).collect::<Result<Vec<_>, _>>();
+    let items = items.map_err(|error| Error::new(Reason::Unexpected, error.to_string()))?;
+    if query.most_bytes.is_some_and(|most| items.iter().map(|json| json.get().len()).sum::<usize>() > most) {
+        return Err(Error::new(Reason::LimitExceeded, "the answer is too large").into());
+    }
+    Ok(Page { items, next: if end < found.len() { end.to_string() } else { String::new() }, version })
 }
 
 pub fn log<'a>(mut objects: impl Iterator<Item = &'a Related>, query: &LogQuery) -> Reply<String> {

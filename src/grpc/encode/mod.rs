@@ -14,7 +14,7 @@ use crate::{
         },
         export::{Export, ExportState},
         finding::{Evidence, Finding, Named},
-        readiness::{Blocker, BlockerReason, Readiness},
+        readiness::{Blocker, Readiness},
         service::Service,
     },
     ops::base::Addressed,
@@ -86,7 +86,7 @@ pub fn verdicts(verdicts: Vec<Addressed<Readiness>>) -> Vec<pb::Readiness> {
 pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>) -> pb::Readiness {
     let state = match readiness.is_ready() {
         true => pb::ReadinessState::Ready,
-        false if readiness.has(BlockerReason::ClusterUnreachable) => pb::ReadinessState::Unknown,
+        false if readiness.is_unknown() => pb::ReadinessState::Unknown,
         false => pb::ReadinessState::NotReady,
     };
     pb::Readiness {

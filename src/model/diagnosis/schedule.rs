@@ -1,42 +1,89 @@
 //! When a wait looks things up. Look-ups cost requests, and most blockers pass by themselves. So a plain wait explains only
 //! its timeout, a stream also the blockers that last, and only `block_on` and `fail_fast` look all the time.
+//!
+//! While nothing changes, the pause after a look-up is as long as it takes to earn its cost. In between, a glance at the
+//! workloads alone notices the end of a rollout.
 
-use std::time::Duration;
+use std::{ops::AddAssign, time::Duration};
 
 use super::tracker::Change;
 use crate::model::readiness::Policy;
 
 const SECOND: Duration = Duration::from_secs(1);
+/// What each blocked member earns: 75 requests a minute, and bytes for look-ups and for glances that come to 0.9 MB.
+const PER_REQUEST: Duration = Duration::from_millis(800);
+const LOOK_UP_BYTES_PER_SECOND: f64 = 11_000.0;
+const GLANCE_BYTES_PER_SECOND: f64 = 4_000.0;
+const LONGEST_PAUSE: Duration = Duration::from_secs(180);
+/// How far a burst of changes can put the next look-up off.
+const MOST_OWED: Duration = Duration::from_secs(5);
+/// A workload's status follows a change to its Pods within moments, so the pauses begin short after one.
+const GLANCE_PAUSES: [Duration; 5] = [
+    Duration::from_millis(80),
+    Duration::from_millis(170),
+    Duration::from_millis(500),
+    Duration::from_millis(1_250),
+    Duration::from_millis(2_500),
+];
 
 /// How eagerly a wait looks things up before its timeout.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pace {
+pub struct LookUpPace {
     /// How long after a verdict has changed.
     after_change: Duration,
-    /// How long after the last look-up. A Pod or a workload can change with no change to the slices.
+    /// How long after the last look-up, at least. A Pod or a workload can change with no change to the slices.
     again: Duration,
+}
+
+/// Why a look-up begins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Occasion {
+    /// A verdict has changed, or a time has come at which one may.
+    Change,
+    Routine,
+    Timeout,
+}
+
+/// What was read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub requests: u32,
+    pub bytes: usize,
 }
 
 /// Times are counted from the start of the wait.
 #[derive(Debug)]
 pub struct Schedule {
     /// `None`: only at the timeout.
-    pace: Option<Pace>,
+    pace: Option<LookUpPace>,
     timeout: Duration,
-    phase: Phase,
+    /// When the look-up for the timeout is due. `None` once it has begun.
+    last: Option<Duration>,
+    for_change: Option<Duration>,
     /// When the latest look-up began.
     latest: Option<Duration>,
+    /// When the requests so far, and the bytes of the latest routine look-up, will have been earned.
+    requests_earned: Duration,
+    bytes_earned: Duration,
+    next_glance: Duration,
+    /// Since the last change.
+    glances: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Phase {
-    /// The look-up for the timeout begins at `last`. There may be one before it, at `next`.
-    Waiting { next: Option<Duration>, last: Duration },
-    /// The look-up for the timeout has begun.
-    Ending,
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.bytes += other.bytes;
+    }
 }
 
-impl Pace {
+impl Cost {
+    fn time_for_bytes(self, per_second: f64, members: u32) -> Duration {
+        (Duration::from_secs_f64(self.bytes as f64 / per_second) / members).min(LONGEST_PAUSE)
+    }
+}
+
+impl LookUpPace {
     pub fn of(policy: &Policy, is_stream: bool) -> Option<Self> {
         if policy.blocks_on_look_ups() {
             return Some(Self { after_change: Duration::ZERO, again: SECOND });
@@ -51,63 +98,104 @@ impl Pace {
 
 impl Schedule {
     /// The look-up for the timeout begins at `last_look_up`: at the timeout, or earlier if the caller's deadline is near.
-    pub fn new(pace: Option<Pace>, timeout: Duration, last_look_up: Duration) -> Self {
-        Self { pace, timeout, phase: Phase::Waiting { next: None, last: last_look_up }, latest: None }
+    pub fn new(pace: Option<LookUpPace>, timeout: Duration, last_look_up: Duration) -> Self {
+        Self {
+            pace,
+            timeout,
+            last: Some(last_look_up),
+            for_change: None,
+            latest: None,
+            requests_earned: Duration::ZERO,
+            bytes_earned: Duration::ZERO,
+            next_glance: Duration::ZERO,
+            glances: 0,
+        }
     }
 
     /// Takes in how the verdicts have changed.
     pub fn observe(&mut self, change: Change, now: Duration) {
-        match (&mut self.phase, self.pace) {
+        match (self.last, self.pace) {
             _ if change == Change::None => {}
-            (Phase::Waiting { next, .. }, Some(pace)) => {
+            (Some(_), Some(pace)) => {
                 // However fast verdicts change, look-ups come at most once a second, and are not put off for ever.
                 let soon = (now + pace.after_change).max(self.latest.map_or(now, |latest| latest + SECOND));
                 let overdue = self.latest.unwrap_or_default() + pace.again;
-                *next = Some(match *next {
+                self.for_change = Some(match self.for_change {
                     // A blocker is explained once it has lasted, so a new one starts the clock anew.
                     Some(next) if change == Change::Reasons => soon.min(next.max(overdue)),
                     Some(next) => soon.min(next),
                     None => soon,
                 });
+                self.bytes_earned = Duration::ZERO;
+                self.next_glance = self.next_glance.clamp(now + GLANCE_PAUSES[0] / 4, now + GLANCE_PAUSES[0]);
+                self.glances = 0;
             }
             // What was found out for the timeout is kept while the reasons hold, as there is no time for more.
-            (Phase::Ending, _) if change == Change::Reasons && now < self.timeout => {
-                self.phase = Phase::Waiting { next: None, last: now }
-            }
+            (None, _) if change == Change::Reasons && now < self.timeout => self.last = Some(now),
             _ => {}
         }
     }
 
-    /// Makes sure that a look-up begins no later than `at`.
-    pub fn look_by(&mut self, at: Option<Duration>) {
-        if let (Phase::Waiting { next: Some(next), .. }, Some(at)) = (&mut self.phase, at) {
-            *next = at.max(self.latest.unwrap_or_default() + SECOND).min(*next);
-        }
+    /// Makes sure that a look-up begins no later than `at`, whatever it costs.
+    pub fn look_by(&mut self, at: Duration) {
+        let at = at.max(self.latest.unwrap_or_default() + SECOND / 4);
+        self.for_change = Some(self.for_change.map_or(at, |next| next.min(at)));
     }
 
-    /// When the next look-up is due, if nothing changes.
-    pub fn due(&self) -> Option<Duration> {
-        match self.phase {
-            Phase::Waiting { next, last } => Some(next.map_or(last, |next| next.min(last))),
-            Phase::Ending => None,
-        }
+    fn routine(&self) -> Option<Duration> {
+        Some((self.latest? + self.pace?.again).max(self.requests_earned).max(self.bytes_earned))
     }
 
-    /// When the look-up for the timeout is due, unless it has begun.
-    pub fn last(&self) -> Option<Duration> {
-        if let Phase::Waiting { last, .. } = self.phase { Some(last) } else { None }
+    /// The look-up that is due now, if any.
+    pub fn due(&self, now: Duration) -> Option<Occasion> {
+        let times = [
+            (self.last?.into(), Occasion::Timeout),
+            (self.for_change, Occasion::Change),
+            (self.routine(), Occasion::Routine),
+        ];
+        times.into_iter().find(|(at, _)| at.is_some_and(|at| at <= now)).map(|(_, occasion)| occasion)
+    }
+
+    /// When a glance is due, for a wait that has something to glance at.
+    pub fn glance(&self) -> Option<Duration> {
+        self.last.and(Some(self.next_glance))
+    }
+
+    /// The times at which a look-up falls due, if nothing changes.
+    pub fn timers(&self) -> [Option<Duration>; 3] {
+        [self.last, self.for_change, self.routine()]
     }
 
     /// Notes that a look-up has begun.
-    pub fn begin(&mut self, now: Duration) {
+    pub fn begin(&mut self, occasion: Occasion, now: Duration) {
         self.latest = Some(now);
-        if let Phase::Waiting { last, .. } = self.phase {
-            self.phase = if last <= now {
-                Phase::Ending
-            } else {
-                Phase::Waiting { next: self.pace.map(|pace| now + pace.again), last }
-            };
+        self.for_change = None;
+        self.next_glance = self.next_glance.max(now + GLANCE_PAUSES[self.glances]);
+        if occasion == Occasion::Timeout {
+            self.last = None;
         }
+    }
+
+    /// Notes what a look-up has cost, and how many members are blocked after it.
+    pub fn looked(&mut self, occasion: Occasion, cost: Cost, blocked: u32) {
+        let began = self.latest.unwrap_or_default();
+        let owed = self.requests_earned.max(began) + PER_REQUEST * cost.requests / blocked.max(1);
+        // Any other look-up may have read members that turned out to be ready, and that the next will leave alone.
+        if occasion == Occasion::Routine {
+            self.requests_earned = owed.min(began + LONGEST_PAUSE);
+            self.bytes_earned = began + cost.time_for_bytes(LOOK_UP_BYTES_PER_SECOND, blocked.max(1));
+        } else {
+            self.requests_earned = owed.min(began + MOST_OWED);
+        }
+    }
+
+    pub fn glanced(&mut self, cost: Cost, blocked: u32, now: Duration) {
+        self.glances = (self.glances + 1).min(GLANCE_PAUSES.len() - 1);
+        let is_quiet = self.glances == GLANCE_PAUSES.len() - 1;
+        let earned = cost.time_for_bytes(GLANCE_BYTES_PER_SECOND, blocked.max(1));
+        self.next_glance = now + GLANCE_PAUSES[self.glances].max(if is_quiet { earned } else { Duration::ZERO });
+        let owed = self.requests_earned.max(now) + PER_REQUEST * cost.requests / blocked.max(1);
+        self.requests_earned = owed.min(self.requests_earned.max(self.latest.unwrap_or_default() + MOST_OWED));
     }
 }
 
@@ -117,29 +205,48 @@ mod tests {
     use crate::model::finding::Warning;
 
     /// The seconds at which look-ups begin in a wait of 30 s, given how the verdict changes in each second after the first.
-    fn look_ups(policy: &Policy, is_stream: bool, change: impl Fn(u64) -> Change) -> Vec<u64> {
-        let mut schedule = Schedule::new(Pace::of(policy, is_stream), 30 * SECOND, 28 * SECOND);
+    fn costly_look_ups(policy: &Policy, is_stream: bool, cost: Cost, change: impl Fn(u64) -> Change) -> Vec<u64> {
+        let mut schedule = Schedule::new(LookUpPace::of(policy, is_stream), 30 * SECOND, 28 * SECOND);
         let looks_up = |&second: &u64| {
             let now = Duration::from_secs(second);
             schedule.observe(if second == 0 { Change::Reasons } else { change(second) }, now);
-            let is_due = schedule.due().is_some_and(|due| due <= now);
-            if is_due {
-                schedule.begin(now);
-            }
-            is_due
+            let Some(occasion) = schedule.due(now) else { return false };
+            schedule.begin(occasion, now);
+            schedule.looked(occasion, cost, 1);
+            true
         };
         (0..=30).filter(looks_up).collect()
+    }
+
+    fn look_ups(policy: &Policy, is_stream: bool, change: impl Fn(u64) -> Change) -> Vec<u64> {
+        costly_look_ups(policy, is_stream, Cost::default(), change)
+    }
+
+    fn blocking() -> Policy {
+        Policy { block_on: [Warning::RolloutIncomplete].into(), ..Policy::default() }
     }
 
     #[test]
     fn each_kind_of_wait_has_its_pace() {
         let plain = Policy::default();
         let failing_fast = Policy { fail_fast: Some(60 * SECOND), ..Policy::default() };
-        let blocking = Policy { block_on: [Warning::RolloutIncomplete].into(), ..Policy::default() };
         assert_eq!(look_ups(&plain, false, |_| Change::None), [28]);
         assert_eq!(look_ups(&plain, true, |_| Change::None), [2, 12, 22, 28]);
         assert_eq!(look_ups(&failing_fast, false, |_| Change::None), [0, 6, 12, 18, 24, 28]);
-        assert_eq!(look_ups(&blocking, false, |_| Change::None), (0..=28).collect::<Vec<_>>());
+        assert_eq!(look_ups(&blocking(), false, |_| Change::None), (0..=28).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_costly_look_up_is_repeated_less_often_unless_something_changes() {
+        let change = |second| if second == 20 { Change::Details } else { Change::None };
+        assert_eq!(
+            costly_look_ups(&blocking(), false, Cost { requests: 10, bytes: 0 }, |_| Change::None),
+            [0, 5, 13, 21, 28]
+        );
+        assert_eq!(
+            costly_look_ups(&blocking(), false, Cost { requests: 0, bytes: 1 << 20 }, change),
+            [0, 1, 20, 21, 28]
+        );
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! What one look says about whether waiting can help. `clocks` follows these from look to look.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::facts::ObjectName;
 use crate::model::finding::Cause;
 
 #[derive(Clone, Debug, Default)]
@@ -11,6 +12,10 @@ pub struct Signs {
     pub faults: Vec<Sign>,
     /// The workloads that are not sound, whether or not this look can tell why.
     pub unsound: BTreeSet<String>,
+    /// The workloads whose rollouts block.
+    pub rolling: BTreeSet<ObjectName>,
+    /// How long it is until a restart has been outlived, and stops blocking.
+    pub clears_in: Option<Duration>,
 }
 
 /// Something that needs a person, unless it passes.
@@ -76,6 +81,8 @@ impl Signs {
 
     pub fn extend(&mut self, other: Self) {
         self.unsound.extend(other.unsound);
+        self.rolling.extend(other.rolling);
+        self.clears_in = self.clears_in.max(other.clears_in);
         for Sign { fault, outlook, tries } in other.faults {
             self.add(fault, outlook, tries);
         }

@@ -1,13 +1,13 @@
 //! What a wait knows about one of its Services. Times are counted from the start of the wait.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Diagnosis,
+    Case, Diagnosis,
     clocks::{Clocks, Others},
-    facts::LONGEST_SHORT_RUN,
+    facts::{Depth, LONGEST_SHORT_RUN, ObjectName},
     is_worthwhile,
 };
 use crate::model::{
@@ -23,6 +23,10 @@ pub struct Tracker {
     /// Raised whenever the verdict changes so much that a look-up from before says nothing about it.
     epoch: u64,
     diagnosis: Option<Box<Diagnosis>>,
+    /// The verdict has changed since the last look-up began.
+    has_news: bool,
+    /// The workloads whose rollouts were last seen incomplete. They outlast the diagnosis, as some have no Pod to be found by.
+    rolling: BTreeSet<ObjectName>,
     /// When the look-up began that gave the diagnosis.
     looked_at: Duration,
     /// Since when the watches have said ready, or not ready.
@@ -49,14 +53,12 @@ impl Tracker {
             settling,
             epoch: 0,
             diagnosis: None,
+            has_news: true,
+            rolling: BTreeSet::new(),
             looked_at: now,
             verdict_since: now,
             clocks: Clocks::default(),
         }
-    }
-
-    pub fn verdict(&self) -> &Readiness {
-        &self.verdict
     }
 
     pub fn epoch(&self) -> u64 {
@@ -79,19 +81,58 @@ impl Tracker {
         }
         self.settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
         self.verdict = verdict;
+        self.has_news |= change != Change::None;
         change
+    }
+
+    pub fn looked_at(&self) -> Duration {
+        self.looked_at
+    }
+
+    /// What to diagnose, unless a look-up of this depth has nothing to add.
+    pub fn begin_look_up(&mut self, policy: &Policy, depth: Depth) -> Option<Case> {
+        let is_wanted =
+            std::mem::take(&mut self.has_news) || depth == Depth::All || self.diagnosis.is_none() || self.is_blocked();
+        (is_wanted && is_worthwhile(&self.verdict, policy, depth))
+            .then(|| Case { rolling: self.rolling.clone(), ..Case::new(self.verdict.clone()) })
     }
 
     /// Takes in the diagnosis of a look-up that began in `epoch`, at the time `began`.
     pub fn accept(&mut self, epoch: u64, began: Duration, diagnosis: Diagnosis, policy: &Policy) {
         // An earlier explanation is worth more than a later failure. An earlier all-clear is not.
-        let is_worse = diagnosis.has_gaps && self.diagnosis.as_ref().is_some_and(|earlier| !earlier.has_gaps);
-        if epoch != self.epoch || (is_worse && !policy.blocks_on_look_ups()) {
+        let is_better = |earlier: &Diagnosis| match policy.blocks_on_look_ups() && self.verdict.is_ready() {
+            true => {
+                diagnosis.readiness.is_unknown() && !earlier.readiness.is_ready() && !earlier.readiness.is_unknown()
+            }
+            false => {
+                diagnosis.has_gaps
+                    && !earlier.has_gaps
+                    && !self.verdict.is_ready()
+                    && diagnosis.readiness.causes().next().is_none()
+            }
+        };
+        if epoch != self.epoch || self.diagnosis.as_deref().is_some_and(is_better) {
             return;
         }
         self.clocks.observe(&diagnosis.signs, diagnosis.has_gaps, began);
+        if !diagnosis.has_gaps {
+            self.rolling.clear();
+        }
+        self.rolling.extend(diagnosis.signs.rolling.iter().cloned());
         self.diagnosis = Some(Box::new(diagnosis));
         self.looked_at = began;
+    }
+
+    /// The rollouts that are all that stands between it and being ready.
+    pub fn awaited_rollouts(&self) -> impl Iterator<Item = &ObjectName> {
+        self.diagnosis.iter().filter(|_| self.verdict.is_ready()).flat_map(|diagnosis| &diagnosis.signs.rolling)
+    }
+
+    /// Returns whether these were all the rollouts that it waited for. What was found out about it is then out of date.
+    pub fn note_rolled_out(&mut self, done: &BTreeSet<ObjectName>) -> bool {
+        let is_done =
+            self.awaited_rollouts().next().is_some() && self.awaited_rollouts().all(|object| done.contains(object));
+        self.diagnosis.take_if(|_| is_done).is_some()
     }
 
     /// Whether its Pods are on their way, so that others may crash for want of them.
@@ -117,9 +158,12 @@ impl Tracker {
         }
     }
 
-    /// When a look-up would find it stuck, if nothing changes.
-    pub fn stuck_at(&self, policy: &Policy) -> Option<Duration> {
-        self.clocks.next_to_run_out(policy.fail_fast?, self.looked_at)
+    /// When a look-up would find it stuck, or clear of a restart, if nothing changes.
+    pub fn next_turn(&self, policy: &Policy) -> Option<Duration> {
+        let clears_at =
+            self.diagnosis.as_ref()?.signs.clears_in.map(|time| self.looked_at + time + Duration::from_millis(50));
+        let stuck_at = policy.fail_fast.and_then(|fail_fast| self.clocks.next_to_run_out(fail_fast, self.looked_at));
+        clears_at.into_iter().chain(stuck_at).min()
     }
 
     /// Whether the latest look-up found a fault that has lasted for `fail_fast`.
@@ -136,19 +180,22 @@ impl Tracker {
         self.settling.settled_at(policy.settle).map(|settled| settled.min(timeout))
     }
 
-    /// Whether the watches say ready, and the look-up that the policy asks for has yet to come.
-    pub fn awaits_inspection(&self, policy: &Policy) -> bool {
-        self.verdict.is_ready() && self.diagnosis.is_none() && is_worthwhile(&self.verdict, policy)
+    /// Whether the watches say ready, and the look-up that may say otherwise has yet to come.
+    pub fn is_unchecked(&self, policy: &Policy) -> bool {
+        self.verdict.is_ready() && self.diagnosis.is_none() && is_worthwhile(&self.verdict, policy, Depth::Blockers)
     }
 
-    /// Whether what may block was last ruled out before `since`. A container can restart with no change to the slices.
-    pub fn is_out_of_date(&self, policy: &Policy, since: Duration) -> bool {
-        policy.blocks_on_look_ups() && is_worthwhile(&self.verdict, policy) && self.looked_at < since
+    /// Whether all that the policy asks about has been looked up, and what may block no earlier than `since`. A container
+    /// can restart with no change to the slices.
+    pub fn is_confirmed(&self, policy: &Policy, since: Duration) -> bool {
+        let is_whole = self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.depth == Depth::All);
+        let is_fresh = !policy.blocks_on_look_ups() || self.looked_at >= since;
+        (is_whole && is_fresh) || !is_worthwhile(&self.verdict, policy, Depth::All)
     }
 
-    /// Whether a look-up has found a blocker that the watches cannot see.
-    pub fn is_blocked_by_look_up(&self) -> bool {
-        self.verdict.is_ready() && self.diagnosis.as_ref().is_some_and(|diagnosis| !diagnosis.readiness.is_ready())
+    /// Whether the watches or a look-up have something against it.
+    pub fn is_blocked(&self) -> bool {
+        !self.verdict.is_ready() || self.diagnosis.as_ref().is_some_and(|diagnosis| !diagnosis.readiness.is_ready())
     }
 
     /// The verdict with all that is known about it.
@@ -157,10 +204,14 @@ impl Tracker {
         if let Some(diagnosis) = &self.diagnosis {
             readiness.blockers.clone_from(&diagnosis.readiness.blockers);
             readiness.warnings.clone_from(&diagnosis.readiness.warnings);
-        } else if let Some(&warning) = policy.block_on.iter().find(|warning| warning.needs_look_up())
-            && self.awaits_inspection(policy)
-        {
-            readiness.blockers.push(BlockerReason::Warning(warning).because("this has not been ruled out yet"));
+        } else if self.is_unchecked(policy) {
+            readiness.blockers.push(
+                match policy.block_on.contains(&Warning::Restarting) && self.clocks.are_running() {
+                    true => BlockerReason::Warning(Warning::Restarting).because("it has only just become ready again"),
+                    false => BlockerReason::Warning(Warning::InspectionIncomplete)
+                        .because("it has only just become ready, and has not been checked"),
+                },
+            );
         }
         if readiness.is_ready() && !is_settled {
             readiness.blockers.push(policy.still_settling());

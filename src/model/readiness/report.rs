@@ -153,6 +153,12 @@ impl Readiness {
         self.blockers.is_empty()
     }
 
+    /// Whether it is not ready only because something could not be seen.
+    pub fn is_unknown(&self) -> bool {
+        let is_gap = |blocker: &Blocker| blocker.reason == BlockerReason::Warning(Warning::InspectionIncomplete);
+        self.has(BlockerReason::ClusterUnreachable) || (!self.is_ready() && self.blockers.iter().all(is_gap))
+    }
+
     pub fn has(&self, reason: BlockerReason) -> bool {
         self.blockers.iter().any(|blocker| blocker.reason == reason)
     }

@@ -26,7 +26,7 @@ pub struct Base {
     pub index: Arc<Index>,
     pub settings: Settings,
     pub lifecycle: Lifecycle,
-    pub(super) nodes: NodeCache,
+    pub(super) nodes: Arc<NodeCache>,
 }
 
 impl Base {

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     call::{Call, CallerId},
-    cluster::{Cluster, Fault},
+    cluster::{Cluster, Fault, LONGEST_REQUEST},
     model::{
         error::{Error, Reason, Result},
         phrases::words,
@@ -42,8 +42,9 @@ impl Tenants {
     /// Asks the cluster whose the call's token is.
     pub async fn identify(self: &Arc<Self>, call: &Call) -> Result<Tenant> {
         let caller = call.caller();
-        // The review is no part of the call's own work, which may still be shed.
-        let (tenants, call) = (self.clone(), Call { ticket: Arc::default(), ..call.clone() });
+        let deadline = call.deadline;
+        // The review is no part of the call's own work, which may still be shed. Others may share it, and have more time.
+        let (tenants, call) = (self.clone(), Call { ticket: Arc::default(), ..call.renewed(LONGEST_REQUEST) });
         let review = async move {
             let tenant = match persistently(&call, || tenants.cluster.user_name(&call)).await {
                 Ok(Some(name)) => Tenant::new(words(&name, 200)),
@@ -57,6 +58,7 @@ impl Tenants {
             tenants.known.put(caller, tenant.clone(), Instant::now() + KNOWN_FOR);
             Ok(tenant)
         };
-        self.reviews.join(caller, review).await
+        let too_slow = |_| Error::new(Reason::ClusterSlow, "the API server did not answer within the call's deadline");
+        timeout_at(deadline, self.reviews.join(caller, review)).await.map_err(too_slow)?
     }
 }

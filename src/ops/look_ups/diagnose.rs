@@ -1,121 +1,158 @@
 //! Runs a diagnosis: asks the rules what they need, reads that with the caller's rights, and asks again.
 //!
-//! The cost stays bounded however many calls want one at once: reads are shared, and few run at a time.
+//! The cost stays bounded however many calls want one at once: reads are shared, and each tenant has a share of them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
-use super::{facts::FactReader, logs::Logs};
+use super::{
+    facts::FactReader,
+    logs::Logs,
+    pages::{Pages, Room, Spent},
+};
 use crate::{
     call::{Call, CallerId},
     model::{
         diagnosis::{
             Case, Diagnosis, diagnose,
-            facts::{Facts, Need, Read},
+            facts::{Depth, Facts, Need, ObjectName, Read},
+            rolled_out,
+            schedule::Cost,
         },
         error::{Error, Reason, Result},
         names::Namespace,
-        readiness::{Policy, Readiness},
+        readiness::Policy,
     },
     ops::base::{Base, Flights},
+    shares::{Shares, Tenant},
 };
 
-/// Explaining must not crowd out the calls that do the work.
-const READS_IN_FLIGHT: usize = 8;
-const THINKING_AT_ONCE: usize = 2;
-/// A shared read ends after this, or as soon as nobody waits for it.
-pub const LONGEST_LOOK_UP: Duration = Duration::from_secs(10);
+/// A shared read cannot have one caller's deadline. It ends after this, or as soon as nobody waits for it.
+const LONGEST_READ: Duration = Duration::from_secs(120);
+
+/// How long a look-up for this many members may take.
+pub fn time_for(members: usize) -> Duration {
+    Duration::from_secs(10) + Duration::from_millis(20).saturating_mul(members.try_into().unwrap_or(u32::MAX))
+}
 
 pub struct LookUps {
     base: Arc<Base>,
-    reading: Arc<Semaphore>,
-    thinking: Arc<Semaphore>,
-    reads: Flights<(CallerId, Namespace, Need), Read>,
+    room: Arc<Room>,
+    thinking: Arc<Shares>,
+    reads: Flights<(CallerId, Tenant, Namespace, Need), (Read, Arc<Spent>)>,
 }
 
-/// Verdicts of one namespace to diagnose.
+/// Where to look, and for whom.
+#[derive(Clone)]
 pub struct Inquiry {
+    pub call: Call,
     pub namespace: Namespace,
-    pub verdicts: Vec<Readiness>,
-    pub policy: Arc<Policy>,
     /// Another call's read is good enough if it began no earlier than this.
     pub fresh_since: Instant,
-    pub logs: Arc<Logs>,
 }
 
 impl LookUps {
     pub fn new(base: Arc<Base>) -> Self {
-        Self {
-            base,
-            reading: Arc::new(Semaphore::new(READS_IN_FLIGHT)),
-            thinking: Arc::new(Semaphore::new(THINKING_AT_ONCE)),
-            reads: Flights::default(),
-        }
+        Self { base, room: Arc::default(), thinking: Shares::new(3, 1), reads: Flights::default() }
     }
 
-    /// Whatever can be found out by the call's deadline, in the order of the verdicts.
-    pub async fn diagnose(&self, call: &Call, inquiry: Inquiry) -> Result<Vec<Diagnosis>> {
-        let Inquiry { namespace, verdicts, policy, fresh_since, logs } = inquiry;
-        let case = |verdict: Readiness| {
-            let pod_selector =
+    /// Whatever can be found out by the call's deadline, in the order of the cases.
+    pub async fn diagnose(
+        &self,
+        inquiry: &Inquiry,
+        mut cases: Vec<Case>,
+        policy: Arc<Policy>,
+        depth: Depth,
+        logs: &Logs,
+    ) -> Result<(Vec<Diagnosis>, Cost)> {
+        for Case { verdict, pod_selector, .. } in &mut cases {
+            *pod_selector =
                 verdict.service.as_ref().map(|service| self.base.cluster.pod_selector(service)).unwrap_or_default();
-            Case { verdict, pod_selector }
-        };
-        let cases: Arc<[Case]> = verdicts.into_iter().map(case).collect();
-        let mut facts = Facts::new(Timestamp::now());
+        }
+        let lines = policy.log_lines;
+        let (mut diagnoses, cost) =
+            self.until_answered(inquiry, move |facts| diagnose(&cases, &policy, depth, facts)).await?;
+        if lines > 0 {
+            logs.add_to(&*self.base.cluster, &inquiry.call, &inquiry.namespace, &mut diagnoses, lines).await;
+        }
+        Ok((diagnoses, cost))
+    }
+
+    /// Those of `workloads` that have rolled out.
+    pub async fn glance(
+        &self,
+        inquiry: &Inquiry,
+        workloads: BTreeSet<ObjectName>,
+    ) -> Result<(BTreeSet<ObjectName>, Cost)> {
+        self.until_answered(inquiry, move |facts| Ok(rolled_out(&workloads, facts))).await
+    }
+
+    /// Repeats `round` until it asks for nothing more.
+    async fn until_answered<T: Send + 'static>(
+        &self,
+        inquiry: &Inquiry,
+        round: impl Fn(&Facts) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<(T, Cost)> {
+        let round = Arc::new(round);
+        let (mut facts, mut cost, mut held) = (Facts::new(Timestamp::now()), Cost::default(), Vec::new());
         loop {
-            let diagnoses;
-            (diagnoses, facts) = self.think(cases.clone(), policy.clone(), facts).await?;
-            let needs = facts.take_needs();
-            let mut diagnoses = diagnoses?;
+            let answer;
+            (answer, facts) = self.think(&inquiry.call, round.clone(), facts).await?;
+            let (answer, needs) = (answer?, facts.take_needs());
             if needs.is_empty() {
-                if policy.log_lines > 0 {
-                    logs.add_to(&*self.base.cluster, call, &namespace, &mut diagnoses, policy.log_lines).await;
-                }
-                return Ok(diagnoses);
+                return Ok((answer, cost));
             }
-            let reads = join_all(needs.iter().map(|need| self.shared_read(call, &namespace, need, fresh_since))).await;
+            let reads = join_all(needs.iter().map(|need| self.shared_read(inquiry, need))).await;
             for (need, read) in needs.into_iter().zip(reads) {
+                let Some((read, spent)) = read else {
+                    facts.insert(need, Err(Error::new(Reason::ClusterSlow, "that took too long")));
+                    continue;
+                };
+                cost += spent.cost;
+                held.push(spent);
                 facts.insert(need, read);
             }
         }
     }
 
     /// Comparing selectors with thousands of Pods takes milliseconds, too long for a thread that serves calls.
-    async fn think(
+    async fn think<T: Send + 'static>(
         &self,
-        cases: Arc<[Case]>,
-        policy: Arc<Policy>,
-        mut facts: Facts,
-    ) -> Result<(Result<Vec<Diagnosis>>, Facts)> {
+        call: &Call,
+        round: Arc<impl Fn(&Facts) -> T + Send + Sync + 'static>,
+        facts: Facts,
+    ) -> Result<(T, Facts)> {
         if facts.is_small() {
-            return Ok((diagnose(&cases, &policy, &mut facts), facts));
+            return Ok((round(&facts), facts));
         }
-        let turn = self.thinking.clone().acquire_owned().await;
-        let round = tokio::task::spawn_blocking(move || {
+        let turn = self.thinking.take(&call.tenant, None).await;
+        let thought = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            (diagnose(&cases, &policy, &mut facts), facts)
+            (round(&facts), facts)
         });
-        round.await.map_err(|panic| Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}")))
+        thought.await.map_err(|panic| Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}")))
     }
 
-    async fn shared_read(&self, call: &Call, namespace: &Namespace, need: &Need, fresh_since: Instant) -> Read {
-        let too_slow = || Err(Error::new(Reason::ClusterSlow, "that took too long"));
+    /// `None` if the call's time runs out first.
+    async fn shared_read(&self, inquiry: &Inquiry, need: &Need) -> Option<(Read, Arc<Spent>)> {
+        let Inquiry { call, namespace, fresh_since } = inquiry;
         if call.remaining().is_zero() {
-            return too_slow();
+            return None;
         }
-        let key = (call.caller(), namespace.clone(), need.clone());
-        let turn = self.reading.clone().acquire_owned();
-        let (base, own_call, namespace, need) =
-            (self.base.clone(), call.renewed(LONGEST_LOOK_UP), namespace.clone(), need.clone());
-        let read = async move { FactReader(&base).read_fact(&own_call, &namespace, &need).await.map(Arc::new) };
-        let flight = self.reads.join_since(key, fresh_since, turn, read);
-        timeout_at(call.deadline, flight).await.unwrap_or_else(|_| too_slow())
+        let key = (call.caller(), call.tenant.clone(), namespace.clone(), need.clone());
+        let (lists, tenant) = (self.room.lists().clone(), call.tenant.clone());
+        let turn = async move { lists.take(&tenant, None).await };
+        let (base, room, namespace, need) = (self.base.clone(), self.room.clone(), namespace.clone(), need.clone());
+        let own_call = call.renewed(LONGEST_READ);
+        let read = async move {
+            let pages = Pages::new(&*base.cluster, &room, &own_call);
+            let reader = FactReader { base: &base, pages: &pages, call: &own_call, namespace: &namespace };
+            let fact = reader.read(&need).await.map(Arc::new);
+            (fact, Arc::new(pages.finish()))
+        };
+        timeout_at(call.deadline, self.reads.join_since(key, *fresh_since, turn, read)).await.ok()
     }
 }

@@ -1,6 +1,6 @@
-//! Reads each kind of fact that a diagnosis may need, within bounds.
+//! Which list answers each need of a diagnosis, and how much of it is read.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{
     Resource,
@@ -8,30 +8,22 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
+use super::pages::{Pages, SMALL_PAGE};
 use crate::{
     call::Call,
-    cluster::{Paging, Query},
+    cluster::Query,
     model::{
-        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, Workload, WorkloadKind},
+        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, Weight, Workload, WorkloadKind},
         error::{Reason, Result},
         names::{Labels, Namespace},
         service::Metadata,
     },
-    ops::base::{Base, persistently},
+    ops::base::Base,
 };
 
-/// How much of a list is read: so many pages of so many objects.
-#[derive(Clone, Copy)]
-struct Bound {
-    pages: usize,
-    each: usize,
-}
-
-const PODS_OF_ONE_SERVICE: Bound = Bound { pages: 1, each: 500 };
-const LARGE_OBJECTS: Bound = Bound { pages: 10, each: 500 };
-const SMALL_OBJECTS: Bound = Bound { pages: 5, each: 1_000 };
-const EVENTS: Bound = Bound { pages: 3, each: 1_000 };
-const A_SAMPLE: Bound = Bound { pages: 1, each: 100 };
+/// Of what can decide a verdict, and of what only explains one.
+const DECIDING: usize = 30_000;
+const EXPLAINING: usize = 5_000;
 /// How many other namespaces are asked one by one.
 const OTHER_NAMESPACES: usize = 3;
 
@@ -40,140 +32,103 @@ struct OnlyMetadata {
     metadata: Metadata,
 }
 
-impl From<OnlyMetadata> for Labels {
-    fn from(pod: OnlyMetadata) -> Self {
-        pod.metadata.labels
-    }
+pub struct FactReader<'a> {
+    pub base: &'a Base,
+    pub pages: &'a Pages<'a>,
+    pub call: &'a Call,
+    pub namespace: &'a Namespace,
 }
 
-impl From<OnlyMetadata> for Namespace {
-    fn from(pod: OnlyMetadata) -> Self {
-        pod.metadata.key().namespace().clone()
-    }
+fn shared_pod(pod: core::Pod) -> Arc<Pod> {
+    Arc::new(pod.into())
 }
-
-pub struct FactReader<'a>(pub &'a Base);
 
 impl FactReader<'_> {
-    pub(super) async fn read_fact(&self, call: &Call, namespace: &Namespace, need: &Need) -> Result<Fact> {
-        let pods = || Query::all::<core::Pod>(Some(namespace));
-        let events = || Query::all::<core::Event>(Some(namespace));
+    pub async fn read(&self, need: &Need) -> Result<Fact> {
+        let pods = || self.all::<core::Pod>();
+        let events = || self.all::<core::Event>();
         Ok(match need {
-            Need::Pods(labels) => {
-                let bound = if labels.is_empty() { LARGE_OBJECTS } else { PODS_OF_ONE_SERVICE };
-                Fact::Pods(self.read_list::<core::Pod, _>(call, &pods().labelled(labels.clone()), bound).await?)
-            }
-            Need::HealthyPods { labels, ready } => {
-                Fact::Pods(self.healthy_pods(call, pods().labelled(labels.clone()), *ready).await?)
+            Need::Pods(labels) => self.pods(pods().labelled(labels.clone())).await?,
+            Need::HealthyPods { labels, ready } => self.healthy_pods(pods().labelled(labels.clone()), *ready).await?,
+            Need::PodsAmong { shared, key, values } => {
+                self.pods(pods().labelled(shared.clone()).labelled_one_of(key, values.clone())).await?
             }
             Need::PodLabels => {
-                let list = self.read_list::<OnlyMetadata, Labels>(call, &pods().metadata_only(), SMALL_OBJECTS).await?;
+                let labels = |pod: OnlyMetadata| pod.metadata.labels;
+                let list = self.pages.list(self.call, &pods().metadata_only(), EXPLAINING, labels).await?;
                 Fact::PodLabels(PodLabels::new(list.items, list.truncated))
             }
-            Need::PodsElsewhere(labels) => Fact::Namespaces(self.other_namespaces_with(call, namespace, labels).await?),
-            Need::Workloads(kind) => self.workloads(call, namespace, *kind, None).await?,
-            Need::Workload(kind, name) => self.workloads(call, namespace, *kind, Some(name)).await?,
-            Need::WarningEvents => self.events(call, events().with_field("type", "Warning")).await?,
-            Need::Events { kind, name } => {
-                let query = events().with_field("involvedObject.kind", kind);
-                let named = name.as_ref().map(|name| query.clone().with_field("involvedObject.name", name));
-                self.events(call, named.unwrap_or(query)).await?
+            Need::PodsElsewhere(labels) => Fact::Namespaces(self.other_namespaces_with(labels).await?),
+            Need::Workloads(kind) => self.workloads(*kind, None).await?,
+            Need::Workload(kind, name) => self.workloads(*kind, Some(name)).await?,
+            Need::Events(object) | Need::Warnings(object) => {
+                let query = events().with_field("involvedObject.kind", &object.kind);
+                self.events(query.with_field("involvedObject.name", &object.name)).await?
             }
-            Need::Claims => Fact::Claims(self.read_all::<core::PersistentVolumeClaim, _>(call, Some(namespace)).await?),
-            Need::NetworkPolicies => {
-                Fact::NetworkPolicies(self.read_all::<NetworkPolicy, _>(call, Some(namespace)).await?)
-            }
-            Need::Nodes => Fact::Nodes(self.read_all::<core::Node, _>(call, None).await?),
-            Need::Node(name) => {
-                let query = Query::all::<core::Node>(None).named(Some(name));
-                Fact::Nodes(self.read_list::<core::Node, _>(call, &query, A_SAMPLE).await?)
-            }
+            Need::EventsOfKind(kind) => self.events(events().with_field("involvedObject.kind", kind)).await?,
+            Need::AllWarnings => self.events(events().with_field("type", "Warning")).await?,
+            Need::Claims => Fact::Claims(self.named::<core::PersistentVolumeClaim, _>(None).await?),
+            Need::Claim(name) => Fact::Claims(self.named::<core::PersistentVolumeClaim, _>(Some(name)).await?),
+            Need::NetworkPolicies => Fact::NetworkPolicies(self.named::<NetworkPolicy, _>(None).await?),
+            Need::Nodes => self.nodes(None).await?,
+            Need::Node(name) => self.nodes(Some(name)).await?,
         })
     }
 
-    async fn workloads(
-        &self,
-        call: &Call,
-        namespace: &Namespace,
-        kind: WorkloadKind,
-        name: Option<&str>,
-    ) -> Result<Fact> {
-        async fn of<K: Resource + DeserializeOwned>(
-            reader: &FactReader<'_>,
-            call: &Call,
-            namespace: &Namespace,
-            name: Option<&str>,
-        ) -> Result<Fact>
-        where
-            Workload: From<K>,
-        {
-            let query = Query::all::<K>(Some(namespace)).named(name);
-            reader.read_list::<K, _>(call, &query, LARGE_OBJECTS).await.map(Fact::Workloads)
-        }
-        match kind {
-            WorkloadKind::Deployment => of::<apps::Deployment>(self, call, namespace, name).await,
-            WorkloadKind::StatefulSet => of::<apps::StatefulSet>(self, call, namespace, name).await,
-            WorkloadKind::DaemonSet => of::<apps::DaemonSet>(self, call, namespace, name).await,
-            WorkloadKind::Job => of::<Job>(self, call, namespace, name).await,
-        }
+    fn all<K: Resource>(&self) -> Query {
+        Query::all::<K>(Some(self.namespace))
     }
 
-    async fn events(&self, call: &Call, query: Query) -> Result<Fact> {
-        Ok(Fact::Events(Events::new(self.read_list::<core::Event, _>(call, &query, EVENTS).await?.items)))
+    /// With no name, all of the namespace's.
+    async fn named<K: Resource + DeserializeOwned, T: From<K> + Weight>(&self, name: Option<&str>) -> Result<List<T>> {
+        self.pages.list(self.call, &self.all::<K>().named(name), DECIDING, T::from).await
+    }
+
+    async fn pods(&self, query: Query) -> Result<Fact> {
+        self.pages.list(self.call, &query, DECIDING, shared_pod).await.map(Fact::Pods)
     }
 
     /// Unless etcd is recent, a live list reads every Pod in the namespace, whatever its selector. So the API server's cache
     /// is asked first, and believed if it has as many ready Pods as the Service has endpoints.
-    async fn healthy_pods(&self, call: &Call, query: Query, ready: usize) -> Result<List<Pod>> {
-        if ready <= A_SAMPLE.each {
-            let cached: List<Pod> =
-                self.read_list::<core::Pod, _>(call, &query.clone().allowing_stale(), A_SAMPLE).await?;
-            if !cached.truncated && cached.items.iter().filter(|pod| pod.trouble.is_none()).count() == ready {
-                return Ok(cached);
-            }
+    async fn healthy_pods(&self, query: Query, ready: usize) -> Result<Fact> {
+        if ready <= SMALL_PAGE
+            && let Some(items) = self.pages.cached(self.call, &query, shared_pod).await?
+            && items.iter().filter(|pod| pod.trouble.is_none()).count() == ready
+        {
+            return Ok(Fact::Pods(List { items, truncated: false }));
         }
-        self.read_list::<core::Pod, _>(call, &query, PODS_OF_ONE_SERVICE).await
+        self.pods(query).await
     }
 
-    async fn read_all<K: Resource + DeserializeOwned, T: From<K>>(
-        &self,
-        call: &Call,
-        namespace: Option<&Namespace>,
-    ) -> Result<List<T>> {
-        self.read_list::<K, T>(call, &Query::all::<K>(namespace), LARGE_OBJECTS).await
+    async fn workloads(&self, kind: WorkloadKind, name: Option<&str>) -> Result<Fact> {
+        let mut list: List<Workload> = match kind {
+            WorkloadKind::Deployment => self.named::<apps::Deployment, _>(name).await,
+            WorkloadKind::StatefulSet => self.named::<apps::StatefulSet, _>(name).await,
+            WorkloadKind::DaemonSet => self.named::<apps::DaemonSet, _>(name).await,
+            WorkloadKind::Job => self.named::<Job, _>(name).await,
+        }?;
+        list.items.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Fact::Workloads(list))
     }
 
-    /// Reads objects of the kind `K`, and keeps only the `T` of each.
-    async fn read_list<K: DeserializeOwned, T: From<K>>(
-        &self,
-        call: &Call,
-        query: &Query,
-        bound: Bound,
-    ) -> Result<List<T>> {
-        let mut items = Vec::new();
-        let mut token = String::new();
-        for _ in 0..bound.pages {
-            let paging = Paging { limit: Some(bound.each), token: &token };
-            let page = persistently(call, || self.0.cluster.look_up(call, query, paging)).await?;
-            for json in page.items {
-                items.push(T::from(query.parse(&json)?));
-                // A page takes milliseconds to parse, and calls are waiting for this thread.
-                tokio::task::consume_budget().await;
-            }
-            token = page.next;
-            if token.is_empty() {
-                break;
-            }
-        }
-        Ok(List { items, truncated: !token.is_empty() })
+    async fn events(&self, query: Query) -> Result<Fact> {
+        let list = self.pages.list(self.call, &query, EXPLAINING, <core::Event as Into<_>>::into).await?;
+        Ok(Fact::Events(Events::new(list.items, list.truncated)))
     }
 
-    /// The namespaces, other than `own`, that svcops serves and in which the caller can list Pods with these labels.
-    async fn other_namespaces_with(&self, call: &Call, own: &Namespace, labels: &Labels) -> Result<Vec<String>> {
+    async fn nodes(&self, name: Option<&str>) -> Result<Fact> {
+        let query = Query::all::<core::Node>(None).named(name);
+        self.pages.list(self.call, &query, DECIDING, <core::Node as Into<_>>::into).await.map(Fact::Nodes)
+    }
+
+    /// The namespaces, other than this one, that svcops serves and in which the caller can list Pods with these labels.
+    async fn other_namespaces_with(&self, labels: &Labels) -> Result<Vec<String>> {
+        let (call, own) = (self.call, self.namespace);
         let search = async |call: &Call, namespace: Option<&Namespace>| {
             let query = Query::all::<core::Pod>(namespace).labelled(labels.clone()).metadata_only();
-            let found = self.read_list::<OnlyMetadata, Namespace>(call, &query, A_SAMPLE).await?.items;
-            let is_other = |namespace: &Namespace| namespace != own && self.0.serves(namespace).is_ok();
+            let namespace_of = |pod: OnlyMetadata| pod.metadata.key().namespace().clone();
+            let found = self.pages.list(call, &query, SMALL_PAGE, namespace_of).await?.items;
+            let is_other = |namespace: &Namespace| namespace != own && self.base.serves(namespace).is_ok();
             Result::<BTreeSet<Namespace>>::Ok(found.into_iter().filter(is_other).collect())
         };
         let candidates = match search(call, None).await {
@@ -181,7 +136,7 @@ impl FactReader<'_> {
             Err(error) if error.reason != Reason::Forbidden => return Err(error),
             // Few callers may list Pods everywhere. svcops' own account may know where to look, and the caller's rights
             // then decide what is said.
-            Err(_) => match self.0.index.namespaces() {
+            Err(_) => match self.base.index.namespaces() {
                 Some(served) => served.into_iter().filter(|namespace| namespace != own).collect(),
                 None if call.token.is_some() => search(&Call::own(call.remaining()), None).await?,
                 None => BTreeSet::new(),

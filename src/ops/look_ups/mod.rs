@@ -3,8 +3,9 @@
 mod diagnose;
 mod facts;
 mod logs;
+mod pages;
 
 pub use self::{
-    diagnose::{Inquiry, LONGEST_LOOK_UP, LookUps},
+    diagnose::{Inquiry, LookUps, time_for},
     logs::Logs,
 };

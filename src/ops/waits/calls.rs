@@ -11,13 +11,13 @@ use super::{
 use crate::{
     call::Call,
     model::{
-        diagnosis::is_worthwhile,
+        diagnosis::{Case, facts::Depth, is_worthwhile},
         ensure::plan::not_found,
         readiness::{BlockerReason, Policy, Readiness},
     },
     ops::{
         base::{Addressed, Answer, Base},
-        look_ups::{Inquiry, LONGEST_LOOK_UP, LookUps},
+        look_ups::{Inquiry, Logs, LookUps, time_for},
     },
 };
 
@@ -60,19 +60,13 @@ impl Waits {
         {
             return Err(not_found(key).into());
         }
-        if verdicts.iter().any(|verdict| is_worthwhile(verdict, &policy)) {
-            let inquiry = Inquiry {
-                namespace: source.namespace().clone(),
-                verdicts,
-                policy: Arc::new(policy),
-                fresh_since,
-                logs: Arc::default(),
-            };
+        if verdicts.iter().any(|verdict| is_worthwhile(verdict, &policy, Depth::All)) {
             // Some of the time is kept back for the addresses.
-            let diagnoses = self
-                .look_ups
-                .diagnose(&call.renewed(LONGEST_LOOK_UP.min(call.remaining().mul_f64(0.8))), inquiry)
-                .await?;
+            let call = call.renewed(time_for(verdicts.len()).min(call.remaining().mul_f64(0.8)));
+            let inquiry = Inquiry { call, namespace: source.namespace().clone(), fresh_since };
+            let cases = verdicts.into_iter().map(Case::new).collect();
+            let (diagnoses, _) =
+                self.look_ups.diagnose(&inquiry, cases, Arc::new(policy), Depth::All, &Logs::default()).await?;
             verdicts = diagnoses.into_iter().map(|diagnosis| diagnosis.readiness).collect();
         }
         self.base.restore_annotations(call, &mut verdicts).await;

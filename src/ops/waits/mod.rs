@@ -2,6 +2,7 @@
 
 mod calls;
 mod failure;
+mod looking;
 mod members;
 mod set;
 mod source;

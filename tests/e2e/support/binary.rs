@@ -88,6 +88,13 @@ impl Process {
         whole_lines.map(|line| line.parse::<Value>().unwrap()).filter(|line| line["message"] == message).collect()
     }
 
+    /// The most memory that it has held. This needs Linux.
+    pub fn peak_mib(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        kib.unwrap().parse::<usize>().unwrap() >> 10
+    }
+
     pub async fn metrics(&self) -> String {
         http_get(self.admin, "/metrics").await.1
     }

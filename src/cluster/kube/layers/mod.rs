@@ -97,10 +97,11 @@ where
 
 /// Reads the whole answer, so that the layers above cover a body that stalls or breaks too.
 pub async fn read_body((): (), request: Request, next: Next<Incoming>) -> Outcome<Body> {
+    let most_bytes = purpose(&request)?.most_bytes.unwrap_or(LARGEST_ANSWER);
     let (head, body) = next.run(request).await?.into_parts();
     let failure =
         |error: BoxError| if error.is::<LengthLimitError>() { Failure::TooLarge } else { Failure::Broken(error) };
-    let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(failure)?;
+    let body = Limited::new(body, most_bytes).collect().await.map_err(failure)?;
     Ok(Response::from_parts(head, body.to_bytes().into()))
 }
 

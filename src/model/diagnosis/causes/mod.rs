@@ -87,9 +87,6 @@ fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -
     if selected.alive().count() < wanted && !selected.truncated {
         trace.extend(missing_pods::of_workloads(selected.alive().count(), reader).unwrap_or_default());
     }
-    if selected.truncated {
-        trace.notes.push(format!("only the first {} Pods were looked at", selected.pods.len()));
-    }
     trace
 }
 

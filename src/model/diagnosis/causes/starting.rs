@@ -50,10 +50,8 @@ pub fn unscheduled(pod: &Pod, scheduler: &str, words: Option<&str>, reader: &mut
 
 fn pending_claim(pod: &Pod, reader: &mut Reader) -> Option<Symptom> {
     pod.claims.iter().find_map(|name| {
-        let claims = reader.claims()?;
         let object = ObjectName::new("PersistentVolumeClaim", name);
-        let (state, words, remedy) = match claims.items.iter().find(|claim| claim.name == *name) {
-            None if claims.truncated => return None,
+        let (state, words, remedy) = match reader.claim(name)? {
             None => ("does not exist", String::new(), "create it, or correct claimName"),
             Some(claim) if claim.is_bound => return None,
             Some(claim) => {

@@ -1,5 +1,7 @@
 //! A container's last failed run, and what it takes to believe that the next one is different.
 
+use std::time::Duration;
+
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::Container;
@@ -78,6 +80,11 @@ impl Crash {
 
     pub fn is_outlived(&self, now: Timestamp) -> bool {
         self.running_for(now).is_some_and(|time| time > self.lasted().min(LONGEST_SHORT_RUN) + PROOF)
+    }
+
+    /// How long it is until the failed run is outlived.
+    pub fn left_to_prove(&self, now: Timestamp) -> Option<Duration> {
+        (self.lasted().min(LONGEST_SHORT_RUN) + PROOF - self.running_for(now)?).try_into().ok()
     }
 
     /// Whether the container may well be between two crashes, however ready it looks.

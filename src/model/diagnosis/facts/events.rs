@@ -25,7 +25,11 @@ pub struct Event {
 }
 
 #[derive(Debug, Default)]
-pub struct Events(HashMap<ObjectName, Vec<Event>>);
+pub struct Events {
+    by_object: HashMap<ObjectName, Vec<Event>>,
+    /// There are more than these.
+    pub(super) truncated: bool,
+}
 
 impl From<core::Event> for Event {
     fn from(event: core::Event) -> Self {
@@ -72,7 +76,7 @@ impl fmt::Display for Event {
 }
 
 impl Events {
-    pub fn new(mut events: Vec<Event>) -> Self {
+    pub fn new(mut events: Vec<Event>, truncated: bool) -> Self {
         // Times are in whole seconds. Within one, the list is in the order of creation.
         events.reverse();
         events.sort_by_key(|event| Reverse(event.last_seen));
@@ -80,11 +84,11 @@ impl Events {
         for event in events {
             by_object.entry(event.about.clone()).or_default().push(event);
         }
-        Self(by_object)
+        Self { by_object, truncated }
     }
 
     /// The latest first.
     pub fn about(&self, object: &ObjectName) -> &[Event] {
-        self.0.get(object).map_or(&[], Vec::as_slice)
+        self.by_object.get(object).map_or(&[], Vec::as_slice)
     }
 }

@@ -38,6 +38,14 @@ impl NetworkPolicy {
         self.restricts_ingress && matches(&self.pod_selector, &pod.labels)
     }
 
+    /// How many ports and labels it names.
+    pub(super) fn size(&self) -> usize {
+        let expressions = self.pod_selector.match_expressions.iter().flatten();
+        self.rules.iter().map(|ports| 1 + ports.len()).sum::<usize>()
+            + self.pod_selector.match_labels.as_ref().map_or(0, Labels::len)
+            + expressions.map(|expression| 1 + expression.values.as_ref().map_or(0, Vec::len)).sum::<usize>()
+    }
+
     pub fn has_rules(&self) -> bool {
         !self.rules.is_empty()
     }

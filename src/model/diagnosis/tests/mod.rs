@@ -241,6 +241,7 @@ const WARNINGS: &str = r#"
   says: exited with code 7
 - {case: a terminating Pod, slices: [{endpoints: [{targetRef: {name: a}}, {targetRef: {name: b}, conditions: {serving: false, terminating: true}}]}], pods: [{}]}
 - {case: blocking on a rollout, pods: [{}, *crashing], workloads: {Deployment: {status: {replicas: 2}}}, block_on: [ROLLOUT_INCOMPLETE], blockers: [ROLLOUT_INCOMPLETE], causes: [CRASHING]}
+- {case: a list that was cut short, pods: [{}], is_cut_short: true, block_on: [SEVERAL_WORKLOADS], blockers: [INSPECTION_INCOMPLETE], says: "SEVERAL_WORKLOADS cannot be ruled out, as the Pods could not be looked up: there are too many"}
 - {case: an unobserved change, pods: [{}], workloads: {Deployment: {metadata: {generation: 2}}}, warnings: [ROLLOUT_INCOMPLETE]}
 - {case: a missed deadline, pods: [{}], workloads: {Deployment: {status: {conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]}}}, warnings: [ROLLOUT_INCOMPLETE], says: progress deadline}
 - {case: a StatefulSet in between, pods: [{}], workloads: {StatefulSet: {status: {currentRevision: a, updateRevision: b}}}, warnings: [ROLLOUT_INCOMPLETE]}

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use crate::model::{
     diagnosis::{
-        facts::{Events, Fact, Facts, List, Need, Pod, PodLabels, WorkloadKind},
+        facts::{Depth, Events, Fact, Facts, List, Need, Pod, PodLabels, WorkloadKind},
         *,
     },
     ensure::diff::apply_patch,
-    error::{Error, Reason},
+    error::{Error, Reason, Result},
     finding::{Named, Warning},
     names::selects,
-    readiness::{Tally, verdict},
+    readiness::{Policy, Readiness, Tally, verdict},
     service::{Object, Service},
 };
 
@@ -77,6 +77,8 @@ pub struct Row {
     pub policies: Vec<Value>,
     /// From each ready Node's name to its spec.
     pub nodes: Object,
+    /// There are more Pods than these.
+    pub is_cut_short: bool,
     pub elsewhere: Vec<String>,
 
     pub blockers: Vec<String>,
@@ -119,7 +121,7 @@ fn list<K: DeserializeOwned, T: From<K>>(base: &str, patches: impl IntoIterator<
 
 impl Row {
     fn read(&self, need: &Need) -> Result<Fact> {
-        if let Need::WarningEvents | Need::Events { .. } = need {
+        if let Need::Events(_) = need {
             let event = |row: &Vec<Value>| {
                 let (kind, name) = row[0].as_str().unwrap().split_once('/').unwrap();
                 let uid = if kind == "Service" { "u1" } else { name };
@@ -132,7 +134,7 @@ impl Row {
             };
             let events =
                 list::<core::Event, _>(r#"{"metadata": {}, "type": "Warning"}"#, self.events.iter().map(event));
-            return Ok(Fact::Events(Events::new(events.items)));
+            return Ok(Fact::Events(Events::new(events.items, false)));
         }
         let mut pods =
             list::<core::Pod, Pod>(POD, self.pods.clone().ok_or(Error::new(Reason::Forbidden, "forbidden"))?);
@@ -145,7 +147,7 @@ impl Row {
         Ok(match need {
             Need::Pods(selector) | Need::HealthyPods { labels: selector, .. } => {
                 pods.items.retain(|pod| selects(selector, &pod.labels));
-                Fact::Pods(pods)
+                Fact::Pods(List { items: pods.items.into_iter().map(Arc::new).collect(), truncated: self.is_cut_short })
             }
             Need::PodLabels => Fact::PodLabels(PodLabels::new(pods.items.into_iter().map(|pod| pod.labels), false)),
             Need::PodsElsewhere(_) => Fact::Namespaces(self.elsewhere.clone()),
@@ -158,7 +160,7 @@ impl Row {
                     WorkloadKind::Job => list::<Job, _>(WORKLOAD, patch),
                 })
             }
-            Need::Claims => {
+            Need::Claim(_) => {
                 let claim = |name: &String| json!({"metadata": {"name": name, "uid": name}});
                 Fact::Claims(list::<core::PersistentVolumeClaim, _>("{}", self.claims.iter().map(claim)))
             }
@@ -173,7 +175,7 @@ impl Row {
                     self.nodes.iter().map(node),
                 ))
             }
-            Need::WarningEvents | Need::Events { .. } => unreachable!(),
+            other => panic!("one Service does not need {other:?}"),
         })
     }
 
@@ -195,10 +197,10 @@ impl Row {
             self.slices.clone().unwrap_or(vec![json!({})]).iter().map(|patch| patched(SLICE, patch)).collect();
         let mut plain = verdict(service.clone(), &Tally::of(&service, &slices), policy);
         add_free_warnings(&mut plain, policy);
-        let cases = [Case { verdict: plain.clone(), pod_selector: service.spec.selector.clone() }];
+        let cases = [Case { pod_selector: service.spec.selector.clone(), ..Case::new(plain.clone()) }];
         let mut facts = Facts::new(time(self.at));
         loop {
-            let diagnoses = diagnose(&cases, policy, &mut facts);
+            let diagnoses = diagnose(&cases, policy, Depth::All, &facts);
             let needs = facts.take_needs();
             if needs.is_empty() {
                 return (plain, diagnoses.map(|mut all| all.remove(0)));

@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use self::found::{Found, own_name};
 use super::{
     causes,
-    facts::{Gap, Reader},
+    facts::{Depth, Gap, Reader},
     signs::Signs,
 };
 use crate::model::{
@@ -86,10 +86,14 @@ pub fn inspect(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader
             Found::new(&warning.object, warning.message.clone()).traced(trace).into_warning(warning.reason, signs);
     }
     let mut all_gaps = reader.take_gaps();
+    let (mut undecided, mut deciding_gaps) = (Vec::new(), Vec::new());
     for (warning, rule) in RULES {
+        let blocks = policy.block_on.contains(&warning);
+        if !blocks && reader.target.depth == Depth::Blockers {
+            continue;
+        }
         let mut found = rule(reader);
         let gaps = reader.take_gaps();
-        let blocks = policy.block_on.contains(&warning);
         let told = found.extract_if(.., |found| !blocks || !found.may_block);
         readiness
             .warnings
@@ -104,8 +108,9 @@ pub fn inspect(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader
         {
             return Err(gap.error.clone().context(format_args!("cannot check for {warning}, which is to block")));
         }
-        if let Some(gaps) = Gap::describe(&gaps).filter(|_| found.is_empty()) {
-            found.push(Found::new("", format!("this cannot be ruled out, as {gaps}")));
+        if found.is_empty() && !gaps.is_empty() {
+            undecided.push(warning);
+            deciding_gaps.extend(gaps);
         }
         for Found { object, statement, trace, only_blocks, .. } in found {
             if only_blocks && readiness.causes().any(|cause| cause.object == object) {
@@ -116,7 +121,10 @@ pub fn inspect(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader
             readiness.blockers.push(blocker);
         }
     }
-    if let Some(gaps) = Gap::describe(&all_gaps) {
+    if let Some(gaps) = Gap::describe(&deciding_gaps) {
+        let message = format!("{} cannot be ruled out, as {gaps}", some_of(undecided, 6));
+        readiness.blockers.push(BlockerReason::Warning(Warning::InspectionIncomplete).because(message));
+    } else if let Some(gaps) = Gap::describe(&all_gaps) {
         readiness.warnings.push(
             Warning::InspectionIncomplete.about(own_name(service), format!("some warnings may be missing, as {gaps}")),
         );

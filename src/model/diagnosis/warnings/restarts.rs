@@ -58,6 +58,8 @@ fn restarted<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Option<Found> {
     let what = if may_block { symptom.what } else { format!("{} has restarted", crash.container) };
     let mut trace = Trace::default();
     trace.add_symptom(Symptom { what, ..symptom }, pod, all.len() - 1);
+    trace.signs.clears_in =
+        all.iter().filter_map(|(_, crash)| crash.left_to_prove(now).filter(|_| crash.may_repeat(now))).max();
     let statement = format!(
         "it is ready again, but exited {} ago, after a run of {}",
         say(now.duration_since(crash.ended?)),

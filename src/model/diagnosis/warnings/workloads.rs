@@ -6,7 +6,7 @@ use super::found::{Found, own_name};
 use crate::model::{
     diagnosis::{
         causes::{missing_pods::pods_not_created, unready_pods},
-        facts::{Gap, ObjectName, Pod, Reader, WorkloadKind},
+        facts::{Depth, Gap, ObjectName, Pod, Reader, Workload, WorkloadKind},
     },
     names::Labels,
     phrases::{self, some_of},
@@ -28,7 +28,7 @@ const GENERATED_LABELS: [&str; 8] = [
 const MOST_ROLLOUTS: usize = 5;
 
 pub fn rollouts(reader: &mut Reader) -> Vec<Found> {
-    let (selected, workloads) = (reader.pods(), reader.workloads(&WorkloadKind::WITH_ROLLOUTS));
+    let (selected, workloads) = (reader.pods(), candidates(reader));
     let (Some(selected), Some(workloads)) = (selected, workloads) else { return Vec::new() };
     let mut found = Vec::new();
     for workload in workloads {
@@ -44,6 +44,7 @@ pub fn rollouts(reader: &mut Reader) -> Vec<Found> {
         let mut trace = unready_pods::trace(&pods, &mut explainer);
         pods_not_created(workload, &mut explainer).into_iter().for_each(|cause| trace.add(cause));
         trace.signs.unsound.insert(object.to_string());
+        trace.signs.rolling.insert(object.clone());
         if workload.is_paused {
             trace.notes.push(format!("let it go on:\n  kubectl -n {} rollout resume {object}", reader.namespace()));
         }
@@ -55,6 +56,18 @@ pub fn rollouts(reader: &mut Reader) -> Vec<Found> {
         found.push(Found::new(object, statement).traced(trace));
     }
     found
+}
+
+/// The workloads that may be behind the Service. Only a list of them all shows one that has no Pod yet.
+fn candidates<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
+    if reader.target.depth == Depth::All {
+        return reader.workloads(&WorkloadKind::WITH_ROLLOUTS);
+    }
+    let selected = reader.pods()?;
+    let mut names: BTreeSet<&ObjectName> = selected.alive().filter_map(|pod| pod.owner.as_ref()).collect();
+    names.extend(reader.target.rolling);
+    names.retain(|name| WorkloadKind::WITH_ROLLOUTS.iter().any(|kind| kind.name() == name.kind));
+    Some(names.into_iter().filter_map(|name| reader.workload(name)).collect())
 }
 
 pub fn several(reader: &mut Reader) -> Vec<Found> {
