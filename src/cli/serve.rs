@@ -6,9 +6,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
 use crate::{
-    Config, Error, Server,
     model::phrases::some_of,
-    server::config::{Backend, Flags},
+    server::{
+        Config, Error, Server,
+        config::{Backend, Flags},
+    },
 };
 
 pub fn main(flags: Flags) -> ExitCode {
