@@ -21,7 +21,7 @@ pub struct Call {
     /// The caller set no deadline, so this one is svcops' own.
     pub is_default_deadline: bool,
     /// The W3C trace context to pass on.
-    pub traceparent: Option<Arc<str>>,
+    pub trace_headers: Option<Arc<http::HeaderMap>>,
     /// What the log says of the writes that are made with this copy of the call.
     pub effects: Option<Arc<Effects>>,
 }
@@ -43,7 +43,7 @@ impl Call {
             ticket: Arc::default(),
             deadline: Instant::now() + time,
             is_default_deadline: false,
-            traceparent: None,
+            trace_headers: None,
             effects: None,
         }
     }

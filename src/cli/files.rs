@@ -83,10 +83,7 @@ impl Manifests {
         }
         match self.files.as_slice() {
             _ if !seen.is_empty() => Ok(()),
-            // The reader's own refusal says what the file has instead.
-            [only] => {
-                manifest::read(&only.text, Default::default()).map(drop).map_err(|error| about(&only.name, error))
-            }
+            [ManifestFile { name, part: Part { lack: Some(lack), .. }, .. }] => Err(about(name, lack)),
             files => Err(about(some_of(files.iter().map(|file| &file.name), 5), "none holds a Service")),
         }
     }

@@ -14,6 +14,7 @@ mod failure;
 mod files;
 mod find;
 mod flags;
+mod log;
 mod render;
 mod run;
 mod selection;

@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use tracing_subscriber::EnvFilter;
 
 use super::{
     connect::{Connection, ConnectionFlags},
     exit::Exit,
     failure::{Failure, Result},
+    log,
     render::{
         line::Line,
         output::{Format, Output},
@@ -35,11 +35,7 @@ pub struct Invocation<C: Run> {
 
 impl<C: Run> Invocation<C> {
     pub fn main(self) -> ExitCode {
-        if std::env::var_os("RUST_LOG").is_some_and(|filter| !filter.is_empty()) {
-            let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
-            // After a hang-up, its complaint that it cannot write would be a panic.
-            logger.with_writer(std::io::stderr).with_ansi(false).log_internal_errors(false).init();
-        }
+        log::start();
         let output = Output::new(self.output);
         let outcome = tokio::runtime::Runtime::new().map_err(Failure::new).and_then(|runtime| {
             let outcome = runtime.block_on(self.run_until_interrupted(&output));

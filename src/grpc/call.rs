@@ -45,7 +45,7 @@ pub fn read(headers: &http::HeaderMap, auth: Auth, tenant: Tenant) -> Result<Cal
         ticket: Arc::default(),
         deadline: Instant::now() + time,
         is_default_deadline: timeout.is_none(),
-        traceparent: None,
+        trace_headers: None,
         effects: None,
     })
 }

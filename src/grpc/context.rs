@@ -43,7 +43,7 @@ impl Handlers {
         let record = request.extensions_mut().remove::<Arc<Record>>();
         let record = record.ok_or_else(|| Error::new(Reason::Unexpected, "svcops has a bug: a call has no record"))?;
         record.set_subject(request.get_ref().subject());
-        let call = Call { traceparent: record.traceparent.clone(), ..gate::admitted(&mut request)? };
+        let call = Call { trace_headers: record.trace_headers.clone(), ..gate::admitted(&mut request)? };
         Ok((record, Context { ops: self.ops.clone(), call }, request.into_inner()))
     }
 

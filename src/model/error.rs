@@ -53,6 +53,8 @@ pub struct Error {
     pub violations: Vec<Violation>,
     /// The request or its reply went missing on the way, so the cluster may well answer another at once.
     pub is_lost_reply: bool,
+    /// A write was sent and got no answer. The message says so.
+    pub may_have_taken_effect: bool,
     /// Set if svcops has refused the call only for now.
     pub retry_after: Option<Duration>,
     /// What `protect` refused.
@@ -85,6 +87,7 @@ impl Error {
             message: message.into(),
             violations: Vec::new(),
             is_lost_reply: false,
+            may_have_taken_effect: false,
             retry_after: None,
             risks: Vec::new(),
         }
@@ -106,6 +109,10 @@ impl Error {
 
     pub fn lost_reply(self) -> Self {
         Self { is_lost_reply: true, ..self }
+    }
+
+    pub fn unanswered_write(self) -> Self {
+        Self { may_have_taken_effect: true, ..self.note("a write got no answer, and may have taken effect") }
     }
 
     /// Puts `context` before the message.

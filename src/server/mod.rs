@@ -104,7 +104,7 @@ impl Server {
         metrics: Arc<Metrics>,
         mut background: Background,
     ) -> Result<Self, Error> {
-        let tls = tls::Tls::load(&flags, metrics.clone())?;
+        let tls = tls::Tls::load(&flags, metrics.clone()).map_err(Error::new)?;
         let shares = descriptors::share_out(flags.max_connections as usize);
         let (listener, address) = bind("--listen", flags.listen).await?;
         let mut namespaces = flags.namespaces;

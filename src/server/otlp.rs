@@ -9,7 +9,7 @@ use std::{
 use hyper_rustls::HttpsConnectorBuilder;
 use opentelemetry::{Key, KeyValue, trace::TracerProvider};
 use opentelemetry_http::hyper::HyperClient;
-use opentelemetry_otlp::{WithHttpConfig, WithTonicConfig};
+use opentelemetry_otlp::{WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
@@ -18,15 +18,17 @@ use opentelemetry_sdk::{
 };
 use rustls::{
     ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::runtime::{Handle, Runtime};
-use tonic::transport::{Certificate, ClientTlsConfig};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 use tower::BoxError;
 
 /// A collector that is down delays the exit by this much.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The library wants a duration even where the specification says that there is no limit.
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// Dropping it sends the spans that are still queued.
 pub struct Exporter {
@@ -102,43 +104,90 @@ fn resource() -> Resource {
     resource.build()
 }
 
+fn timeout() -> Duration {
+    match setting("TIMEOUT").and_then(|millis| millis.parse().ok()) {
+        None => DEFAULT_TIMEOUT,
+        Some(0) => NO_TIMEOUT,
+        Some(millis) => Duration::from_millis(millis),
+    }
+}
+
 fn transport() -> Result<opentelemetry_otlp::SpanExporter, BoxError> {
-    let read = |path: String| std::fs::read(&path).map_err(|error| format!("cannot read {path}: {error}"));
-    let authority = setting("CERTIFICATE").map(read).transpose()?;
-    let uses_tls = setting("ENDPOINT").is_some_and(|endpoint| !endpoint.starts_with("http://"));
+    let files = TlsFiles::read()?;
     let builder = opentelemetry_otlp::SpanExporter::builder();
     match setting("PROTOCOL").map(|value| value.to_ascii_lowercase()).as_deref() {
         Some("grpc") => {
-            let mut builder = builder.with_tonic();
-            if let Some(pem) = authority {
-                builder = builder.with_tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)));
-            } else if uses_tls && setting("INSECURE").is_none_or(|value| !value.eq_ignore_ascii_case("true")) {
-                builder = builder.with_tls_config(ClientTlsConfig::new().with_native_roots());
+            let mut builder = builder.with_tonic().with_timeout(timeout());
+            if uses_tls() {
+                builder = builder.with_tls_config(files.for_grpc());
             }
             Ok(builder.build()?)
         }
         // The library's own HTTP client speaks no TLS.
         None | Some("http/protobuf") => {
-            let tls = tls_trusting(authority.as_deref())?;
+            let tls = files.for_http()?;
             let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-            let timeout = setting("TIMEOUT").and_then(|millis| millis.parse().ok());
-            let client = HyperClient::new(connector, timeout.map_or(DEFAULT_TIMEOUT, Duration::from_millis), None);
-            Ok(builder.with_http().with_http_client(client).build()?)
+            let client = HyperClient::new(connector, timeout(), None);
+            Ok(builder.with_http().with_timeout(timeout()).with_http_client(client).build()?)
         }
         Some(other) => Err(format!("the OTLP protocol {other:?} is not supported; use grpc or http/protobuf").into()),
     }
 }
 
-/// Trusts `authority`, or else the system's roots.
-fn tls_trusting(authority: Option<&[u8]>) -> Result<ClientConfig, BoxError> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match authority {
-        Some(pem) => CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    let provider = crate::transport::crypto_provider();
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+/// `INSECURE` counts only for an endpoint with no scheme.
+fn uses_tls() -> bool {
+    let is_insecure = setting("INSECURE").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    setting("ENDPOINT").is_some_and(|endpoint| match endpoint.split_once("://") {
+        Some((scheme, _)) => scheme.eq_ignore_ascii_case("https"),
+        None => !is_insecure,
+    })
+}
+
+/// All in PEM.
+struct TlsFiles {
+    /// `None`: the system's roots.
+    authority: Option<Vec<u8>>,
+    /// A certificate and its key.
+    client: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl TlsFiles {
+    fn read() -> Result<Self, BoxError> {
+        let read = |name: &str| {
+            let read = |path: String| std::fs::read(&path).map_err(|error| format!("cannot read {path}: {error}"));
+            setting(name).map(read).transpose()
+        };
+        let (certificate, key) = (read("CLIENT_CERTIFICATE")?, read("CLIENT_KEY")?);
+        if certificate.is_some() != key.is_some() {
+            return Err("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together".into());
+        }
+        Ok(Self { authority: read("CERTIFICATE")?, client: certificate.zip(key) })
+    }
+
+    fn for_grpc(self) -> ClientTlsConfig {
+        let tls = match self.authority {
+            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        match self.client {
+            Some((certificate, key)) => tls.identity(Identity::from_pem(certificate, key)),
+            None => tls,
+        }
+    }
+
+    fn for_http(self) -> Result<ClientConfig, BoxError> {
+        let certificates = |pem: &[u8]| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match self.authority {
+            Some(pem) => certificates(&pem)?,
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let builder = ClientConfig::builder_with_provider(crate::transport::crypto_provider());
+        let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        let Some((chain, key)) = self.client else { return Ok(builder.with_no_client_auth()) };
+        let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| "the OTLP client key is not a PEM private key")?;
+        Ok(builder.with_client_auth_cert(certificates(&chain)?, key)?)
+    }
 }
 
 /// The SDK exports from a plain thread of its own, where hyper and tonic would find no Tokio runtime.

@@ -11,7 +11,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 use x509_cert::{Certificate, der::Decode};
 
-use super::{config::Flags, error::Error};
+use super::config::Flags;
 use crate::metrics::Metrics;
 
 /// Kubernetes rotates a Secret by swapping a symlink, which comparing the contents notices and inotify may not.
@@ -38,12 +38,10 @@ struct Contents {
 }
 
 impl Tls {
-    pub fn load(flags: &Flags, metrics: Arc<Metrics>) -> Result<Option<Arc<Self>>, Error> {
+    pub fn load(flags: &Flags, metrics: Arc<Metrics>) -> Result<Option<Arc<Self>>, String> {
         let (Some(cert), Some(key)) = (flags.tls_cert.clone(), flags.tls_key.clone()) else { return Ok(None) };
         let files = Files { cert, key, client_ca: flags.tls_client_ca.clone() };
-        let contents = files.read().map_err(Error::new)?;
-        let config = contents.config().map_err(Error::new)?;
-        contents.report_expiry(&metrics);
+        let config = files.read()?.config(&metrics)?;
         Ok(Some(Arc::new(Self { files, current: RwLock::new(config), metrics })))
     }
 
@@ -52,8 +50,7 @@ impl Tls {
     }
 
     fn install(&self, contents: &Contents) -> Result<(), String> {
-        *self.current.write() = contents.config()?;
-        contents.report_expiry(&self.metrics);
+        *self.current.write() = contents.config(&self.metrics)?;
         Ok(())
     }
 
@@ -92,16 +89,15 @@ fn certificates(flag: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, 
     found.filter(|found| !found.is_empty()).ok_or_else(|| format!("the file of {flag} holds no valid PEM certificate"))
 }
 
-impl Contents {
-    /// A chain is good until the first of its certificates expires.
-    fn report_expiry(&self, metrics: &Metrics) {
-        let chain = certificates("--tls-cert", &self.cert).unwrap_or_default();
-        let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
-        let first = parsed.map(|certificate| certificate.tbs_certificate.validity.not_after.to_unix_duration()).min();
-        metrics.certificate_expires(first);
-    }
+/// A chain is good until the first of its certificates expires.
+fn expiry(chain: &[CertificateDer<'_>]) -> Option<Duration> {
+    let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
+    parsed.map(|certificate| certificate.tbs_certificate.validity.not_after.to_unix_duration()).min()
+}
 
-    fn config(&self) -> Result<Arc<ServerConfig>, String> {
+impl Contents {
+    /// If they make a valid whole, this also tells `metrics` when it expires.
+    fn config(&self, metrics: &Metrics) -> Result<Arc<ServerConfig>, String> {
         let provider = crate::transport::crypto_provider();
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
@@ -113,12 +109,14 @@ impl Contents {
             }
         };
         let chain = certificates("--tls-cert", &self.cert)?;
+        let expires = expiry(&chain);
         let key = PrivateKeyDer::from_pem_slice(&self.key)
             .map_err(|_| "the file of --tls-key holds no valid PEM private key")?;
         let mut config = (ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions())
             .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
             .map_err(|error| format!("--tls-cert and --tls-key do not go together: {error}"))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
+        metrics.certificate_expires(expires);
         Ok(Arc::new(config))
     }
 }

@@ -12,6 +12,7 @@ on_real!(
     a_webhooks_denial_and_warning_are_passed_on,
     a_patch_that_admission_undoes_is_unchanged_with_a_warning,
     the_api_servers_warnings_are_passed_on,
+    a_bad_value_that_reads_like_another_refusal_is_an_invalid_field,
 );
 
 impl World {
@@ -88,4 +89,29 @@ async fn a_patch_that_admission_undoes_is_unchanged_with_a_warning(w: World) {
 async fn the_api_servers_warnings_are_passed_on(w: World) {
     let result = w.ensure(web("ClusterIP").with(|s| s.external_name = "ignored.example.com".into())).await;
     assert_eq!(result.warnings, ["spec.externalName is ignored when spec.type is not \"ExternalName\""]);
+}
+
+async fn a_bad_value_that_reads_like_another_refusal_is_an_invalid_field(w: World) {
+    let svcops = w.process("svcops", &["--namespace", &w.ns]).await;
+    let mut client = connect(svcops.address).await;
+    w.ensure(service("patched", "ClusterIP")).await;
+    for words in [
+        "denied the request",
+        "x is forbidden: admission webhook \"x\" denied the request",
+        "ValidatingAdmissionPolicy",
+        "provided port is already allocated",
+        "exceeded quota",
+        "strict decoding error: unknown field \"x\"",
+        "too large",
+        "range is full",
+        "Client sent an HTTP request to an HTTPS server",
+    ] {
+        for name in ["created", "patched"] {
+            // svcops leaves this field's values to the cluster, which adds new ones.
+            let bad = service(name, "ClusterIP").with(|s| s.traffic_distribution = words.into());
+            let result = client.ensure_service(w.request(bad)).await;
+            bad_field(result.as_ref().map_err(Clone::clone), "service.spec.trafficDistribution");
+            assert!(result.unwrap_err().message().contains("Unsupported value"), "the API server was not asked");
+        }
+    }
 }

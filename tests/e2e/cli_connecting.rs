@@ -47,6 +47,7 @@ async fn a_cacert_with_no_certificate_in_it_is_named() {
     cli.write("torn.crt", &cert[..100]);
     cli.expect(&[
         ("status --cacert my.key", 2, "", "--cacert my.key: it holds no PEM certificate"),
+        ("status --cacert server.crt --cert my.key --key my.key", 2, "", "cannot set up TLS with"),
         ("status --cacert torn.crt", 2, "", "--cacert torn.crt: "),
     ])
     .await;

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant, SystemTime};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 use tonic::Code;
 
 use crate::support::{
     binary::Process,
     certs::{Ca, Pair},
+    cli::{Cli, Ran},
     gateways::{ForwardProxy, Served, tls_front},
     kubeconfig::{Machine, api_port, call, succeeds},
     *,
@@ -34,6 +36,7 @@ on_real!(
     a_plugin_that_starts_to_fail_is_left_alone_and_speaks_only_to_the_log,
     a_plugin_whose_tokens_are_all_refused_is_left_alone,
     a_callers_request_never_has_the_plugins_certificate,
+    a_plugin_is_not_run_for_a_user_who_has_a_client_certificate,
 );
 
 const P521: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -nodes";
@@ -524,4 +527,46 @@ async fn a_callers_request_never_has_the_plugins_certificate(w: World) {
         assert_eq!(connect(svcops.address).await.get_service(request).await.unwrap_err().code(), code);
     }
     assert_eq!(runs(&machine), 1, "a caller's bad token must not run the plugin");
+}
+
+async fn a_plugin_is_not_run_for_a_user_who_has_a_client_certificate(w: World) {
+    let mut machine = with_plugin(&w, json!({"token": "nobodys-token"})).await;
+    let (certificate, key) = client_certificate(&w, &w.ns, LONG_LIFE);
+    machine.user["client-certificate"] = machine.write("user.crt", certificate).into();
+    machine.user["client-key-data"] = STANDARD.encode(key).into();
+    machine.write("runs", "");
+    machine.kubectl_connects().await;
+    assert_eq!(runs(&machine), 0, "by kubectl");
+    machine.svcops_connects().await;
+    assert_eq!(runs(&machine), 0);
+}
+
+#[tokio::test]
+async fn the_command_line_passes_on_what_a_plugin_says_at_once_and_as_text() {
+    const PROMPT: &str = "Open https://login.example/?a=1&b=2";
+    let script = format!(
+        r"printf '{PROMPT}' >&2; until [ -e opened ]; do sleep 0.1; done
+          printf '\033[31mexpired\033[0m\007\nlog in again\n' >&2; exit 1"
+    );
+    let (cluster, _listener) = silent_cluster();
+    let dns = dns::Dns::start().await;
+    let config = json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": cluster}],
+        "users": [{"name": "a", "user": {"exec": {"command": "/bin/sh", "args": ["-c", script]}}}],
+    });
+    for log_level in ["", "error", "warn"] {
+        let cli = Cli::new(format!("--kubeconfig config --dns-server {}", dns.address));
+        cli.write("config", config.to_string());
+        let mut svcops = cli.command("status -o json").env("RUST_LOG", log_level).spawn().unwrap();
+        let mut first_line = [0; PROMPT.len() + 1];
+        let read = tokio::time::timeout(PATIENCE, svcops.stderr.as_mut().unwrap().read_exact(&mut first_line)).await;
+        cli.write("opened", "");
+        assert_eq!(String::from_utf8_lossy(&first_line), format!("{PROMPT}\n"), "{read:?}");
+
+        let ran = Ran::of(svcops).await;
+        assert!(ran.exit == 2 && ran.stderr.starts_with("expired\\u{7}\nlog in again\nsvcops: "), "{ran:#?}");
+        assert!(ran.stdout.parse::<Value>().is_ok(), "{ran:#?}");
+    }
 }

@@ -38,6 +38,7 @@ macro_rules! on_real {
 mod access;
 mod admission;
 mod adoption;
+mod api_server_trouble;
 mod apps;
 mod batch;
 mod benchmark;

@@ -14,7 +14,7 @@ use crate::{
         binary::Process,
         certs::Ca,
         collector::{Collector, attribute},
-        gateways::tls_front,
+        gateways::{mutual_tls_front, tls_front},
         *,
     },
 };
@@ -23,6 +23,7 @@ on_real!(callers_are_named_and_no_token_is_in_any_log_line_metric_or_span);
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const PARENT: &str = "b7ad6b7169203331";
+const STATE: &str = "shop=1,edge=2";
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 
 fn hex(bytes: &[u8]) -> String {
@@ -32,6 +33,9 @@ fn hex(bytes: &[u8]) -> String {
 fn traced<T>(message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.metadata_mut().insert("traceparent", format!("00-{TRACE}-{PARENT}-01").parse().unwrap());
+    for state in ["shop=1", "edge=2"] {
+        request.metadata_mut().append("tracestate", state.parse().unwrap());
+    }
     request
 }
 
@@ -71,6 +75,7 @@ async fn spans_join_the_callers_trace_over_both_protocols_whatever_the_log_level
 
         let [span] = &collector.spans()[..] else { panic!("{:?}\n{}", collector.spans(), svcops.log()) };
         assert_eq!([hex(&span.trace_id), hex(&span.parent_span_id)], [TRACE, PARENT]);
+        assert_eq!(span.trace_state, STATE);
         assert_eq!((span.name.as_str(), span.kind()), ("svcops.v1.ServiceOps/EnsureService", SpanKind::Server));
         assert_eq!(["svcops.namespace", "svcops.name"].map(|key| attribute(&span.attributes, key)), ["shop", "web"]);
         assert_eq!(attribute(&span.events[0].attributes, "verb"), "create");
@@ -100,6 +105,45 @@ async fn the_traces_endpoint_wins_and_may_use_tls() {
     let resource = export.message.resource_spans[0].resource.as_ref().unwrap();
     assert_eq!(attribute(&resource.attributes, "service.name"), "svcops");
     assert_eq!(svcops.lines("write")[0]["span"]["span_id"], hex(&collector.spans()[0].span_id));
+}
+
+#[tokio::test]
+async fn a_collector_that_wants_a_client_certificate_gets_it() {
+    let (ca, files) = (Ca::new(), tempfile::tempdir().unwrap());
+    let (certificate, key) = ca.issue();
+    let [authority, certificate, key] = [("ca", ca.pem()), ("crt", certificate), ("key", key)].map(|(name, pem)| {
+        std::fs::write(files.path().join(name), pem).unwrap();
+        files.path().join(name).to_str().unwrap().to_owned()
+    });
+    for protocol in ["http/protobuf", "grpc"] {
+        let collector = Collector::start().await;
+        let url = format!("https://localhost:{}", mutual_tls_front(&ca, collector.port).await);
+        let variables = [
+            (ENDPOINT, url.as_str()),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_CERTIFICATE", &authority),
+            ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &certificate),
+            ("OTEL_EXPORTER_OTLP_TRACES_CLIENT_KEY", &key),
+        ];
+        let svcops = one_write(&variables).await;
+        assert_eq!(collector.spans().len(), 1, "{protocol}: {}", svcops.log());
+        let keyless = one_write(&variables[..4]).await;
+        assert!(keyless.log().contains("CLIENT_KEY go together"), "{}", keyless.log());
+    }
+}
+
+#[tokio::test]
+async fn a_timeout_of_zero_is_no_limit() {
+    for protocol in ["http/protobuf", "grpc"] {
+        // It never answers, so an export with any short limit fails before svcops gives up on it at the exit.
+        let hung = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", hung.local_addr().unwrap());
+        for (timeout, failures) in [("0", 0), ("1", 1)] {
+            let settings = [("OTEL_EXPORTER_OTLP_PROTOCOL", protocol), ("OTEL_EXPORTER_OTLP_TIMEOUT", timeout)];
+            let svcops = one_write(&[&settings[..], &[(ENDPOINT, &url)]].concat()).await;
+            assert_eq!(svcops.lines("cannot export spans").len(), failures, "{settings:?}: {}", svcops.log());
+        }
+    }
 }
 
 #[tokio::test]
@@ -142,14 +186,17 @@ async fn the_api_server_is_told_of_the_exported_span() {
     command.env_clear().env(ENDPOINT, collector.url());
     let mut svcops = Process::listening(command).await;
 
-    // It hangs up on every request, and keeps the first traceparent that it sees.
+    // It hangs up on every request, and keeps the first trace context that it sees.
     let overheard = tokio::spawn(async move {
         loop {
             let mut lines = BufReader::new(api_server.accept().await.unwrap().0).lines();
+            let mut context = Vec::new();
             while let Some(line) = lines.next_line().await.ok().flatten().filter(|line| !line.is_empty()) {
-                if let Some(value) = line.strip_prefix("traceparent: ") {
-                    return value.to_owned();
-                }
+                context.extend(Some(line).filter(|line| line.starts_with("trace")));
+            }
+            if !context.is_empty() {
+                context.sort();
+                return context;
             }
         }
     });
@@ -159,7 +206,10 @@ async fn the_api_server_is_told_of_the_exported_span() {
 
     let span = &collector.spans()[0];
     let overheard = tokio::time::timeout(PATIENCE, overheard).await.unwrap().unwrap();
-    assert_eq!(overheard, format!("00-{TRACE}-{}-01", hex(&span.span_id)));
+    assert_eq!(
+        overheard,
+        [format!("traceparent: 00-{TRACE}-{}-01", hex(&span.span_id)), format!("tracestate: {STATE}")]
+    );
     assert_eq!(span.status.as_ref().unwrap().message, "CLUSTER_UNREACHABLE");
 }
 

@@ -167,8 +167,7 @@ fn bad_file(flag: &str, path: &Path, problem: impl std::fmt::Display) -> Failure
 
 fn read_pem(flag: &str, path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|error| bad_file(flag, path, error))?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
-    if text.contains("-----BEGIN ") { Ok(text) } else { Err(bad_file(flag, path, "it is not in PEM")) }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn authorities(path: &Path) -> Result<TrustedAsIs> {

@@ -1,4 +1,4 @@
-//! The three `kube::Client`s, and the layers that each is made of.
+//! The three ways to send a request, and the layers that each is made of.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use futures::TryFutureExt;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use kube::{
-    Client, Config,
+    Config,
     client::{Body, ConfigExt},
 };
 use tower::{ServiceBuilder, retry::RetryLayer};
@@ -19,7 +19,7 @@ use super::{
         Next, credentials, deadline, from_fn,
         hang::{self, Liveness},
         metrics, read_body,
-        retry::{Retries, THROTTLED},
+        retry::Retries,
         slots::{self, SlotLimits, Slots},
     },
     replies::Answer,
@@ -28,11 +28,11 @@ use super::{
 use crate::{call::Call, metrics::Metrics};
 
 pub struct Clients {
-    own: Client,
+    own: Next<Body>,
     /// Shared by all callers. It holds no credentials, so a request has only the token that it brings.
-    callers: Client,
+    callers: Next<Body>,
     /// With svcops' own rights. These requests do not queue behind calls.
-    watches: Client,
+    watches: Next<Incoming>,
     credentials: Arc<Credentials>,
     liveness: Arc<Liveness>,
     watches_pool: Arc<Pool>,
@@ -73,19 +73,11 @@ impl Clients {
             .layer(from_fn(metrics.clone(), metrics::count))
             .service(wire(&own_config, watches_pool.clone())?);
 
-        let namespace = &config.default_namespace;
-        Ok(Self {
-            own: Client::new(own, namespace),
-            callers: Client::new(callers, namespace),
-            watches: Client::new(watches, namespace),
-            credentials,
-            liveness,
-            watches_pool,
-        })
+        Ok(Self { own, callers, watches, credentials, liveness, watches_pool })
     }
 
     pub async fn load_credentials(&self) -> Result<(), ConnectError> {
-        self.credentials.get().await?;
+        self.credentials.get().await.map_err(|error| ConnectError::Credentials(error.into()))?;
         Ok(())
     }
 
@@ -93,19 +85,17 @@ impl Clients {
     pub async fn send(&self, call: &Call, request: Request) -> Result<Answer, Failure> {
         let as_caller = call.token.is_some();
         let client = if as_caller { &self.callers } else { &self.own };
-        // Boxed, as every operation's future would otherwise hold room for a whole request.
-        let response = Box::pin(client.send(request.on_behalf_of(call)?)).await?;
+        let sending = client.run(request.on_behalf_of(call)?);
+        let response = sending.await?;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
             return Err(Failure::Throttled);
         }
         Answer::read(response, as_caller).await
     }
 
-    /// Starts a watch, or its list, and leaves the body to be read. A watch that is `resuming` waits out a little
-    /// throttling, as failing would cost the server a whole list.
-    pub async fn open(&self, request: Request, resuming: bool) -> Result<Response<Body>, Failure> {
-        let time_for_retries = if resuming { THROTTLED } else { Duration::ZERO };
-        Ok(self.watches.send(request.on_behalf_of(&Call::own(time_for_retries))?).await?)
+    /// Starts a watch, or its list, and leaves the body to be read. After a 429 it asks again, for as long as `patience`.
+    pub async fn open(&self, request: Request, patience: Duration) -> Result<Response<Incoming>, Failure> {
+        self.watches.run(request.on_behalf_of(&Call::own(patience))?).await
     }
 
     pub fn reset_connections(&self) {
@@ -117,9 +107,12 @@ impl Clients {
     }
 }
 
-/// Even a refusal shows that the server is alive, so this needs no credentials.
+/// Even a refusal shows that the server is alive, so this needs no credentials. The `probes` FlowSchema names the path, so
+/// the request waits in no queue of a busy server, and the query keeps it from waiting for etcd.
 async fn answers_at_all(wire: Next<Incoming>) -> bool {
-    let Ok(request) = Request::probe("/livez/ping").on_behalf_of(&Call::own(Duration::ZERO)) else { return false };
+    let Ok(request) = Request::probe("/livez?exclude=etcd").on_behalf_of(&Call::own(Duration::ZERO)) else {
+        return false;
+    };
     wire.run(request).await.is_ok()
 }
 

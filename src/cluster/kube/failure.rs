@@ -5,7 +5,7 @@ use std::{error::Error as StdError, sync::Arc, time::Duration};
 use tower::BoxError;
 
 use super::{
-    connect::{ProxyFailure, advice},
+    connect::{ConnectTimeout, ProxyFailure, advice},
     credentials::CredentialsError,
 };
 use crate::{
@@ -32,6 +32,9 @@ pub enum Failure {
     Hung(Duration),
     #[error("the API server did not answer within the call's deadline")]
     Deadline { may_take_effect: bool },
+    /// A write's connection broke, or its server hung.
+    #[error(transparent)]
+    UnansweredWrite(Box<Failure>),
     #[error("the API server is throttling requests (429); try again later")]
     Throttled,
     #[error("no request slot is free")]
@@ -51,7 +54,12 @@ impl Failure {
         matches!(self, Self::Connect(_) | Self::Broken(_) | Self::Hung(_))
     }
 
-    /// Recovers the type of an error that has been through kube's client or one of its layers.
+    /// Whether a connection was refused or cut off at once, as by one dead server among several.
+    pub fn is_quick_failure_to_connect(&self) -> bool {
+        matches!(self, Self::Connect(error) if !causes(&**error).any(|cause| cause.is::<ConnectTimeout>()))
+    }
+
+    /// Recovers the type of an error that has been through a library's layer.
     pub fn from_boxed(error: BoxError) -> Self {
         let error = match error.downcast::<Self>() {
             Ok(failure) => return *failure,
@@ -64,19 +72,11 @@ impl Failure {
     }
 }
 
-impl From<kube::Error> for Failure {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Service(error) => Self::from_boxed(error),
-            other => Self::Broken(other.into()),
-        }
-    }
-}
-
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let reason = match failure {
             Failure::Shed(shed) => return shed.into_error("requests to the API server"),
+            Failure::UnansweredWrite(cause) => return Self::from(*cause).unanswered_write(),
             Failure::TooLarge => Reason::LimitExceeded,
             Failure::Build(_) => Reason::Unexpected,
             Failure::Deadline { .. } => Reason::ClusterSlow,
@@ -85,8 +85,8 @@ impl From<Failure> for Error {
         let error = Error::new(reason, failure.to_string());
         match failure {
             Failure::Deadline { may_take_effect: true } => error.note("the write may still take effect"),
-            Failure::Throttled => Error { retry_after: Some(std::time::Duration::from_secs(1)), ..error },
-            Failure::Connect(_) | Failure::Broken(_) => error.lost_reply(),
+            Failure::Throttled => Error { retry_after: Some(Duration::from_secs(1)), ..error },
+            Failure::Broken(_) => error.lost_reply(),
             _ => error,
         }
     }

@@ -1,8 +1,8 @@
 //! The backend for a real cluster.
 //!
-//! A method builds a `request` with kube's builders and hands it to one of three `clients`. Each is a `kube::Client`
-//! made of our policy (`layers`), svcops' own `credentials`, and a pool of connections (`connect`). What comes back is
-//! an answer, which `replies` reads, or a `failure`.
+//! A method builds a `request` with kube's builders and hands it to one of three `clients`. Each is a stack of
+//! our policy (`layers`), svcops' own `credentials`, and a pool of connections (`connect`). What comes back is an
+//! answer, which `replies` reads and which may be a `refusal`, or else a `failure`.
 //!
 //! kube's `Api` is not used, because it hides the API server's warnings and cannot carry a caller's token.
 
@@ -12,6 +12,7 @@ mod credentials;
 mod exports;
 mod failure;
 mod layers;
+mod refusal;
 mod replies;
 mod request;
 mod stale;
@@ -37,6 +38,7 @@ use self::{
 };
 pub use self::{
     connect::{ConnectError, Loaded, load_config},
+    credentials::PLUGIN_OUTPUT,
     layers::slots::SlotLimits,
 };
 use super::{Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};

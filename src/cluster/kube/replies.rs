@@ -1,16 +1,18 @@
-//! Reads the API server's answers, and works out what its refusals mean.
+//! Reads the API server's answers.
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
+use http_body::Body;
+use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
-use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
+use tower::BoxError;
 
-use super::failure::Failure;
+use super::{failure::Failure, refusal};
 use crate::{
     cluster::{Fault, Reply},
     model::{
-        error::{Error, Reason, Violation},
+        error::{Error, Reason},
         phrases::clip,
         service::Metadata,
     },
@@ -76,11 +78,12 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
 }
 
 impl Answer {
-    pub async fn read(response: Response<Body>, as_caller: bool) -> Result<Self, Failure> {
+    pub async fn read(response: Response<impl Body<Error: Into<BoxError>>>, as_caller: bool) -> Result<Self, Failure> {
         let (head, body) = response.into_parts();
         let warnings = head.headers.get_all(header::WARNING).iter();
         let warnings = warnings.map(|value| warning(&String::from_utf8_lossy(value.as_bytes()))).collect();
-        Ok(Self { status: head.status, warnings, body: body.collect_bytes().await?, as_caller })
+        let body = body.collect().await.map_err(|error| Failure::Broken(error.into()))?.to_bytes();
+        Ok(Self { status: head.status, warnings, body, as_caller })
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Reply<T> {
@@ -121,71 +124,10 @@ impl Answer {
     }
 
     pub fn fault(&self) -> Fault {
-        let code = self.status.as_u16();
-        let status = self.api_status().unwrap_or_default();
-        let message = status.message.unwrap_or_else(|| clip(String::from_utf8_lossy(&self.body).trim(), 300));
-        let details = status.details.unwrap_or_default();
-        let causes = details.causes.unwrap_or_default();
-        let says = |text: &str| message.contains(text);
-
-        // A webhook or a policy chooses its own status code, so those are known by their words.
-        let reason = match code {
-            _ if says("denied the request") || says("ValidatingAdmissionPolicy") => Reason::AdmissionDenied,
-            400 | 422 if says("strict decoding error") => return unknown_fields(&message).into(),
-            400 if says("HTTP request to an HTTPS server") => {
-                let message = "the API server wants TLS; put https:// before the kubeconfig's server";
-                return Error::new(Reason::ClusterUnreachable, message).into();
-            }
-            401 => {
-                let whose = if self.as_caller { "the call's bearer token" } else { "svcops' own credentials" };
-                return Error::new(Reason::BadCredentials, format!("the API server did not accept {whose}")).into();
-            }
-            403 if causes.iter().any(|cause| cause.reason.as_deref() == Some("NamespaceTerminating")) => {
-                Reason::NamespaceTerminating
-            }
-            403 if says("exceeded quota") => Reason::QuotaExceeded,
-            403 if says("status unknown for quota") => Reason::ClusterUnreachable,
-            403 => Reason::Forbidden,
-            404 if details.kind.as_deref() == Some("namespaces") => Reason::NamespaceNotFound,
-            404 if details.name.is_some() => return Fault::Gone,
-            409 if status.reason.as_deref() == Some("AlreadyExists") => return Fault::AlreadyExists,
-            409 => return Fault::Conflict,
-            413 => Reason::LimitExceeded,
-            422 if causes.iter().any(|cause| cause.field.as_deref() == Some("metadata.uid")) => return Fault::Conflict,
-            422 | 500 if says("already allocated") => Reason::AlreadyAllocated,
-            422 if !causes.is_empty() => {
-                let violations = causes
-                    .into_iter()
-                    .map(|c| Violation::new(c.field.unwrap_or_default(), c.message.unwrap_or_default()));
-                return Error::from_violations(Reason::InvalidField, violations.collect()).into();
-            }
-            400 | 422 => Reason::InvalidField,
-            500 if says("range is full") || says("too large") => Reason::LimitExceeded,
-            429 | 500.. => Reason::ClusterUnreachable,
-            _ => Reason::Unexpected,
-        };
-        // A gateway says one of these when it has lost the request or the reply.
-        let is_lost_reply = reason == Reason::ClusterUnreachable && matches!(code, 502..=504);
-        let error = Error { is_lost_reply, ..Error::new(reason, clip(&message, 1000)) };
-        match reason {
-            Reason::ClusterUnreachable | Reason::Unexpected => {
-                error.context(format_args!("the API server answered {code}"))
-            }
-            _ => error,
-        }
-        .into()
+        let mut status = self.api_status().unwrap_or_default();
+        status.message.get_or_insert_with(|| clip(String::from_utf8_lossy(&self.body).trim(), 300));
+        refusal::fault(self.status.as_u16(), status, self.as_caller)
     }
-}
-
-/// For a patch the message quotes the whole object first, so only its end is read.
-fn unknown_fields(message: &str) -> Error {
-    let complaint = message.rsplit("strict decoding error: ").next().unwrap_or(message);
-    let paths = complaint.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
-    let violations: Vec<_> = paths.map(Violation::unknown_field).collect();
-    if violations.is_empty() {
-        return Error::new(Reason::InvalidField, clip(complaint, 1000));
-    }
-    Error::from_violations(Reason::InvalidField, violations)
 }
 
 /// The text of `299 - "text"`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, header};
+use http::{HeaderMap, HeaderValue, header};
 use kube::{
     api::{
         DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions,
@@ -199,8 +199,8 @@ impl Request {
 
     /// Asks one of the server's health endpoints, such as `/readyz`.
     pub fn probe(path: &'static str) -> Self {
-        let endpoint = Collection { builder: kube::core::Request::new(path), resource: "health" };
-        Self { verb: Verb::Probe, ..endpoint.list(&ListParams::default()) }
+        let built = http::Request::get(path).body(Vec::new()).map(Box::new).map_err(BoxError::from);
+        Self { built, verb: Verb::Probe, resource: "health", dry_run: false, most_bytes: None }
     }
 
     pub fn within(self, most_bytes: Option<usize>) -> Self {
@@ -248,8 +248,8 @@ fn finish(mut request: http::Request<Vec<u8>>, call: &Call) -> Result<http::Requ
         value.set_sensitive(true);
         headers.insert(header::AUTHORIZATION, value);
     }
-    if let Some(traceparent) = &call.traceparent {
-        headers.insert("traceparent", HeaderValue::from_str(traceparent)?);
+    if let Some(trace) = &call.trace_headers {
+        headers.extend(HeaderMap::clone(trace));
     }
     Ok(request.map(Body::from))
 }

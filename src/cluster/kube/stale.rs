@@ -46,7 +46,7 @@ impl Readyz {
         while failures < *patience {
             sleep(if failures == 0 { INTERVAL } else { AFTER_FAILURE }).await;
             // A refusal to tell, such as 403, says nothing against the server.
-            let answer = timeout(PROBE_TIME, clients.open(Request::probe("/readyz"), false)).await;
+            let answer = timeout(PROBE_TIME, clients.open(Request::probe("/readyz"), Duration::ZERO)).await;
             if matches!(answer, Ok(Ok(response)) if !response.status().is_server_error()) {
                 (failures, *patience) = (0, FAILURES);
             } else {

@@ -154,6 +154,16 @@ async fn only_a_real_write_that_times_out_may_still_take_effect() {
 }
 
 #[tokio::test]
+async fn a_real_write_whose_connection_breaks_may_have_taken_effect() {
+    let (server, service) = (scripted(vec![HANG_UP; 2]).await, serde_json::from_value(web(1)).unwrap());
+    for dry_run in [true, false] {
+        let fault = server.cluster.create(&Call::own(Duration::from_secs(30)), &service, dry_run).await.unwrap_err();
+        assert_eq!(fault.to_string().contains("may have taken effect"), !dry_run, "{fault}");
+        assert!(Error::from(fault).is_lost_reply);
+    }
+}
+
+#[tokio::test]
 async fn one_caller_has_no_more_than_64_reads_in_flight() {
     let server = scripted(Vec::new()).await;
     let count = async {
@@ -174,7 +184,8 @@ async fn a_callers_request_has_its_own_token_and_text_and_nothing_of_svcops() {
     let server = scripted(vec![list(1, json!([])); 2]).await;
     let (namespace, app) = (Namespace::new("shop").unwrap(), App::new("web".into(), Scheme::Svcops).unwrap());
     let own = Call::own(Duration::from_secs(30));
-    let caller = Call { token: Token::new("theirs"), traceparent: Some("00-a-b-01".into()), ..own.clone() };
+    let trace = HeaderMap::from_iter([("traceparent".parse().unwrap(), "00-a-b-01".parse().unwrap())]);
+    let caller = Call { token: Token::new("theirs"), trace_headers: Some(trace.into()), ..own.clone() };
     for call in [own, caller] {
         server
             .cluster

@@ -6,17 +6,19 @@
 use std::time::Duration;
 
 use http::{Response, StatusCode};
+use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
-use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tower::BoxError;
 
 use super::{
     clients::Clients,
     failure::Failure,
-    layers::hang::SILENCE,
+    layers::{hang::SILENCE, retry::THROTTLED},
     replies::{Answer, List, parse},
     request::{Collection, Request, page},
     stale::Readyz,
@@ -41,6 +43,9 @@ const SMALLEST_PAGE: usize = 4;
 const WATCH_SECONDS: u32 = 300;
 /// Where a proxy speaks no HTTP/2 there are no pings, and only this ends a dead watch.
 const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 30);
+/// An API server answers a watch with 429 until its cache is warm. The list before it is kept for this long, as another
+/// would go to etcd, when the server can least afford that.
+const WARMING: Duration = Duration::from_secs(30);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Why a watch has to start over.
@@ -142,7 +147,7 @@ async fn unless_silent<T>(longest: Duration, reading: impl Future<Output = T>) -
 }
 
 /// The body of a success, still to be read.
-async fn accepted(response: Response<Body>) -> Result<Body> {
+async fn accepted<B: Body<Error: Into<BoxError>>>(response: Response<B>) -> Result<B> {
     if response.status().is_success() {
         return Ok(response.into_body());
     }
@@ -158,8 +163,8 @@ impl Feed<'_> {
         }
     }
 
-    async fn open(&self, request: Request) -> Result<Body> {
-        accepted(self.clients.open(request, self.synced.is_some()).await?).await
+    async fn open(&self, request: Request, patience: Duration) -> Result<Incoming> {
+        accepted(self.clients.open(request, patience).await?).await
     }
 
     async fn follow(&mut self) -> Result<std::convert::Infallible> {
@@ -180,8 +185,8 @@ impl Feed<'_> {
         let mut limit = PAGE;
         loop {
             let request = self.collection().list(&page(Paging { limit: Some(limit), token: &token }));
-            let body =
-                Limited::new(self.open(request).await?, if limit > SMALLEST_PAGE { PAGE_BYTES } else { usize::MAX });
+            let body = self.open(request, Duration::ZERO).await?;
+            let body = Limited::new(body, if limit > SMALLEST_PAGE { PAGE_BYTES } else { usize::MAX });
             let bytes = match unless_silent(LONGEST_SILENCE, body.collect()).await? {
                 Ok(body) => body.to_bytes(),
                 Err(error) if error.is::<LengthLimitError>() => {
@@ -204,14 +209,16 @@ impl Feed<'_> {
 
     /// Returns when the server ends the watch in good order.
     async fn watch(&mut self, version: &mut String) -> Result<()> {
-        let mut body = self.open(self.collection().watch(version, WATCH_SECONDS)).await?;
+        // An index that counts as in sync must not fall far behind unnoticed.
+        let patience = if self.synced.is_some() { THROTTLED } else { WARMING };
+        let mut body = self.open(self.collection().watch(version, WATCH_SECONDS), patience).await?;
         if self.synced.is_none() {
             self.synced = Some(Instant::now());
             (self.sink)(Change::Synced { version: version.parse().unwrap_or(0) });
         }
         let mut pending = Vec::new();
         while let Some(frame) = unless_silent(LONGEST_SILENCE, body.frame()).await? {
-            let Ok(data) = frame.map_err(Failure::from)?.into_data() else { continue };
+            let Ok(data) = frame.map_err(|error| Failure::Broken(error.into()))?.into_data() else { continue };
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 pending.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
@@ -257,7 +264,7 @@ mod tests {
     #[tokio::test]
     async fn a_dead_server_behind_a_proxy_is_asked_more_often_than_one_that_refuses() {
         for (code, seconds) in [(502, 1), (503, 1), (403, 10), (429, 10), (500, 10)] {
-            let response = Response::builder().status(code).body(b"no".to_vec().into()).unwrap();
+            let response = Response::builder().status(code).body("no".to_owned()).unwrap();
             assert_eq!(longest_pause(&accepted(response).await.unwrap_err()).as_secs(), seconds, "{code}");
         }
     }

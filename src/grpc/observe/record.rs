@@ -32,8 +32,8 @@ use crate::{
 pub struct Record {
     rpc: &'static str,
     pub span: Span,
-    /// For requests to the API server. It names `span` as their parent.
-    pub traceparent: Option<Arc<str>>,
+    /// For requests to the API server. They name `span` as their parent.
+    pub trace_headers: Option<Arc<http::HeaderMap>>,
     started: Instant,
     peer: Option<IpAddr>,
     caller: OnceLock<String>,
@@ -50,11 +50,11 @@ impl Record {
         metrics: Arc<Metrics>,
         failures: Arc<FailureLog>,
     ) -> Self {
-        let CallSpan { span, traceparent } = span::start(rpc, request.headers());
+        let CallSpan { span, trace_headers } = span::start(rpc, request.headers());
         Self {
             rpc,
             span,
-            traceparent,
+            trace_headers,
             started: Instant::now(),
             peer: peer(request.extensions()),
             caller: OnceLock::new(),

@@ -1,12 +1,15 @@
 //! A call's span, and its place in the caller's W3C trace.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use http::HeaderMap;
 use opentelemetry::{
     Context,
-    trace::{self, SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState},
+    propagation::{Extractor, TextMapPropagator},
+    trace::{self, SpanContext, SpanId, TraceContextExt},
 };
+use opentelemetry_http::{HeaderExtractor, HeaderInjector};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tonic::Code;
 use tracing::{Span, field};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -19,12 +22,12 @@ use crate::{
 
 pub struct CallSpan {
     pub span: Span,
-    /// Names `span` as the parent. `None` if the call is in no trace.
-    pub traceparent: Option<Arc<str>>,
+    /// They name `span` as the parent. `None` if the call is in no trace.
+    pub trace_headers: Option<Arc<HeaderMap>>,
 }
 
 pub fn start(rpc: &'static str, headers: &HeaderMap) -> CallSpan {
-    let parent = headers.get("traceparent").and_then(|header| traceparent(header.to_str().ok()?));
+    let parent = extract(headers);
     let span = tracing::info_span!(
         "call",
         rpc,
@@ -35,15 +38,14 @@ pub fn start(rpc: &'static str, headers: &HeaderMap) -> CallSpan {
         otel.kind = field::Empty,
     );
     let own = exported(&span, rpc, parent.as_ref()).or_else(|| parent.as_ref().map(unexported_child));
-    let Some(own) = own else { return CallSpan { span, traceparent: None } };
+    let Some(own) = own else { return CallSpan { span, trace_headers: None } };
     tracing::record_all!(
         span,
         trace_id = own.trace_id().to_string(),
         parent_id = parent.map(|parent| parent.span_id().to_string()),
         span_id = own.span_id().to_string(),
     );
-    let traceparent = format!("00-{}-{}-{:02x}", own.trace_id(), own.span_id(), own.trace_flags().to_u8());
-    CallSpan { span, traceparent: Some(traceparent.into()) }
+    CallSpan { span, trace_headers: Some(inject(own).into()) }
 }
 
 /// The IDs under which `span` is exported. `None` if spans are not exported.
@@ -62,7 +64,7 @@ fn exported(span: &Span, rpc: &'static str, parent: Option<&SpanContext>) -> Opt
 /// With no exporter, the log and the API server's own spans still join the caller's trace.
 fn unexported_child(parent: &SpanContext) -> SpanContext {
     let id = SpanId::from(fastrand::u64(1..));
-    SpanContext::new(parent.trace_id(), id, parent.trace_flags(), false, TraceState::NONE)
+    SpanContext::new(parent.trace_id(), id, parent.trace_flags(), false, parent.trace_state().clone())
 }
 
 /// Says in the exported span how the call ended. The log does not see these attributes.
@@ -89,22 +91,45 @@ pub fn describe(span: &Span, caller: &str, subject: &Subject, code: Code, reason
     }
 }
 
-fn traceparent(header: &str) -> Option<SpanContext> {
-    let mut parts = header.split('-');
-    let mut hex = |length| {
-        parts.next().filter(|part| part.len() == length && part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
-    };
-    let version = hex(2)?;
-    let trace_id = TraceId::from_hex(hex(32)?).ok()?;
-    let span_id = SpanId::from_hex(hex(16)?).ok()?;
-    let flags = TraceFlags::new(u8::from_str_radix(hex(2)?, 16).ok()?);
-    let parent = SpanContext::new(trace_id, span_id, flags, true, TraceState::NONE);
-    (version != "ff" && parent.is_valid()).then_some(parent)
+fn extract(headers: &HeaderMap) -> Option<SpanContext> {
+    let propagator = TraceContextPropagator::new();
+    // A `tracestate` may come in several headers, of which the library's own extractor gives only the first.
+    let whole = |name: &str| Some((name.to_owned(), HeaderExtractor(headers).get_all(name)?.join(",")));
+    let fields: HashMap<String, String> = propagator.fields().filter_map(whole).collect();
+    Some(propagator.extract_with_context(&Context::new(), &fields).span().span_context().clone())
+        .filter(SpanContext::is_valid)
+}
+
+fn inject(span: SpanContext) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    TraceContextPropagator::new()
+        .inject_context(&Context::new().with_remote_span_context(span), &mut HeaderInjector(&mut headers));
+    if headers.get("tracestate").is_some_and(|state| state.is_empty()) {
+        headers.remove("tracestate");
+    }
+    headers
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn traceparent(header: &str) -> Option<SpanContext> {
+        extract(&HeaderMap::from_iter([("traceparent".parse().unwrap(), header.parse().unwrap())]))
+    }
+
+    #[test]
+    fn with_no_exporter_the_callers_state_is_passed_on_if_there_is_any() {
+        let parent = format!("00-{}-{}-01", "a".repeat(32), "b".repeat(16));
+        for (state, passed_on) in [("a=1, b=2", Some("a=1,b=2")), ("", None), ("not a state", None)] {
+            let mut headers = HeaderMap::new();
+            headers.insert("traceparent", parent.parse().unwrap());
+            headers.insert("tracestate", state.parse().unwrap());
+            let sent = start("GetService", &headers).trace_headers.unwrap();
+            assert_eq!(sent.get("tracestate").map(|state| state.to_str().unwrap()), passed_on);
+            assert_eq!(extract(&sent).unwrap().trace_id().to_string(), "a".repeat(32));
+        }
+    }
 
     #[test]
     fn a_malformed_traceparent_is_ignored() {

@@ -2,6 +2,7 @@
 
 mod invisible;
 mod node;
+mod refusal;
 mod scalar;
 mod schema;
 mod text;
@@ -11,10 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use self::schema::{Record, Shape};
+pub use self::yaml::Size;
+use self::{
+    refusal::{refuse, refuse_whole},
+    schema::{Record, Shape},
+};
 use super::{
     ensure::definition::{Definition, Origin, Original},
-    error::{Error, Reason, Result, Violation},
+    error::{Error, Result, Violation},
     limits,
     names::{self, Namespace},
     phrases::{clip, quoted, some_of},
@@ -93,35 +98,31 @@ pub struct Part {
     pub definitions: Vec<Definition>,
     /// Unlike the texts, these can be joined: YAML after JSON, or after an open quote, would not read as it did alone.
     pub documents: Vec<Value>,
+    /// If there is no Service, the error for that. It says what the text has instead.
+    pub lack: Option<Error>,
 }
 
-pub fn read(text: &str, scope: Scope) -> Result<Manifest> {
-    read_documents(text::documents(text)?, scope, true)
+pub fn read(text: &str, scope: Scope, most: Size) -> Result<Manifest> {
+    let reader = Reader::of(text::documents(text, most)?)?;
+    match reader.lack() {
+        Some(error) => Err(error),
+        None => define_all(reader, scope),
+    }
 }
 
 /// `namespace` is for the Services that name none.
 pub fn read_part(text: &str, namespace: &Namespace) -> Result<Part> {
-    let nodes = text::documents(text)?;
+    let nodes = text::documents(text, Size::LARGEST)?;
     let documents = nodes.iter().map(|node| node.value.clone()).filter(|value| !value.is_null()).collect();
+    let reader = Reader::of(nodes)?;
+    let lack = reader.lack();
     let scope = Scope { namespace: Some(namespace.clone()), all_namespaces: true };
-    Ok(Part { definitions: read_documents(nodes, scope, false)?.definitions, documents })
+    Ok(Part { definitions: define_all(reader, scope)?.definitions, documents, lack })
 }
 
-fn read_documents(documents: Vec<node::Node>, scope: Scope, needs_a_service: bool) -> Result<Manifest> {
-    let mut reader = Reader::default();
-    for (i, document) in documents.into_iter().enumerate() {
-        reader.visit(document.value, format!("document {}", i + 1), &document.repeated, false)?;
-    }
-    let Reader { found, skipped } = reader;
-    let others = some_of(
-        skipped.iter().map(|(kind, count)| if *count == 1 { kind.clone() } else { format!("{kind} ({count})") }),
-        20,
-    );
-    if found.is_empty() && needs_a_service {
-        let only = if skipped.is_empty() { String::new() } else { format!(", only {others}") };
-        return Err(refuse_whole(format!("holds no Service{only}")));
-    }
-
+fn define_all(reader: Reader, scope: Scope) -> Result<Manifest> {
+    let warning = reader.others().map(|others| format!("skipped what is not a Service: {others}"));
+    let found = reader.found;
     let default = if scope.all_namespaces { scope.namespace } else { Some(one_namespace(&found, scope.namespace)?) };
     let define = |service: Found| {
         let namespace = service.namespace(default.as_ref())?;
@@ -134,8 +135,7 @@ fn read_documents(documents: Vec<node::Node>, scope: Scope, needs_a_service: boo
     };
     let definitions: Vec<Definition> = found.into_iter().map(define).collect::<Result<_>>()?;
     let namespaces = definitions.iter().map(|definition| definition.key.namespace().clone()).chain(default).collect();
-    let warnings = (!skipped.is_empty()).then(|| format!("skipped what is not a Service: {others}"));
-    Ok(Manifest { namespaces, definitions, warnings: warnings.into_iter().collect() })
+    Ok(Manifest { namespaces, definitions, warnings: warning.into_iter().collect() })
 }
 
 impl Manifest {
@@ -164,14 +164,6 @@ impl Manifest {
 /// A field's text, or nothing if it is absent or of another type.
 fn text_of<'a>(object: &'a Object, field: &str) -> &'a str {
     object.get(field).and_then(Value::as_str).unwrap_or_default()
-}
-
-fn refuse_whole(problem: String) -> Error {
-    Error { reason: Reason::InvalidManifest, ..Error::invalid("manifest", problem) }
-}
-
-fn refuse(place: &str, field: &str, problem: impl Into<String>) -> Error {
-    Origin::Manifest(place.into()).blame(vec![Violation::new(field, problem)])
 }
 
 fn one_namespace(found: &[Found], requested: Option<Namespace>) -> Result<Namespace> {
@@ -206,6 +198,26 @@ impl Found {
 }
 
 impl Reader {
+    fn of(documents: Vec<node::Node>) -> Result<Self> {
+        let mut reader = Self::default();
+        for (i, document) in documents.into_iter().enumerate() {
+            reader.visit(document.value, format!("document {}", i + 1), &document.repeated, false)?;
+        }
+        Ok(reader)
+    }
+
+    /// The kinds that were skipped, if any were.
+    fn others(&self) -> Option<String> {
+        let counted =
+            |(kind, count): (&String, &usize)| if *count == 1 { kind.clone() } else { format!("{kind} ({count})") };
+        (!self.skipped.is_empty()).then(|| some_of(self.skipped.iter().map(counted), 20))
+    }
+
+    fn lack(&self) -> Option<Error> {
+        let only = || self.others().map(|others| format!(", only {others}")).unwrap_or_default();
+        self.found.is_empty().then(|| refuse_whole(format!("holds no Service{}", only())))
+    }
+
     /// The items of a ServiceList from the API server have no kind of their own, hence `in_service_list`.
     fn visit(&mut self, value: Value, place: String, repeated: &[String], in_service_list: bool) -> Result<()> {
         let mut object = match value {

@@ -1,6 +1,11 @@
 use serde_json::json;
 
 use super::*;
+use crate::model::error::Reason;
+
+fn read(text: &str, scope: Scope) -> Result<Manifest> {
+    super::read(text, scope, Size::LARGEST)
+}
 
 const WEB: &str = "\
 apiVersion: v1

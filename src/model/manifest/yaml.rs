@@ -20,6 +20,17 @@ use crate::model::limits::{MANIFEST_DEPTH, MANIFEST_NODES, REQUEST_BYTES};
 const NEXT_LINE: char = '\u{85}';
 const UNICODE_BREAKS: [char; 3] = [NEXT_LINE, '\u{2028}', '\u{2029}'];
 
+/// How much a text may come to, counting each use of an alias.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub nodes: usize,
+    pub bytes: usize,
+}
+
+impl Size {
+    pub const LARGEST: Self = Self { nodes: MANIFEST_NODES, bytes: REQUEST_BYTES };
+}
+
 pub enum Failure {
     Syntax { line: usize, problem: String },
     TooDeep,
@@ -54,9 +65,9 @@ enum Reading {
 }
 
 /// The documents that are not empty.
-pub fn documents(text: &str, dialect: Dialect) -> Result<Vec<Node>, Failure> {
-    let tokens = tokens(text, dialect)?;
-    let mut builder = Builder { tokens: &tokens, position: 0, nodes: 0, bytes: 0 };
+pub fn documents(text: &str, dialect: Dialect, most: Size) -> Result<Vec<Node>, Failure> {
+    let tokens = tokens(text, dialect, most)?;
+    let mut builder = Builder { tokens: &tokens, position: 0, nodes: 0, bytes: 0, most };
     let mut documents = Vec::new();
     while builder.position < tokens.len() {
         let document = builder.node(0)?;
@@ -67,7 +78,7 @@ pub fn documents(text: &str, dialect: Dialect) -> Result<Vec<Node>, Failure> {
     Ok(documents)
 }
 
-fn tokens(text: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, Failure> {
+fn tokens(text: &str, dialect: Dialect, most: Size) -> Result<Vec<Token<'_>>, Failure> {
     let mut options = Options::default();
     options.set_emit_comments(false);
     // As kubectl reads it.
@@ -111,7 +122,7 @@ fn tokens(text: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, Failure> {
         if depth > MANIFEST_DEPTH {
             return Err(Failure::TooDeep);
         }
-        if nodes > MANIFEST_NODES {
+        if nodes > most.nodes {
             return Err(Failure::TooLarge);
         }
         tokens.push(token);
@@ -174,6 +185,7 @@ struct Builder<'a> {
     /// What has been built so far, counting each use of an alias. These bound time and memory.
     nodes: usize,
     bytes: usize,
+    most: Size,
 }
 
 impl<'a> Builder<'a> {
@@ -233,7 +245,7 @@ impl<'a> Builder<'a> {
         if let Token::Scalar(text, _) = token {
             self.bytes += text.len();
         }
-        if self.nodes > MANIFEST_NODES || self.bytes > REQUEST_BYTES { Err(Failure::TooLarge) } else { Ok(token) }
+        if self.nodes > self.most.nodes || self.bytes > self.most.bytes { Err(Failure::TooLarge) } else { Ok(token) }
     }
 
     fn take_end(&mut self) -> bool {

@@ -156,7 +156,10 @@ impl Writes {
                     }
                 }
                 // A read would only add to the load, or come too late.
-                Fault::Failed(error) if matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) => {
+                Fault::Failed(error)
+                    if error.may_have_taken_effect
+                        || matches!(error.reason, Reason::Overloaded | Reason::ClusterSlow) =>
+                {
                     return Err(definition.blame(error));
                 }
                 // It may have been the wrong write. If it was the right one, it is not sent twice.

@@ -9,14 +9,14 @@ use crate::{
     model::{
         error::{Error, Reason, Result},
         limits,
-        manifest::{self, Manifest, Scope},
+        manifest::{self, Manifest, Scope, Size},
     },
     shares::Shares,
 };
 
-/// A manifest at the limits takes most of a second and over 100 MiB to read, so those are read one at a time, and
-/// ordinary ones do not queue behind them. Aliases can take a short text to the limits too.
-const LARGE: usize = 256 << 10;
+/// A manifest at the limits takes most of a second and over 100 MiB to read, so large ones are read one at a time, and
+/// ordinary ones do not queue behind them.
+const ORDINARY: Size = Size { nodes: 128 << 10, bytes: 256 << 10 };
 
 /// How a request gives its Services.
 pub enum Source<T> {
@@ -41,23 +41,57 @@ impl Default for Readers {
 }
 
 impl Readers {
-    pub async fn read(&self, call: &Call, ManifestText { text, scope }: ManifestText) -> Result<Manifest> {
-        let failed = |error: &dyn std::error::Error| {
-            Error::new(Reason::Unexpected, format!("cannot read the manifest: {error}"))
+    pub async fn read(&self, call: &Call, source: ManifestText) -> Result<Manifest> {
+        let source = Arc::new(source);
+        if source.text.len() <= ORDINARY.bytes {
+            match read_in_turn(&self.ordinary, call, source.clone(), ORDINARY).await {
+                // Aliases can make a short text large, which only the parser can tell.
+                Err(error) if error.reason == Reason::LimitExceeded => {}
+                read => return read,
+            }
+        }
+        read_in_turn(&self.large, call, source, Size::LARGEST).await
+    }
+}
+
+async fn read_in_turn(readers: &Arc<Shares>, call: &Call, source: Arc<ManifestText>, most: Size) -> Result<Manifest> {
+    let failed =
+        |error: &dyn std::error::Error| Error::new(Reason::Unexpected, format!("cannot read the manifest: {error}"));
+    let latest_start = Instant::now() + call.remaining() / 2;
+    let slot =
+        readers.take(&call.tenant, Some(latest_start)).await.map_err(|shed| shed.into_error("the manifest readers"))?;
+    let (sender, manifest) = oneshot::channel();
+    let read = move || {
+        let _slot = slot;
+        let _ = sender.send(manifest::read(&source.text, source.scope.clone(), most));
+    };
+    std::thread::Builder::new().stack_size(limits::MANIFEST_STACK).spawn(read).map_err(|error| failed(&error))?;
+    manifest.await.map_err(|error| failed(&error))?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_short_manifest_waits_behind_large_ones_only_if_its_aliases_make_it_large() {
+        let readers = Readers::default();
+        let read = async |rest: &str| {
+            let service =
+                "{apiVersion: v1, kind: Service, metadata: {name: a, namespace: b}, spec: {ports: [{port: 80}]}}";
+            let text = format!("{service}\n---\nkind: ConfigMap\n{rest}");
+            let source = ManifestText { text, scope: Scope::default() };
+            readers.read(&Call::own(Duration::from_secs(1)), source).await.map(drop).map_err(|error| error.reason)
         };
-        let may_have_aliases = text.contains('&') && text.contains('*');
-        let readers = if text.len() > LARGE || may_have_aliases { &self.large } else { &self.ordinary };
-        let latest_start = Instant::now() + call.remaining() / 2;
-        let slot = readers
-            .take(&call.tenant, Some(latest_start))
-            .await
-            .map_err(|shed| shed.into_error("the manifest readers"))?;
-        let (sender, manifest) = oneshot::channel();
-        let read = move || {
-            let _slot = slot;
-            let _ = sender.send(manifest::read(&text, scope));
-        };
-        std::thread::Builder::new().stack_size(limits::MANIFEST_STACK).spawn(read).map_err(|error| failed(&error))?;
-        manifest.await.map_err(|error| failed(&error))?
+        let swollen = format!("a: &a {}\nb: [{}]", "x".repeat(1_000), "*a, ".repeat(1_000));
+
+        let busy = readers.large.take(&Call::own(Duration::ZERO).tenant, None).await.unwrap();
+        assert_eq!(read("script: cd /tmp && ls *").await, Ok(()));
+        assert_eq!(read("a: &a x\nb: *a").await, Ok(()));
+        assert_eq!(read(&swollen).await, Err(Reason::Overloaded));
+        drop(busy);
+        assert_eq!(read(&swollen).await, Ok(()));
     }
 }

@@ -3,14 +3,17 @@
 use std::{io, process::Stdio, sync::Arc};
 
 use parking_lot::Mutex;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::{
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
     process::{Child, Command},
 };
 
-use super::certs::Pair;
+use super::certs::{Ca, Pair};
 
 async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> u16
 where
@@ -89,11 +92,31 @@ async fn greet_socks(client: &mut BufReader<TcpStream>) -> io::Result<String> {
 }
 
 /// Ends TLS with this certificate, and passes the bytes on to `server`. Returns its own port.
-pub async fn tls_front((certificate, key): &Pair, server: u16) -> u16 {
+pub async fn tls_front(own: &Pair, server: u16) -> u16 {
+    front_with(own, WebPkiClientVerifier::no_client_auth(), &[], server).await
+}
+
+/// As `tls_front`, only for clients with a certificate from `ca`. `server` must speak both versions of HTTP.
+pub async fn mutual_tls_front(ca: &Ca, server: u16) -> u16 {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(ca.pem().as_bytes()).unwrap()).unwrap();
+    #[allow(deprecated)] // Only ring is built in, so there is no provider to choose.
+    let clients = WebPkiClientVerifier::builder(roots.into()).build().unwrap();
+    front_with(&ca.issue(), clients, &["h2", "http/1.1"], server).await
+}
+
+async fn front_with(
+    (certificate, key): &Pair,
+    clients: Arc<dyn ClientCertVerifier>,
+    protocols: &[&str],
+    server: u16,
+) -> u16 {
     let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
     #[allow(deprecated)] // Only ring is built in, so there is no provider to choose.
-    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
+    let mut config =
+        rustls::ServerConfig::builder().with_client_cert_verifier(clients).with_single_cert(chain, key).unwrap();
+    config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
     listen(move |client| {
         let accepting = acceptor.accept(client);

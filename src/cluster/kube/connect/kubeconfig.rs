@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
+    config::{AuthInfo, Cluster, ExecConfig, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use secrecy::ExposeSecret;
 use serde_saphyr::UserMessageFormatter;
 use tower::BoxError;
 
-use super::{ConnectError, parse_url, proxy};
+use super::{error::ConnectError, proxy, url::parse_url};
 
 pub struct Loaded {
     pub config: Config,
@@ -55,42 +55,47 @@ fn find_files(named: Option<&Path>) -> Result<Vec<PathBuf>, ConnectError> {
     Ok(default.into_iter().filter(|path| path.exists()).collect())
 }
 
+/// Not `Kubeconfig::read_from`, which panics on half a UTF-16 character, and takes an empty path for the file's folder.
 fn read(path: &Path) -> Result<Kubeconfig, BoxError> {
-    // kube panics on half a UTF-16 character. A pipe can be read only once, so only a plain file is looked at first.
-    if path.is_file() {
-        let bytes = std::fs::read(path)?;
-        if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) && bytes.len() % 2 == 1 {
-            return Err("it is not valid UTF-16".into());
-        }
+    let bytes = std::fs::read(path)?;
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(format!("it is not valid {}", encoding.name()).into());
     }
-    let mut file = Kubeconfig::read_from(path).map_err(|error| -> BoxError {
+    let mut file = Kubeconfig::from_yaml(&text).map_err(|error| -> BoxError {
         match error {
             // The snippet would put the neighbouring lines, and so perhaps a token, into the log.
             KubeconfigError::Parse(error) => {
                 error.without_snippet().render_with_formatter(&UserMessageFormatter).into()
             }
-            KubeconfigError::ReadConfig(error, _) => error.into(),
             other => other.into(),
         }
     })?;
     // kubectl writes `current-context: ""`, which must not hide the next file's.
     unset_if_empty([&mut file.current_context, &mut file.kind, &mut file.api_version]);
-    tidy_paths_and_data(&mut file, path.parent());
+    tidy_paths_and_data(&mut file, path.parent().unwrap_or(path));
     Ok(file)
 }
 
-/// kube takes an empty path for the kubeconfig's `folder`, and refuses the line breaks that `base64` prints.
-fn tidy_paths_and_data(file: &mut Kubeconfig, folder: Option<&Path>) {
-    let unset_if_folder = |path: &mut Option<String>| drop(path.take_if(|path| Some(Path::new(path)) == folder));
+/// Paths are relative to the kubeconfig's `folder`. kube refuses the line breaks that `base64` prints.
+fn tidy_paths_and_data(file: &mut Kubeconfig, folder: &Path) {
+    let resolve = |path: &mut Option<String>| {
+        let written = path.take().filter(|path| !path.is_empty());
+        *path = written.map(|path| folder.join(path).to_string_lossy().into());
+    };
     let in_one_line = |data: &str| data.replace(['\r', '\n'], "");
     for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-        unset_if_folder(&mut cluster.certificate_authority);
+        resolve(&mut cluster.certificate_authority);
         cluster.certificate_authority_data = cluster.certificate_authority_data.as_deref().map(in_one_line);
     }
     for user in file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
-            .into_iter()
-            .for_each(unset_if_folder);
+        [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().for_each(resolve);
+        // A bare name is looked for in PATH.
+        if let Some(ExecConfig { command, .. }) = &mut user.exec
+            && command.as_ref().is_some_and(|command| command.contains(std::path::MAIN_SEPARATOR))
+        {
+            resolve(command);
+        }
         user.client_certificate_data = user.client_certificate_data.as_deref().map(in_one_line);
         user.client_key_data = user.client_key_data.as_ref().map(|key| in_one_line(key.expose_secret()).into());
     }
@@ -186,6 +191,24 @@ fn only_impersonation(user: AuthInfo) -> AuthInfo {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn paths_are_relative_to_the_file_in_any_of_its_encodings() {
+        let text = "users:
+        - {name: a, user: {tokenFile: t, client-key: /k, client-certificate: '', exec: {command: bin/login}}}
+        - {name: b, user: {exec: {command: aws}}}";
+        let marked = format!("\u{feff}{text}");
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+        let folder = tempfile::tempdir().unwrap();
+        let inside = |name: &str| Some(folder.path().join(name).to_str().unwrap().to_owned());
+        for bytes in [text.into(), marked.clone().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            std::fs::write(folder.path().join("config"), bytes).unwrap();
+            let users = read(&folder.path().join("config")).unwrap().auth_infos;
+            let [a, b] = [0, 1].map(|i| users[i].auth_info.clone().unwrap());
+            assert_eq!([a.token_file, a.client_key, a.client_certificate], [inside("t"), Some("/k".into()), None]);
+            assert_eq!([a.exec, b.exec].map(|exec| exec.unwrap().command), [inside("bin/login"), Some("aws".into())]);
+        }
+    }
 
     #[tokio::test]
     async fn the_default_namespace_is_the_contexts() {

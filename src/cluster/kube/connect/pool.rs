@@ -15,9 +15,9 @@ use rustls::sign::CertifiedKey;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::{
-    ConnectError,
+    error::ConnectError,
     proxy::{Route, Stream},
-    tls::Tls,
+    tls::{Protocol, Tls},
 };
 
 /// Covers the TLS handshake too: the kernel accepts connections for a server that has hung.
@@ -29,14 +29,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<Stream>, BoxError>;
 
-#[derive(Clone, Copy)]
-pub enum Protocol {
-    /// For calls. It costs the API server less than HTTP/2, and one caller's bad token, which makes the API server
-    /// close the connection, cannot disturb another caller's request.
-    Http1,
-    /// For watches, on which only pings can tell silence from a dead connection.
-    Http2,
-}
+#[derive(Debug, thiserror::Error)]
+#[error("connecting timed out")]
+pub struct ConnectTimeout;
 
 /// How to open a connection to the API server.
 #[derive(Clone)]
@@ -73,7 +68,7 @@ impl Dialer {
         Connector::new(tower::service_fn(move |server: Uri| -> BoxFuture<'static, _> {
             let connecting: BoxFuture<'static, Result<_, BoxError>> = Box::pin(connector.clone().oneshot(server));
             let connecting = tokio::time::timeout(CONNECT_TIMEOUT, connecting);
-            Box::pin(async { connecting.await.map_err(|_| BoxError::from("connecting timed out"))? })
+            Box::pin(async { connecting.await.map_err(|_| ConnectTimeout)? })
         }))
     }
 }

@@ -18,7 +18,12 @@ use hyper_util::client::legacy::connect::{
 use percent_encoding::percent_decode_str;
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
-use super::{ConnectError, no_proxy, parse_url, pool::Protocol, tls::Tls};
+use super::{
+    error::ConnectError,
+    no_proxy,
+    tls::{Protocol, Tls},
+    url::parse_url,
+};
 
 const KEEPALIVE: std::time::Duration = std::time::Duration::from_secs(4);
 

@@ -12,10 +12,19 @@ use rustls::{
 };
 use tower::BoxError;
 
-use super::{ConnectError, pool::Protocol};
+use super::error::ConnectError;
 use crate::transport::trust::{TrustedAsIs, is_about_the_issuer};
 
 pub const P521_WAY_OUT: &str = "use RSA, P-256, P-384 or Ed25519 keys, or connect through `kubectl proxy`";
+
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    /// For calls. It costs the API server less than HTTP/2, and one caller's bad token, which makes the API server
+    /// close the connection, cannot disturb another caller's request.
+    Http1,
+    /// For watches, on which only pings can tell silence from a dead connection.
+    Http2,
+}
 
 #[derive(Clone)]
 pub struct Tls {

@@ -8,11 +8,13 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
+use x509_cert::{
+    Certificate,
+    der::{Decode, Encode, oid::db::rfc5912::SECP_521_R_1},
+};
 
-use super::CredentialsError;
-
-/// The curve's identifier, 1.3.132.0.35, in DER.
-const P521: &[u8] = &[0x06, 0x05, 0x2B, 0x81, 0x04, 0x00, 0x23];
+use super::error::CredentialsError;
+use crate::transport::crypto_provider;
 
 /// Both are in PEM.
 pub fn load(chain: Option<&[u8]>, key: Option<&[u8]>) -> Result<Option<Arc<CertifiedKey>>, CredentialsError> {
@@ -26,17 +28,47 @@ pub fn load(chain: Option<&[u8]>, key: Option<&[u8]>) -> Result<Option<Arc<Certi
     let certificate = chain.first().ok_or(CredentialsError::Certificate)?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| CredentialsError::Key)?;
 
-    #[allow(deprecated)] // ring is the provider that kube uses.
-    let signer = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|error| {
-        if contains(key.secret_der(), P521) { CredentialsError::P521 } else { CredentialsError::UnsupportedKey(error) }
+    // This only explains mistakes. The API server accepts some certificates that x509-cert does not, and has the last word.
+    let certified =
+        Certificate::from_der(certificate).ok().map(|parsed| parsed.tbs_certificate.subject_public_key_info);
+
+    let signer = crypto_provider().key_provider.load_private_key(key).map_err(|error| {
+        let curve = certified.as_ref().and_then(|key| key.algorithm.parameters.as_ref()?.decode_as().ok());
+        if curve == Some(SECP_521_R_1) { CredentialsError::P521 } else { CredentialsError::UnsupportedKey(error) }
     })?;
-    // A certificate of any version holds its public key byte for byte, so this needs no parser.
-    if signer.public_key().is_some_and(|public| !contains(certificate, &public)) {
+    if let (Some(certified), Some(own)) = (certified.and_then(|key| key.to_der().ok()), signer.public_key())
+        && certified != *own
+    {
         return Err(CredentialsError::KeyMismatch);
     }
     Ok(Some(Arc::new(CertifiedKey::new(chain, signer))))
 }
 
-fn contains(bytes: &[u8], part: &[u8]) -> bool {
-    bytes.windows(part.len()).any(|window| window == part)
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    fn load_with(params: &CertificateParams, certified: &KeyPair, key: &KeyPair) -> Result<(), CredentialsError> {
+        let certificate = params.self_signed(certified).unwrap().pem();
+        load(Some(certificate.as_bytes()), Some(key.serialize_pem().as_bytes())).map(drop)
+    }
+
+    #[test]
+    fn a_key_of_any_type_goes_only_with_its_own_certificate() {
+        for algorithm in [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384, &rcgen::PKCS_ED25519] {
+            let [own, other] = [(); 2].map(|()| KeyPair::generate_for(algorithm).unwrap());
+            load_with(&Default::default(), &own, &own).unwrap();
+            assert!(matches!(load_with(&Default::default(), &own, &other), Err(CredentialsError::KeyMismatch)));
+        }
+    }
+
+    #[test]
+    fn a_certificate_that_only_go_can_read_is_left_to_the_api_server() {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.not_before = date_time_ymd(1, 1, 1);
+        params.serial_number = Some(vec![1; 32].into());
+        load_with(&params, &key, &key).unwrap();
+    }
 }

@@ -16,7 +16,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{CredentialsError, Identity, bearer, certificate};
+use super::{
+    certificate,
+    error::CredentialsError,
+    identity::{Identity, bearer},
+};
+
+/// The log target of a plugin's standard error. Each event has one `line` of it.
+pub const PLUGIN_OUTPUT: &str = module_path!();
 
 /// Long enough for a person to log in with a browser.
 const TIME_TO_RUN: Duration = Duration::from_secs(180);
@@ -24,6 +31,8 @@ const TIME_TO_RUN: Duration = Duration::from_secs(180);
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// A plugin may leave a process behind that keeps its standard error open.
 const TIME_FOR_LAST_WORDS: Duration = Duration::from_millis(200);
+/// A prompt may have no line break after it.
+const TIME_FOR_A_LINE: Duration = Duration::from_secs(1);
 const MOST_LOGGED_BYTES: u64 = 16 << 10;
 
 #[derive(Deserialize)]
@@ -84,9 +93,12 @@ async fn output(name: &str, plugin: &ExecConfig) -> io::Result<Output> {
 
 /// Line by line as they come, since one may be a link that a person has to open before the plugin ends.
 async fn log_lines(plugin: String, mut stderr: ChildStderr) {
-    let mut lines = BufReader::new((&mut stderr).take(MOST_LOGGED_BYTES)).split(b'\n');
-    while let Ok(Some(line)) = lines.next_segment().await {
-        tracing::warn!(plugin, line = String::from_utf8_lossy(&line).trim_end(), "the exec plugin says");
+    let mut logged = BufReader::new((&mut stderr).take(MOST_LOGGED_BYTES));
+    while logged.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty()) {
+        let mut line = Vec::new();
+        let _ = timeout(TIME_FOR_A_LINE, logged.read_until(b'\n', &mut line)).await;
+        let line = String::from_utf8_lossy(&line);
+        tracing::warn!(target: PLUGIN_OUTPUT, plugin, line = line.trim_end(), "the exec plugin says");
     }
     // The plugin would block on a full pipe.
     let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;

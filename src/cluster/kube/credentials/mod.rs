@@ -4,73 +4,29 @@
 //! each client, never after a 401 and with no back-off, reads a certificate once, and does not trim a token file.
 
 mod certificate;
+mod error;
 mod exec;
+mod identity;
 mod source;
 
 use std::{
-    io,
-    process::ExitStatus,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
-use http::HeaderValue;
 use parking_lot::RwLock;
-use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
 use tokio::{sync::Mutex, time::Instant};
 
-pub use self::source::{Source, auth_layer};
-use super::connect::{P521_WAY_OUT, Pool};
+pub use self::{
+    error::CredentialsError,
+    exec::PLUGIN_OUTPUT,
+    identity::Identity,
+    source::{Source, auth_layer},
+};
+use super::connect::Pool;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-
-/// These go to the log and to whoever starts svcops, never to callers. None holds a secret.
-#[derive(Debug, thiserror::Error)]
-pub enum CredentialsError {
-    #[error("cannot read {path}: {source}")]
-    File { path: String, source: io::Error },
-    #[error("{0} is not valid base64")]
-    Base64(&'static str, #[source] base64::DecodeError),
-    #[error("the token from {0} is empty, or has characters that a header cannot hold")]
-    Token(String),
-    #[error("a client certificate and a client key go together, and one of them is missing")]
-    HalfAPair,
-    #[error("the client certificate is not a PEM certificate")]
-    Certificate,
-    #[error("the client key is not an unencrypted PEM private key")]
-    Key,
-    #[error("the client key is P-521, with which svcops cannot sign; {P521_WAY_OUT}")]
-    P521,
-    #[error("svcops cannot sign with the client key ({0}; RSA needs 2048 bits or more); {P521_WAY_OUT}")]
-    UnsupportedKey(#[source] rustls::Error),
-    #[error("the client key does not belong to the client certificate")]
-    KeyMismatch,
-    #[error("the exec plugin has no command")]
-    NoCommand,
-    #[error("cannot run the exec plugin {command}: {source}{hint}")]
-    PluginNotRun { command: String, source: io::Error, hint: String },
-    #[error("the exec plugin {0} failed ({1})")]
-    PluginFailed(String, ExitStatus),
-    #[error("the exec plugin {0} did not finish within {1:?}")]
-    PluginHung(String, Duration),
-    #[error("the exec plugin {0} did not print an ExecCredential with a token or a client certificate")]
-    PluginOutput(String),
-    #[error("reading them was cut short: {0}")]
-    Interrupted(#[source] tokio::task::JoinError),
-}
-
-/// What svcops shows to the API server, as it was read at one time.
-#[derive(Default)]
-pub struct Identity {
-    pub authorization: Option<HeaderValue>,
-    certificate: Option<Arc<CertifiedKey>>,
-    expires: Option<SystemTime>,
-    was_accepted: AtomicBool,
-}
 
 pub struct Credentials {
     source: Source,
@@ -90,20 +46,6 @@ struct Attempts {
 }
 
 type Renewed = Result<Arc<Identity>, Arc<CredentialsError>>;
-
-impl Identity {
-    pub fn note_accepted(&self) {
-        self.was_accepted.store(true, Relaxed);
-    }
-
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.authorization == other.authorization && self.chain() == other.chain()
-    }
-
-    fn chain(&self) -> Option<&[CertificateDer<'static>]> {
-        self.certificate.as_ref().map(|certificate| &certificate.cert[..])
-    }
-}
 
 impl Credentials {
     pub fn new(source: Source, pools: Vec<Arc<Pool>>) -> Arc<Self> {
@@ -170,17 +112,5 @@ impl Credentials {
             Err(error) => tracing::warn!(%error, retry_in = ?pause, "cannot renew the credentials for the cluster"),
         }
         result
-    }
-}
-
-/// `origin` says where the token came from.
-fn bearer(token: &str, origin: &str) -> Result<HeaderValue, CredentialsError> {
-    let token = token.trim();
-    match HeaderValue::try_from(format!("Bearer {token}")) {
-        Ok(mut value) if !token.is_empty() => {
-            value.set_sensitive(true);
-            Ok(value)
-        }
-        _ => Err(CredentialsError::Token(origin.into())),
     }
 }

@@ -9,8 +9,13 @@ use kube::{
 };
 use secrecy::ExposeSecret;
 
-use super::{CredentialsError, Identity, bearer, certificate, exec};
-use crate::cluster::kube::ConnectError;
+use super::{
+    certificate,
+    error::CredentialsError,
+    exec,
+    identity::{Identity, bearer},
+};
+use crate::cluster::kube::connect::ConnectError;
 
 /// The kubelet replaces a Pod's token at least two minutes before it expires.
 const FILES_LAST: Duration = Duration::from_secs(60);
@@ -35,10 +40,13 @@ impl Source {
             fixed.token = None;
         }
         let has_password = fixed.username.is_some() && fixed.password.is_some();
+        let has_certificate = (fixed.client_certificate.is_some() || fixed.client_certificate_data.is_some())
+            && (fixed.client_key.is_some() || fixed.client_key_data.is_some());
+        // kubectl runs a plugin only for a user who has no other credentials.
         if has_password || fixed.token.is_some() || fixed.auth_provider.is_some() {
             token_file = None;
             exec = None;
-        } else if token_file.is_some() {
+        } else if token_file.is_some() || has_certificate {
             exec = None;
         }
         (Self { user: config.auth_info.clone(), token_file, exec }, rest)

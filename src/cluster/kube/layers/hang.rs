@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Failure, Next, Outcome, Request};
+use super::{Failure, Next, Outcome, Request, purpose};
 use crate::cluster::kube::connect::Pool;
 
 /// After this long with no answer to anyone, the server is probed.
@@ -89,6 +89,7 @@ impl Liveness {
 /// Stands above the queue, so that a request that has no slot yet gives up on a hung server too.
 pub async fn watch_queue<B: 'static>(liveness: Arc<Liveness>, request: Request, next: Next<B>) -> Outcome<B> {
     let (arrived, resets) = (Instant::now(), liveness.resets.subscribe());
+    let has_effect = purpose(&request)?.has_effect;
     let outcome = tokio::select! {
         biased;
         outcome = next.run(request) => outcome,
@@ -98,6 +99,9 @@ pub async fn watch_queue<B: 'static>(liveness: Arc<Liveness>, request: Request, 
     let has_hung = || resets.has_changed().unwrap_or_default() && !liveness.has_answered_since(arrived);
     match outcome {
         Err(Failure::Shed(_)) if has_hung() => Err(Failure::Hung(SILENCE)),
+        Err(cause @ (Failure::Hung(_) | Failure::Broken(_))) if has_effect => {
+            Err(Failure::UnansweredWrite(cause.into()))
+        }
         outcome => outcome,
     }
 }
