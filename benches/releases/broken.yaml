@@ -147,3 +147,34 @@
     ships: [{kind: Service}, {kind: StatefulSet, container: *bad-image}]
     once: kubectl get pod web-0 | grep -E 'ErrImagePull|ImagePullBackOff'
   ships: [{kind: Service}, {kind: StatefulSet}]
+
+- name: worker-crashes
+  words: the queue does not exist
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - kind: Deployment
+      name: worker
+      container: {readinessProbe: null, run: "sleep 3; echo the queue does not exist; exit 1"}
+
+- name: only-an-agent-with-no-image
+  ships: [{kind: DaemonSet, name: agent, container: *bad-image}]
+
+- name: migration-fails
+  words: column email already exists
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - {kind: Job, name: migrate, container: {run: "echo column email already exists; exit 1"}}
+
+- name: migration-passes-its-deadline
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - {kind: Job, name: migrate, spec: {activeDeadlineSeconds: 15}, container: {run: sleep 600}}
+
+- name: migration-has-no-image
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - {kind: Job, name: migrate, container: *bad-image}

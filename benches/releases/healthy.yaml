@@ -126,3 +126,42 @@
   ships:
     - kind: Service
     - {kind: Deployment, spec: {minReadySeconds: 25}}
+
+- name: slow-worker-and-migration
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - {kind: Deployment, name: worker, container: *slow}
+    - {kind: Job, name: migrate, container: {run: sleep 25}}
+
+- name: migration-passes-on-a-retry
+  meanwhile: >-
+    until kubectl get pods --field-selector status.phase=Failed --output name | grep .; do sleep 1; done;
+    kubectl create configmap database --from-literal READY=yes
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - kind: Job
+      name: migrate
+      spec: {backoffLimit: 3}
+      container:
+        envFrom: [{configMapRef: {name: database, optional: true}}]
+        run: "[ $READY ] && sleep 15"
+
+- name: only-an-agent
+  ships: [{kind: DaemonSet, name: agent}]
+
+- name: scaled-to-zero
+  unused: ["ruler:80"]
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - {kind: Service, name: ruler}
+    - {kind: StatefulSet, name: ruler, spec: {replicas: 0}}
+
+- name: exporter-is-off
+  unused: ["web:9150"]
+  ships:
+    - kind: Service
+      spec: {ports: [{name: http, port: 80, targetPort: 8080}, {name: http-metrics, port: 9150, targetPort: http-metrics}]}
+    - kind: Deployment

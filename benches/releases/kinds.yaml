@@ -6,6 +6,7 @@
 #   before     an earlier version: what it `ships`, and a shell command that succeeds `once` that is as it should be
 #   meanwhile  a shell command that starts with the judges
 #   words      what its container prints before it crashes, which svcops must show
+#   unused     ports that are meant not to answer, as SERVICE:PORT
 # In those commands kubectl works in the release's namespace.
 #
 # An object has a `kind`, and may have:
@@ -44,3 +45,10 @@ StatefulSet:
 DaemonSet:
   apiVersion: apps/v1
   spec: {selector: *selector, template: *template}
+
+Job:
+  apiVersion: batch/v1
+  spec:
+    backoffLimit: 1
+    template:
+      spec: {restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{name: app}]}

@@ -8,7 +8,7 @@ use super::{
     connect::{ANSWER_TIME, Client, Connection},
     exit::Exit,
     failure::{Failure, Result},
-    files::Manifests,
+    files::{Manifests, Purpose},
     flags::{self, SchemeFlag},
     render::{output::Output, results},
     run::Run,
@@ -25,8 +25,19 @@ Only Services are applied. Other kinds in the files are left to kubectl or Helm.
 
 /// Added to the deadline: each Service may take a dry run and a write, on a cluster that throttles.
 const TIME_PER_SERVICE: Duration = Duration::from_secs(1);
-const WAIT_FLAGS: [&str; 8] =
-    ["timeout", "fail_fast", "no_rollout", "settle", "min_ready", "skip_load_balancer", "block_on", "log_lines"];
+const WAIT_FLAGS: [&str; 11] = [
+    "timeout",
+    "fail_fast",
+    "no_rollout",
+    "settle",
+    "min_ready",
+    "skip_load_balancer",
+    "block_on",
+    "log_lines",
+    "workloads",
+    "skip",
+    "allow_idle",
+];
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("waiting").args(WAIT_FLAGS).multiple(true).requires("wait")))]
@@ -77,8 +88,8 @@ pub struct EnsureFlags {
 impl Run for Apply {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
         let manifests = self.ensure.read(connection).await?;
-        let sets = manifests.sets();
-        let watched = if self.wait { sets.keys().collect() } else { Vec::new() };
+        let release = manifests.release(&self.wait_flags.members)?;
+        let watched = if self.wait { release.sets.keys().collect() } else { Vec::new() };
         let client = connection.client(watched).await?;
         let request = pb::EnsureAppServicesRequest {
             protect: true,
@@ -88,13 +99,13 @@ impl Run for Apply {
         };
         let response = ensure(&client, request, &manifests, output).await?;
         output.result(&response, results::outcomes(&response.results, self.dry_run));
-        if self.wait { self.wait_flags.wait(&client, &sets, output).await } else { Ok(Exit::Yes) }
+        if self.wait { self.wait_flags.wait(&client, &release, output).await } else { Ok(Exit::Yes) }
     }
 }
 
 impl EnsureFlags {
     pub async fn read(&self, connection: &Connection) -> Result<Manifests> {
-        let manifests = Manifests::read(self.filename.clone(), self.recursive, connection).await?;
+        let manifests = Manifests::read(self.filename.clone(), self.recursive, Purpose::Write, connection).await?;
         match manifests.empty_file() {
             Some(file) if self.prune => Err(Failure::new(format!(
                 "{file}: it is empty, and --prune would delete any Services that it was meant to hold"

@@ -44,6 +44,19 @@ impl Failure {
         Self { message, ..self }
     }
 
+    /// For the failure of a call that a signal has cut short. What it says of work that was done stays.
+    pub fn interrupted(self) -> Self {
+        match self.detail::<pb::PartialResults>() {
+            Some(_) => Self {
+                message: format!("interrupted: {}", self.message),
+                hint: Some("run it again to finish".into()),
+                ..self
+            },
+            None => Self::new("interrupted"),
+        }
+        .with_exit(Exit::Interrupted)
+    }
+
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::{
     connect::Connection,
     failure::{Failure, Result},
-    flags::Sets,
+    release::{MemberFlags, Release},
 };
 use crate::model::{
     limits,
@@ -26,6 +26,14 @@ use crate::model::{
 
 const STANDARD_INPUT: &str = "-";
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+
+/// What the files are read for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Write,
+    /// The objects are where they are, so `--namespace` is only for those that name none, and there may be no Service.
+    Judge,
+}
 
 pub struct Manifests {
     files: Vec<ManifestFile>,
@@ -40,14 +48,17 @@ struct ManifestFile {
 }
 
 impl Manifests {
-    pub async fn read(paths: Vec<PathBuf>, recursive: bool, connection: &Connection) -> Result<Self> {
+    pub async fn read(paths: Vec<PathBuf>, recursive: bool, purpose: Purpose, connection: &Connection) -> Result<Self> {
         let namespace = connection.namespace().await?;
         // A thread of its own has the stack that the reader needs, and lets Ctrl-C end a read of standard input.
         let (sender, receiver) = oneshot::channel();
         let read = move || drop(sender.send(Self::read_now(&paths, recursive, namespace)));
         std::thread::Builder::new().stack_size(limits::MANIFEST_STACK).spawn(read).map_err(Failure::new)?;
         let manifests = receiver.await.map_err(Failure::new)??;
-        manifests.check(connection.has_explicit_namespace())?;
+        manifests.check(purpose == Purpose::Write && connection.has_explicit_namespace())?;
+        if purpose == Purpose::Write && manifests.service_count() == 0 {
+            return Err(manifests.has_no_service());
+        }
         Ok(manifests)
     }
 
@@ -81,11 +92,14 @@ impl Manifests {
                 return Err(about(file, format!("Service {key} is defined {place}")));
             }
         }
-        match self.files.as_slice() {
-            _ if !seen.is_empty() => Ok(()),
-            [ManifestFile { name, part: Part { lack: Some(lack), .. }, .. }] => Err(about(name, lack)),
-            files => Err(about(some_of(files.iter().map(|file| &file.name), 5), "none holds a Service")),
+        Ok(())
+    }
+
+    fn has_no_service(&self) -> Failure {
+        if let [ManifestFile { name, part: Part { lack: Some(lack), .. }, .. }] = self.files.as_slice() {
+            return about(name, lack);
         }
+        about(some_of(self.files.iter().map(|file| &file.name), 5), "none holds a Service")
     }
 
     fn services(&self) -> impl Iterator<Item = (&str, &ServiceKey)> {
@@ -98,12 +112,24 @@ impl Manifests {
         self.services().count()
     }
 
-    pub fn sets(&self) -> Sets {
-        let mut sets = Sets::new();
-        for (_, key) in self.services() {
-            sets.entry(key.namespace().clone()).or_default().names.push(key.name().into());
+    pub fn release(&self, flags: &MemberFlags) -> Result<Release> {
+        let services: Vec<_> = self.files.iter().flat_map(|file| &file.part.definitions).collect();
+        let mut workloads = Vec::new();
+        for file in &self.files {
+            for workload in manifest::workloads_in(&file.part.documents) {
+                match workload.namespace.as_ref().map_or(Ok(self.namespace.clone()), Namespace::new) {
+                    Ok(namespace) => workloads.push((namespace, workload)),
+                    Err(error) if flags.workloads => return Err(about(&file.name, error)),
+                    Err(_) => workloads.push((self.namespace.clone(), workload)),
+                }
+            }
         }
-        sets
+        let release = flags.release_of(&services, &workloads);
+        match release.sets.is_empty() {
+            true if flags.workloads || workloads.is_empty() => Err(self.has_no_service()),
+            true => Err(self.has_no_service().with_hint("--workloads judges its workloads and Jobs")),
+            false => Ok(release),
+        }
     }
 
     /// The request's namespace: none unless a Service goes there, as a prune would reach into it.

@@ -50,19 +50,25 @@ pub struct PolicyFlags {
     /// Count this warning, such as SOME_PODS_NOT_READY, as not ready; repeatable
     #[arg(long, value_name = "WARNING", value_delimiter = ',', value_parser = reason)]
     block_on: Vec<String>,
-    /// How many of the last lines of a crashed container's log to show; 0 for none
-    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(i32).range(0..=limits::LOG_LINES as i64))]
-    log_lines: i32,
+    /// How many of the last lines of a crashed container's log to show; 0 for none [default: 5]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..=limits::LOG_LINES as i64))]
+    log_lines: Option<i32>,
 }
 
 impl PolicyFlags {
+    /// Whether it asks for something that an older server would pass over in silence.
+    pub fn is_beyond_older_servers(&self) -> bool {
+        self.log_lines > Some(0)
+    }
+
     pub fn policy(&self) -> pb::ReadinessPolicy {
         pb::ReadinessPolicy {
             min_ready_endpoints: self.min_ready,
             skip_load_balancer: self.skip_load_balancer,
             block_on: self.block_on.clone(),
             inspect: Some(true),
-            log_lines: self.log_lines,
+            log_lines: self.log_lines.unwrap_or(5),
+            optional_metrics: true,
             ..Default::default()
         }
     }

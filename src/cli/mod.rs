@@ -15,6 +15,7 @@ mod files;
 mod find;
 mod flags;
 mod log;
+mod release;
 mod render;
 mod run;
 mod selection;

@@ -1,8 +1,9 @@
 //! What every command that calls the API has in common: its output, its connection, and how it is interrupted.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use clap::Args;
+use tokio::time::sleep;
 
 use super::{
     connect::{Connection, ConnectionFlags},
@@ -16,6 +17,9 @@ use super::{
     signals::Signals,
 };
 use crate::model::phrases::some_of;
+
+/// For an answer to get from svcops in this process to the command.
+const LAST_WORD: Duration = Duration::from_millis(100);
 
 /// A command that calls the API.
 pub trait Run: Args {
@@ -51,8 +55,9 @@ impl<C: Run> Invocation<C> {
         let mut signals = Signals::listen().map_err(Failure::new)?;
         let connection = Connection::new(self.connection);
         let mut is_interrupted = false;
-        let outcome = tokio::select! {
-            outcome = Box::pin(self.command.run(&connection, output)) => outcome,
+        let mut command = Box::pin(self.command.run(&connection, output));
+        let mut outcome = tokio::select! {
+            outcome = &mut command => outcome,
             failure = connection.death() => Err(failure),
             () = signals.first() => {
                 is_interrupted = true;
@@ -73,8 +78,22 @@ impl<C: Run> Invocation<C> {
             }
             signals.second().await;
         };
+        let closing = async {
+            connection.close().await;
+            if is_interrupted {
+                sleep(LAST_WORD).await;
+            }
+        };
+        // svcops in this process still answers the call that is under way, with what it has written.
+        let last_word = async {
+            if is_interrupted && let Err(failure) = command.await {
+                outcome = Err(failure.interrupted());
+            }
+            std::future::pending().await
+        };
         tokio::select! {
-            () = connection.close() => {}
+            () = closing => {}
+            () = last_word => {}
             () = insistence => connection.abandon(),
         }
         connection.warnings().iter().for_each(|warning| output.warn(warning));

@@ -1,4 +1,4 @@
-//! The arguments that choose which Services `status` and `wait` are about.
+//! The arguments that choose what `status` and `wait` are about.
 
 use std::path::PathBuf;
 
@@ -7,23 +7,24 @@ use clap::Args;
 use super::{
     connect::Connection,
     failure::Result,
-    files::Manifests,
-    flags::{Label, SchemeFlag, Sets, label, name, not_empty},
+    files::{Manifests, Purpose},
+    flags::{Label, SchemeFlag, label, name, not_empty},
+    release::{MemberFlags, Release},
 };
 use crate::pb;
 
 #[derive(Args)]
 pub struct Selection {
-    /// The Services' names [default: all in the namespace]
-    #[arg(value_name = "NAME", group = "which", value_parser = name)]
+    /// Services by name, or objects such as Job/migrate [default: all Services in the namespace]
+    #[arg(value_name = "NAME", group = "which", value_parser = name, conflicts_with = "workloads")]
     names: Vec<String>,
     /// All of this app's Services
     #[arg(long, group = "which", value_parser = not_empty)]
     app: Option<String>,
-    /// The Services that have these labels
+    /// Those that have these labels
     #[arg(short = 'l', long, value_name = "KEY=VALUE", group = "which", value_delimiter = ',', value_parser = label)]
     selector: Vec<Label>,
-    /// The Services in this file or folder, or - for standard input; repeatable
+    /// Those in this file or folder, or - for standard input; repeatable
     #[arg(short, long, value_name = "PATH", group = "which")]
     filename: Vec<PathBuf>,
     /// Read the folders inside a folder too
@@ -34,16 +35,20 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub async fn sets(self, connection: &Connection) -> Result<Sets> {
+    pub async fn release(self, flags: &MemberFlags, connection: &Connection) -> Result<Release> {
         if !self.filename.is_empty() {
-            return Ok(Manifests::read(self.filename, self.recursive, connection).await?.sets());
+            return Manifests::read(self.filename, self.recursive, Purpose::Judge, connection).await?.release(flags);
         }
+        let (objects, names): (Vec<String>, Vec<String>) = self.names.into_iter().partition(|name| name.contains('/'));
         let set = pb::ServiceSet {
-            names: self.names,
+            no_services: names.is_empty() && !objects.is_empty(),
+            names,
+            objects,
             app: self.app.unwrap_or_default(),
             label_scheme: self.scheme.number(),
             selector: self.selector.into_iter().collect(),
+            ..Default::default()
         };
-        Ok([(connection.namespace().await?, set)].into())
+        Ok(flags.release_in(connection.namespace().await?, set))
     }
 }

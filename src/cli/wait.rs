@@ -10,7 +10,8 @@ use super::{
     connect::{Client, Connection},
     exit::Exit,
     failure::{Failure, Result},
-    flags::{self, PolicyFlags, Sets},
+    flags::{self, PolicyFlags},
+    release::{MemberFlags, Release},
     render::{board::Board, output::Output, progress::Progress},
     run::Run,
     selection::Selection,
@@ -26,9 +27,9 @@ use crate::{
 
 pub const EXAMPLES: &str = "\
 Examples:
-  kubectl apply -f release.yaml && svcops wait -f release.yaml
-  svcops wait -n shop frontend cart --timeout 2m
-  helm get manifest shop | svcops wait -f -";
+  kubectl apply -f release.yaml && svcops wait -f release.yaml --workloads
+  svcops wait -n shop frontend cart Job/migrate --timeout 2m
+  helm get manifest shop | svcops wait -f - --workloads";
 
 /// A server sees one namespace at a time. So it is for us to wait again, this often, for a crash that another may cure.
 const MOST_PARDONS: u32 = 3;
@@ -51,20 +52,37 @@ pub struct WaitFlags {
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
     fail_fast: Duration,
     /// Do not wait for rollouts, nor for restarts to stop: any ready Pod is enough
-    #[arg(long)]
+    #[arg(long, conflicts_with = "workloads")]
     no_rollout: bool,
     /// Also wait until the ready endpoints have stayed the same for this long
     #[arg(long, value_name = "TIME", value_parser = flags::duration)]
     settle: Option<Duration>,
+    #[command(flatten)]
+    pub members: MemberFlags,
     #[command(flatten)]
     policy: PolicyFlags,
 }
 
 impl Run for Wait {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
-        let sets = self.selection.sets(connection).await?;
-        let client = connection.client(sets.keys()).await?;
-        self.flags.wait(&client, &sets, output).await
+        let release = self.selection.release(&self.flags.members, connection).await?;
+        let client = connection.client(release.sets.keys()).await?;
+        self.flags.wait(&client, &release, output).await
+    }
+}
+
+/// Prints what is known if the wait is dropped before its end, as it is on a signal.
+struct Unfinished<'a> {
+    board: &'a RefCell<Board<'a>>,
+    output: Option<&'a Output>,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        let board = self.board.borrow();
+        if let Some(output) = self.output.filter(|_| !board.is_empty()) {
+            output.result(&board.message(), board.short_report());
+        }
     }
 }
 
@@ -80,14 +98,15 @@ impl WaitFlags {
         policy
     }
 
-    pub async fn wait(&self, client: &Client, sets: &Sets, output: &Output) -> Result<Exit> {
+    pub async fn wait(&self, client: &Client, release: &Release, output: &Output) -> Result<Exit> {
         let started = Instant::now();
-        let board = RefCell::new(Board::new(sets));
+        let board = RefCell::new(Board::new(&release.sets));
+        let mut unfinished = Unfinished { board: &board, output: Some(output) };
         let follow = async {
-            match self.follow(client, sets, self.policy(true), &board).await {
+            match self.follow(client, release, self.policy(true), &board).await {
                 Err(failure) if !self.no_rollout && failure.is_about_field("policy.block_on") => {
                     // A server from before that warning refuses its name. If another name is at fault, this fails too.
-                    let outcome = self.follow(client, sets, self.policy(false), &board).await;
+                    let outcome = self.follow(client, release, self.policy(false), &board).await;
                     (outcome, true)
                 }
                 outcome => (outcome, false),
@@ -97,53 +116,60 @@ impl WaitFlags {
             outcome = follow => outcome,
             never = show_progress(&board) => match never {},
         };
-        let board = board.into_inner();
+        if !outcome.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::ShuttingDown)) {
+            unfinished.output = None;
+        }
+        let board = board.borrow();
         if is_server_older && !board.is_empty() {
             output.warn("the server is too old to check for restarts");
         }
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
+            output.unchecked(release);
             return Ok(Exit::Yes);
         };
         let ending = match failure.reason() {
             Some(Reason::NotReady) => "timed out",
             Some(Reason::Stuck) => "gave up",
-            _ if self.no_rollout => return Err(failure),
+            _ if self.no_rollout || self.members.workloads => return Err(failure),
             _ => return Err(failure.hint_for(Reason::Forbidden, "with --no-rollout, workloads need not be readable")),
         };
         // The stream has sent every verdict in full, where the error has room for only a few.
         output.result(&board.message(), board.short_report());
+        output.unchecked(release);
         let message = format!("{ending} after {}s with {}", started.elapsed().as_secs(), board.tally());
         let exit = if board.exit() == Exit::CannotTell { Exit::CannotTell } else { Exit::No };
         Err(failure.with_message(message).with_exit(exit))
     }
 
-    async fn follow<'a>(
+    async fn follow(
         &self,
         client: &Client,
-        sets: &'a Sets,
+        release: &Release,
         policy: pb::ReadinessPolicy,
-        board: &RefCell<Board<'a>>,
+        board: &RefCell<Board<'_>>,
     ) -> Result<()> {
         let end = Instant::now() + self.timeout;
-        let watch = async |namespace: &'a Namespace, set: &pb::ServiceSet| {
+        let needs_current_server = release.is_beyond_older_servers || self.policy.is_beyond_older_servers();
+        let watch = async |namespace: &Namespace, set: &pb::ServiceSet| {
             let request = pb::WatchAllReadinessRequest {
                 namespace: namespace.to_string(),
                 services: Some(set.clone()),
-                policy: Some(policy.clone()),
+                policy: Some(release.policy_in(namespace, policy.clone())),
                 ..Default::default()
             };
             let receive = |verdicts, is_complete| board.borrow_mut().update(namespace, verdicts, is_complete);
             let mut pardons = 0..MOST_PARDONS;
             loop {
-                let ended = client.watch(request.clone(), end, receive).await;
+                let ended = client.watch(request.clone(), end, needs_current_server, receive).await;
                 let is_stuck = ended.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::Stuck));
                 if !(is_stuck && board.borrow().may_crash_for_want_of_another(namespace) && pardons.next().is_some()) {
                     return ended;
                 }
             }
         };
-        let mut streams: FuturesUnordered<_> = sets.iter().map(|(namespace, set)| watch(namespace, set)).collect();
+        let mut streams: FuturesUnordered<_> =
+            release.sets.iter().map(|(namespace, set)| watch(namespace, set)).collect();
         let mut timeout: Option<Failure> = None;
         while let Some(ended) = streams.next().await {
             match ended {

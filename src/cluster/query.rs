@@ -48,9 +48,14 @@ pub struct LogQuery {
 impl Query {
     /// Every object of the kind `K`.
     pub fn all<K: Resource>(namespace: Option<&Namespace>) -> Self {
+        Self::of(K::API_VERSION, K::URL_PATH_SEGMENT, namespace)
+    }
+
+    /// Every object of a kind that the cluster may not have. There are then none.
+    pub fn of(api_version: &'static str, resource: &'static str, namespace: Option<&Namespace>) -> Self {
         Self {
-            api_version: K::API_VERSION,
-            resource: K::URL_PATH_SEGMENT,
+            api_version,
+            resource,
             namespace: namespace.cloned(),
             labels: Labels::new(),
             fields: Vec::new(),

@@ -9,7 +9,10 @@ use super::{
     encode,
     generated::service_ops_server::ServiceOps,
 };
-use crate::pb;
+use crate::{
+    model::limits::{API_LEVEL, API_LEVEL_HEADER},
+    pb,
+};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -84,7 +87,7 @@ impl ServiceOps for Handlers {
 
     async fn await_ready(&self, request: Request<pb::AwaitReadyRequest>) -> Reply<pb::AwaitReadyResponse> {
         self.unary(request, async |cx, r| {
-            let request = readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?;
+            let request = readiness::wait(readiness::one(r.namespace, r.name, r.policy)?, r.timeout)?;
             Ok(pb::AwaitReadyResponse {
                 readiness: encode::verdicts(cx.ops.waits.await_ready(&cx.call, request).await?).pop(),
             })
@@ -98,7 +101,7 @@ impl ServiceOps for Handlers {
         let verdicts = self.streaming(request, async |cx, r| {
             cx.ops
                 .waits
-                .watch_readiness(&cx.call, readiness::wait(readiness::one(r.namespace, r.name)?, r.timeout, r.policy)?)
+                .watch_readiness(&cx.call, readiness::wait(readiness::one(r.namespace, r.name, r.policy)?, r.timeout)?)
                 .await
         });
         let encode = |verdicts| pb::WatchReadinessResponse { readiness: encode::verdicts(verdicts).pop() };
@@ -107,8 +110,8 @@ impl ServiceOps for Handlers {
 
     async fn check_readiness(&self, request: Request<pb::CheckReadinessRequest>) -> Reply<pb::CheckReadinessResponse> {
         self.unary(request, async |cx, r| {
-            let subject = readiness::one(r.namespace, r.name)?;
-            let verdicts = cx.ops.waits.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
+            let (scope, policy) = readiness::one(r.namespace, r.name, r.policy)?;
+            let verdicts = cx.ops.waits.check_readiness(&cx.call, scope, policy).await?;
             Ok(pb::CheckReadinessResponse { readiness: encode::verdicts(verdicts).pop() })
         })
         .await
@@ -116,12 +119,13 @@ impl ServiceOps for Handlers {
 
     async fn await_all_ready(&self, request: Request<pb::AwaitAllReadyRequest>) -> Reply<pb::AwaitAllReadyResponse> {
         self.unary(request, async |cx, r| {
-            let request = readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?;
+            let request = readiness::wait(readiness::set(r.namespace, r.services, r.policy)?, r.timeout)?;
             Ok(pb::AwaitAllReadyResponse {
                 services: encode::verdicts(cx.ops.waits.await_ready(&cx.call, request).await?),
             })
         })
         .await
+        .map(with_level)
     }
 
     type WatchAllReadinessStream = BoxStream<'static, Result<pb::WatchAllReadinessResponse, Status>>;
@@ -135,12 +139,12 @@ impl ServiceOps for Handlers {
                 .waits
                 .watch_readiness(
                     &cx.call,
-                    readiness::wait(readiness::set(r.namespace, r.services)?, r.timeout, r.policy)?,
+                    readiness::wait(readiness::set(r.namespace, r.services, r.policy)?, r.timeout)?,
                 )
                 .await
         });
         let encode = |verdicts| pb::WatchAllReadinessResponse { services: encode::verdicts(verdicts) };
-        Ok(Response::new(verdicts.await?.map_ok(encode).boxed()))
+        Ok(with_level(Response::new(verdicts.await?.map_ok(encode).boxed())))
     }
 
     async fn check_all_readiness(
@@ -148,11 +152,17 @@ impl ServiceOps for Handlers {
         request: Request<pb::CheckAllReadinessRequest>,
     ) -> Reply<pb::CheckAllReadinessResponse> {
         self.unary(request, async |cx, r| {
-            let subject = readiness::set(r.namespace, r.services)?;
-            let verdicts = cx.ops.waits.check_readiness(&cx.call, subject, readiness::policy(r.policy)?).await?;
+            let verdicts = if r.all_namespaces {
+                let (set, policy) = readiness::everywhere(r)?;
+                cx.ops.waits.check_everywhere(&cx.call, set, policy).await?
+            } else {
+                let (scope, policy) = readiness::set(r.namespace, r.services, r.policy)?;
+                cx.ops.waits.check_readiness(&cx.call, scope, policy).await?
+            };
             Ok(pb::CheckAllReadinessResponse { services: encode::verdicts(verdicts) })
         })
         .await
+        .map(with_level)
     }
 
     async fn export_service(&self, request: Request<pb::ExportServiceRequest>) -> Reply<pb::ExportServiceResponse> {
@@ -210,4 +220,10 @@ impl ServiceOps for Handlers {
         })
         .await
     }
+}
+
+/// A server ignores the fields that it does not know, so this tells a client which those are.
+fn with_level<T>(mut response: Response<T>) -> Response<T> {
+    response.metadata_mut().insert(API_LEVEL_HEADER, API_LEVEL.into());
+    response
 }

@@ -32,7 +32,7 @@ impl Mailbox {
             && let Some((Ok(earlier), _)) = queue.pop_back()
         {
             let by_name: BTreeMap<_, _> =
-                earlier.into_iter().chain(verdicts).map(|verdict| (verdict.value.name.clone(), verdict)).collect();
+                earlier.into_iter().chain(verdicts).map(|verdict| (verdict.value.key(), verdict)).collect();
             verdicts = by_name.into_values().collect();
         }
         queue.push_back((Ok(verdicts), false));

@@ -206,7 +206,7 @@ fn unready(laggards: Vec<Addressed<Readiness>>, room: usize) -> pb::UnreadyServi
     let each = (room / total.max(1)).saturating_sub(4).max(LEAST);
     let mut services: Vec<_> = laggards.into_iter().take(room / 40).map(|laggard| readiness(laggard, each)).collect();
     services.truncate(fitting(&services, room));
-    services.sort_by(|a, b| a.name.cmp(&b.name));
+    services.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
     pb::UnreadyServices { omitted: encode::int(total - services.len()), services }
 }
 

@@ -79,10 +79,10 @@ impl Index {
         index
     }
 
-    /// A namespace whose watch has failed, and is not in sync again.
-    pub fn failing_namespace(&self) -> Option<&Namespace> {
+    /// A namespace whose watch has failed, and is not in sync again. `Some(None)` is the watch of them all.
+    pub fn failing_namespace(&self) -> Option<Option<&Namespace>> {
         let is_failing = |state: &State| !state.is_synced() && !state.is_starting();
-        self.shards.iter().find(|shard| is_failing(&shard.state.read()))?.namespace.as_ref()
+        Some(self.shards.iter().find(|shard| is_failing(&shard.state.read()))?.namespace.as_ref())
     }
 
     /// Feeds the index for as long as the future is polled.

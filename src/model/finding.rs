@@ -122,6 +122,8 @@ named! {
         HookFailed = "HOOK_FAILED",
         StalePod = "STALE_POD",
         NodeLost = "NODE_LOST",
+        JobFailed = "JOB_FAILED",
+        RolloutAborted = "ROLLOUT_ABORTED",
     }
 }
 
@@ -131,6 +133,8 @@ named! {
         SomePodsNotReady = "SOME_PODS_NOT_READY",
         NoEndpoints = "NO_ENDPOINTS",
         LoadBalancerIpMismatch = "LOAD_BALANCER_IP_MISMATCH",
+        TargetPortUnresolved = "TARGET_PORT_UNRESOLVED",
+        Idle = "IDLE",
         RolloutIncomplete = "ROLLOUT_INCOMPLETE",
         Restarting = "RESTARTING",
         TargetPortUndeclared = "TARGET_PORT_UNDECLARED",
@@ -142,26 +146,35 @@ named! {
 }
 
 impl Cause {
+    /// Whether waiting cannot cure it.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::JobFailed | Self::RolloutAborted)
+    }
+
     /// Whether waiting is unlikely to cure it.
     pub fn needs_a_person(self) -> bool {
-        matches!(
-            self,
-            Self::PodsNotCreated
-                | Self::SelectorNearMiss
-                | Self::PodsInOtherNamespace
-                | Self::ImagePull
-                | Self::ConfigError
-                | Self::Crashing
-                | Self::Evicted
-                | Self::HookFailed
-                | Self::StalePod
-        )
+        self.is_final()
+            || matches!(
+                self,
+                Self::PodsNotCreated
+                    | Self::SelectorNearMiss
+                    | Self::PodsInOtherNamespace
+                    | Self::ImagePull
+                    | Self::ConfigError
+                    | Self::Crashing
+                    | Self::Evicted
+                    | Self::HookFailed
+                    | Self::StalePod
+            )
     }
 }
 
 impl Warning {
     /// Whether it takes more than the Service and its slices to tell.
     pub fn needs_look_up(self) -> bool {
-        !matches!(self, Self::SomePodsNotReady | Self::NoEndpoints | Self::LoadBalancerIpMismatch)
+        !matches!(
+            self,
+            Self::SomePodsNotReady | Self::NoEndpoints | Self::LoadBalancerIpMismatch | Self::TargetPortUnresolved
+        )
     }
 }

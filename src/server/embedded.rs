@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use tokio::time::{Instant, sleep};
 use tonic::service::Routes;
 
@@ -14,10 +14,7 @@ use crate::{
     grpc::{self, Auth, Handlers},
     index::{Health, Index},
     metrics::Metrics,
-    model::{
-        limits,
-        names::{Labels, Namespace},
-    },
+    model::{limits, names::Namespace},
     ops::{
         Ops,
         base::{Lifecycle, Recreations, Settings},
@@ -36,21 +33,21 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    /// Returns once the `watched` namespaces are in sync, or with the reason why they cannot be.
+    /// Returns once the `watched` namespaces are in sync, or with the reason why they cannot be. `None` is all of them.
     pub async fn start(
         config: &kube::Config,
         settings: Settings,
         dns_server: Option<SocketAddr>,
-        watched: &[Namespace],
+        watched: Option<&[Namespace]>,
         recreations: Recreations,
     ) -> Result<Self, Error> {
         let metrics = Arc::<Metrics>::default();
         let cluster = KubeCluster::new(config, Default::default(), metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;
         let cluster: Arc<dyn Cluster> = Arc::new(cluster);
-        let index = Arc::new(Index::watching_only(watched));
+        let index = Arc::new(watched.map_or_else(|| Index::new(&[]), Index::watching_only));
         let mut background = Background::default();
-        if !watched.is_empty() {
+        if watched.is_none_or(|watched| !watched.is_empty()) {
             background.feed(&index, &cluster, &metrics);
             let mut health = index.health();
             tokio::select! {
@@ -91,14 +88,15 @@ async fn failure_to_watch(index: &Index, cluster: &dyn Cluster) -> Error {
     loop {
         sleep(LOOK_FOR_FAILURE).await;
         let Some(namespace) = index.failing_namespace() else { continue };
+        let place = namespace.map_or("all namespaces".into(), |namespace| format!("the namespace {namespace}"));
         match listed_at {
             None => match list_both(cluster, namespace).await {
                 Ok(()) => listed_at = Some(Instant::now()),
-                Err(fault) => return Error::new(format!("cannot watch the namespace {namespace}: {fault}")),
+                Err(fault) => return Error::new(format!("cannot watch {place}: {fault}")),
             },
             Some(at) if at.elapsed() > PATIENCE => {
                 return Error::new(format!(
-                    "cannot watch the namespace {namespace}, although lists work: this needs the right to watch \
+                    "cannot watch {place}, although lists work: this needs the right to watch \
                      services and endpointslices there. RUST_LOG=warn shows the API server's answer"
                 ));
             }
@@ -107,10 +105,10 @@ async fn failure_to_watch(index: &Index, cluster: &dyn Cluster) -> Error {
     }
 }
 
-async fn list_both(cluster: &dyn Cluster, namespace: &Namespace) -> Reply<()> {
+async fn list_both(cluster: &dyn Cluster, namespace: Option<&Namespace>) -> Reply<()> {
     let call = Call::own(PATIENCE);
     let one = Paging { limit: Some(1), token: "" };
-    cluster.list(&call, namespace, &Labels::new(), one).await?;
-    cluster.look_up(&call, &Query::all::<EndpointSlice>(Some(namespace)), one).await?;
+    cluster.look_up(&call, &Query::all::<Service>(namespace), one).await?;
+    cluster.look_up(&call, &Query::all::<EndpointSlice>(namespace), one).await?;
     Ok(())
 }

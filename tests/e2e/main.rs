@@ -85,6 +85,7 @@ mod pruning;
 mod races;
 mod readiness;
 mod recreate;
+mod releases;
 mod risks;
 mod sets;
 mod shutdown;

@@ -74,7 +74,8 @@ impl World {
     }
 
     pub async fn check_all(&self, set: ServiceSet) -> Result<Vec<pb::Readiness>, Status> {
-        let request = pb::CheckAllReadinessRequest { namespace: self.ns.clone(), services: Some(set), policy: None };
+        let request =
+            pb::CheckAllReadinessRequest { namespace: self.ns.clone(), services: Some(set), ..Default::default() };
         Ok(self.client().check_all_readiness(request).await?.into_inner().services)
     }
 

@@ -16,7 +16,7 @@ pub enum Judge {
     Kubectl,
 }
 
-pub const JUDGES: &[Judge] = &[Judge::Svcops(&["--settle", "10s"]), Judge::Helm, Judge::Kubectl];
+pub const JUDGES: &[Judge] = &[Judge::Svcops(&["--workloads", "--settle", "10s"]), Judge::Helm, Judge::Kubectl];
 
 /// A release on its way into a namespace.
 pub struct Case<'a> {

@@ -19,6 +19,8 @@ pub struct Release {
     pub before: Option<Earlier>,
     pub meanwhile: Option<String>,
     pub words: Option<String>,
+    #[serde(default)]
+    pub unused: Vec<String>,
 }
 
 #[derive(Deserialize)]

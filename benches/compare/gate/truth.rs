@@ -1,7 +1,8 @@
 //! Finds out whether a release works, without its label or any judge's word.
 //!
 //! It works if, before the timeout, a stretch of `Plan::proof` begins in which every workload has all its Pods, of the new
-//! revision and available, and none restarts or is replaced; and if then every port of its Services answers a Node.
+//! revision and available, and none restarts or is replaced, and every Job is complete; and if then every port of its
+//! Services answers a Node, but for those that the release calls `unused`.
 
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub async fn observe(rig: &Rig, case: &Case<'_>) -> Result<Truth> {
     let (mut last, mut sound_since) = (Census::default(), started);
     loop {
         let census = census(rig, case.namespace).await?;
-        let mut fault = short_workload(rig, case).await?;
+        let mut fault = short_workload(rig, case).await?.or(incomplete_job(rig, case).await?);
         if fault.is_none() && census != last {
             fault = Some("its Pods do not last".into());
         }
@@ -101,10 +102,21 @@ async fn short_workload(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
     Ok(None)
 }
 
+async fn incomplete_job(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
+    for job in case.release.ships.iter().filter(|object| object.kind == "Job") {
+        let live = job.read(&rig.kube, case.namespace).await?;
+        if live["status"]["completionTime"].is_null() {
+            return Ok(Some(format!("{job} is not complete")));
+        }
+    }
+    Ok(None)
+}
+
 async fn silent_service(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
     for service in case.release.ships.iter().filter(|object| object.kind == "Service") {
         for port in service.manifest["spec"]["ports"].as_array().into_iter().flatten() {
-            if !answers(rig, case.namespace, service, &port["port"]).await? {
+            let is_used = !case.release.unused.contains(&format!("{}:{}", service.name, port["port"]));
+            if is_used && !answers(rig, case.namespace, service, &port["port"]).await? {
                 return Ok(Some(format!("{service} does not answer")));
             }
         }

@@ -29,6 +29,11 @@ rules:
     resources: [nodes]
     verbs: [list]
   {{- end }}
+  {{- if and (not $namespace) (eq $.Values.auth "gateway") }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+  {{- end }}
   {{- with $.Values.rbac.extraRules }}{{ toYaml . | nindent 2 }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -11,7 +11,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::Args;
 use tokio::sync::{OnceCell, SetOnce};
 
-pub use self::client::{ANSWER_TIME, Client, time_left};
+pub use self::client::{ANSWER_TIME, Client, check_level, time_left};
 use self::{journal::FileJournal, remote::RemoteFlags};
 use super::failure::{Failure, Result};
 use crate::{
@@ -97,6 +97,14 @@ impl Connection {
 
     /// A command calls this once. `watched` has the namespaces in which it will wait, or ask for verdicts.
     pub async fn client(&self, watched: impl IntoIterator<Item = &Namespace>) -> Result<Client> {
+        self.client_watching(Some(watched.into_iter().cloned().collect())).await
+    }
+
+    pub async fn client_for_all_namespaces(&self) -> Result<Client> {
+        self.client_watching(None).await
+    }
+
+    async fn client_watching(&self, watched: Option<Vec<Namespace>>) -> Result<Client> {
         if let Some(server) = &self.flags.remote.server {
             return self.flags.remote.client(server);
         }
@@ -107,10 +115,10 @@ impl Connection {
             node_address: local.node_address.clone(),
         };
         let config = self.kubeconfig().await.map_err(unusable)?;
-        let watched: Vec<Namespace> = watched.into_iter().cloned().collect();
         let recreations = Recreations::with_journal(FileJournal);
-        let embedded =
-            Embedded::start(config, settings, local.dns_server, &watched, recreations).await.map_err(Failure::new)?;
+        let embedded = Embedded::start(config, settings, local.dns_server, watched.as_deref(), recreations)
+            .await
+            .map_err(Failure::new)?;
         let client = Client::in_process(embedded.routes.clone())?;
         self.embedded.set(embedded).map_err(|_| Failure::new("svcops was started twice"))?;
         Ok(client)

@@ -29,7 +29,9 @@ const LIVE_NAME_COLUMNS: usize = 30;
 
 pub struct Board<'a> {
     sets: &'a Sets,
-    verdicts: BTreeMap<&'a Namespace, BTreeMap<String, pb::Readiness>>,
+    /// By kind and name.
+    verdicts: BTreeMap<Namespace, BTreeMap<(String, String), pb::Readiness>>,
+    names_namespaces: bool,
 }
 
 struct Row<'a> {
@@ -39,39 +41,48 @@ struct Row<'a> {
 
 impl<'a> Board<'a> {
     pub fn new(sets: &'a Sets) -> Self {
-        Self { sets, verdicts: BTreeMap::new() }
+        Self { sets, verdicts: BTreeMap::new(), names_namespaces: sets.len() > 1 }
+    }
+
+    pub fn naming_namespaces(self, always: bool) -> Self {
+        Self { names_namespaces: always || self.names_namespaces, ..self }
     }
 
     /// `is_complete`: these are all of the namespace's verdicts, and not only those that changed.
-    pub fn update(&mut self, namespace: &'a Namespace, verdicts: Vec<pb::Readiness>, is_complete: bool) {
-        let is_by_name = self.sets.get(namespace).is_some_and(|set| !set.names.is_empty());
-        let known = self.verdicts.entry(namespace).or_default();
+    pub fn update(&mut self, namespace: &Namespace, verdicts: Vec<pb::Readiness>, is_complete: bool) {
+        let set = self.sets.get(namespace);
+        let is_named = |verdict: &pb::Readiness| match verdict.kind.as_str() {
+            "" => verdict.name.is_empty() || set.is_some_and(|set| !set.names.is_empty()),
+            _ => set.iter().flat_map(|set| &set.objects).any(|object| object.eq_ignore_ascii_case(&label(verdict))),
+        };
+        let known = self.verdicts.entry(namespace.clone()).or_default();
         if is_complete {
             known.clear();
         }
         for verdict in verdicts {
-            let is_gone =
-                verdict.blockers.iter().any(|blocker| blocker.reason == BlockerReason::ServiceNotFound.name());
-            if is_gone && !is_by_name && !verdict.name.is_empty() {
-                known.remove(&verdict.name);
+            let absences = [BlockerReason::ServiceNotFound.name(), BlockerReason::ObjectNotFound.name()];
+            let is_gone = verdict.blockers.iter().any(|blocker| absences.contains(&blocker.reason.as_str()));
+            let key = (verdict.kind.clone(), verdict.name.clone());
+            if is_gone && !is_named(&verdict) {
+                known.remove(&key);
             } else {
-                known.insert(verdict.name.clone(), verdict);
+                known.insert(key, verdict);
             }
         }
-        // The verdict with no name stands for a set that has no Service.
+        // The verdict with no name stands for a set that has no member.
         if known.len() > 1 {
-            known.remove("");
+            known.remove(&Default::default());
         }
     }
 
     fn rows(&self) -> Vec<Row<'_>> {
         let mut rows = Vec::new();
         for (namespace, verdicts) in &self.verdicts {
-            for (name, verdict) in verdicts {
-                let name = match name.as_str() {
-                    "" => "(no Service)".into(),
-                    _ if self.sets.len() > 1 => format!("{namespace}/{name}"),
-                    _ => name.clone(),
+            for verdict in verdicts.values() {
+                let name = match label(verdict) {
+                    none if none.is_empty() => "(no Service)".into(),
+                    name if self.names_namespaces => format!("{namespace}/{name}"),
+                    name => name,
                 };
                 rows.push(Row { name, verdict });
             }
@@ -92,7 +103,7 @@ impl<'a> Board<'a> {
             let causes = verdict.blockers.iter().flat_map(|blocker| &blocker.causes);
             causes.filter_map(|cause| Cause::named(&cause.reason)).filter(|cause| cause.needs_a_person()).collect()
         };
-        let (own, others): (Vec<_>, Vec<_>) = self.verdicts.iter().partition(|(other, _)| **other == namespace);
+        let (own, others): (Vec<_>, Vec<_>) = self.verdicts.iter().partition(|(other, _)| *other == namespace);
         let own: BTreeSet<Cause> = own.iter().flat_map(|(_, all)| all.values()).flat_map(needing_a_person).collect();
         let is_starting =
             |one: &pb::Readiness| one.state() == ReadinessState::NotReady && needing_a_person(one).is_empty();
@@ -118,11 +129,14 @@ impl<'a> Board<'a> {
         pb::CheckAllReadinessResponse { services: self.rows().into_iter().map(|row| row.verdict.clone()).collect() }
     }
 
-    /// "2 of 3 Services ready".
+    /// "2 of 3 Services ready", or with other kinds among them "2 of 3 ready".
     pub fn tally(&self) -> String {
         let services = || self.verdicts.values().flat_map(BTreeMap::values).filter(|verdict| !verdict.name.is_empty());
         let ready = services().filter(|verdict| verdict.state() == ReadinessState::Ready).count();
-        format!("{ready} of {} ready", count(services().count(), "Service"))
+        match services().all(|verdict| verdict.kind.is_empty()) {
+            true => format!("{ready} of {} ready", count(services().count(), "Service")),
+            false => format!("{ready} of {} ready", services().count()),
+        }
     }
 
     /// One line for a log.
@@ -173,6 +187,11 @@ impl<'a> Board<'a> {
         lines.push(Line::of(Tone::Dim, format!("{} after {}s{hidden}", self.tally(), elapsed.as_secs())));
         lines
     }
+}
+
+/// A Service by its name alone, and anything else with its kind.
+fn label(verdict: &pb::Readiness) -> String {
+    if verdict.kind.is_empty() { verdict.name.clone() } else { format!("{}/{}", verdict.kind, verdict.name) }
 }
 
 fn name_width<'a>(rows: impl Iterator<Item = &'a Row<'a>>) -> usize {
@@ -250,8 +269,11 @@ mod tests {
 
     fn verdict(name: &str, blocker: Option<&str>) -> pb::Readiness {
         let state = if blocker.is_some() { ReadinessState::NotReady } else { ReadinessState::Ready };
-        let blocker =
-            blocker.map(|reason| pb::Blocker { reason: reason.into(), message: "why ".repeat(40), causes: vec![] });
+        let blocker = blocker.map(|reason| pb::Blocker {
+            reason: reason.into(),
+            message: "why ".repeat(40),
+            ..Default::default()
+        });
         pb::Readiness {
             name: name.into(),
             state: state.into(),

@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, time::SystemTime};
 
 use super::line::{Line, Tone};
 use crate::{
-    model::{finding::Named, finding::Warning, phrases::age, readiness::BlockerReason},
+    model::{
+        finding::{Cause, Named, Warning},
+        phrases::age,
+        readiness::BlockerReason,
+    },
     pb,
 };
 
@@ -35,7 +39,7 @@ impl<'a> Teller<'a> {
         }
         for blocker in &verdict.blockers {
             lines.extend(self.untold(&blocker.message).into_iter().map(fact));
-            lines.extend(flag_for(&blocker.reason));
+            lines.extend(flag_for(blocker, &verdict.name).as_deref().map(hint));
         }
         for warning in &verdict.warnings {
             lines.extend(self.finding(Line::of(Tone::Warning, format!("warning {}: ", warning.reason)), warning));
@@ -68,9 +72,20 @@ fn fact(text: &str) -> Line {
     if text.starts_with(' ') { line.unbroken() } else { line }
 }
 
-fn flag_for(blocker: &str) -> Option<Line> {
-    (blocker == BlockerReason::LoadBalancerPending.name())
-        .then(|| hint("--skip-load-balancer does without the address"))
+/// The flag that would cure a blocker which a healthy release may have.
+fn flag_for(blocker: &pb::Blocker, service: &str) -> Option<String> {
+    let is = |reason: BlockerReason| blocker.reason == reason.name();
+    match blocker.causes.first().and_then(|cause| Cause::named(&cause.reason)) {
+        _ if is(BlockerReason::LoadBalancerPending) => Some("--skip-load-balancer does without the address".into()),
+        Some(Cause::ScaledToZero) if is(BlockerReason::NoMatchingPods) => {
+            Some(format!("if that is meant, add --allow-idle or --skip {service}"))
+        }
+        None if is(BlockerReason::NoMatchingPods) => Some(format!("if it is meant to be empty, add --skip {service}")),
+        None if is(BlockerReason::TargetPortUnresolved) && !blocker.port_name.is_empty() => {
+            Some(format!("if that port is not in use, add --skip {service}:{}", blocker.port_name))
+        }
+        _ => None,
+    }
 }
 
 fn flag_for_warning(warning: &str) -> Option<Line> {

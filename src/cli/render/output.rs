@@ -12,7 +12,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::{Map, Value};
 
 use super::line::{Line, Tone, is_unsafe};
-use crate::cli::exit::Exit;
+use crate::cli::{exit::Exit, release::Release};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
@@ -52,6 +52,14 @@ impl Output {
 
     pub fn note(&self, line: Line) {
         let _ = io::stderr().write_all(text(&[line], &Term::stderr(), console::colors_enabled_stderr()).as_bytes());
+    }
+
+    /// Ends a report on `release` with what it leaves out.
+    pub fn unchecked(&self, release: &Release) {
+        if let Some(caveat) = release.caveat() {
+            self.field("unchecked", release.unchecked().into());
+            self.note(Line::of(Tone::Warning, "not checked: ").plain(caveat));
+        }
     }
 
     pub fn warn(&self, warning: impl AsRef<str>) {

@@ -219,8 +219,12 @@ impl Cluster for KubeCluster {
         }
         let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
-        let list: List<Box<RawValue>> = self.clients.send(call, request.within(query.most_bytes)).await?.json()?;
-        Ok(list.into())
+        let answer = self.clients.send(call, request.within(query.most_bytes)).await?;
+        // Built-in kinds have no group with a domain, or one under k8s.io.
+        if answer.is_unserved() && query.api_version.contains('.') && !query.api_version.contains(".k8s.io/") {
+            return Ok(Page { items: Vec::new(), next: String::new(), version: 0 });
+        }
+        Ok(answer.json::<List<Box<RawValue>>>()?.into())
     }
 
     async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String> {

@@ -138,7 +138,10 @@ impl Cluster for MemoryCluster {
 
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         let request = Verb::LookUp.of(query.resource);
-        let list = |store: &mut Store| related::page(store.all_related(), query, paging, store.version);
+        let list = |store: &mut Store| match query.resource {
+            "namespaces" => related::page(store.namespaces(query).iter(), query, paging, store.version),
+            _ => related::page(store.all_related(), query, paging, store.version),
+        };
         // Tests count the requests in a namespace, as they do from a real audit log.
         match query.namespace {
             Some(_) => self.request(request, list).await,

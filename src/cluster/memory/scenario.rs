@@ -35,6 +35,9 @@ pub enum State {
     StalePod,
     NodeLost,
     Restarting,
+    RolloutAborted,
+    JobComplete,
+    JobFailed,
     SomePodsNotReady,
     LoadBalancerIpMismatch,
     RolloutIncomplete,
@@ -54,7 +57,7 @@ pub enum State {
     ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 44] = [
+const NAMES: [(&str, State); 48] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -80,6 +83,10 @@ const NAMES: [(&str, State); 44] = [
     ("stale-pod", State::StalePod),
     ("node-lost", State::NodeLost),
     ("restarting", State::Restarting),
+    ("rollout-aborted", State::RolloutAborted),
+    ("job-complete", State::JobComplete),
+    ("job-failed", State::JobFailed),
+    ("idle", State::ScaledToZero),
     ("some-pods-not-ready", State::SomePodsNotReady),
     ("load-balancer-ip-mismatch", State::LoadBalancerIpMismatch),
     ("rollout-incomplete", State::RolloutIncomplete),

@@ -11,7 +11,7 @@ use super::{
     scenario::{Scenario, State},
 };
 use crate::{
-    cluster::{Change, Fault, Fence, Propagation, Reply, Watched, no_export_api},
+    cluster::{Change, Fault, Fence, Propagation, Query, Reply, Watched, no_export_api},
     model::{
         ensure::diff::{self, Path},
         error::{Error, Reason},
@@ -79,6 +79,17 @@ fn record_manager(service: &mut Service, old: Option<&Service>, manager: &str) {
 }
 
 impl Store {
+    /// Every namespace exists: the one that `query` names, and those that have a Service.
+    pub fn namespaces(&self, query: &Query) -> Vec<Related> {
+        let named = query.fields.iter().map(|(_, name)| name.as_str());
+        let names: std::collections::BTreeSet<&str> =
+            named.chain(self.services.keys().map(|key| key.namespace().as_str())).collect();
+        names
+            .into_iter()
+            .map(|name| Related { resource: "namespaces", json: serde_json::json!({"metadata": {"name": name}}) })
+            .collect()
+    }
+
     /// Those that a test has put in, and the simulator's.
     pub fn all_related(&self) -> impl Iterator<Item = &Related> {
         self.related.iter().chain(self.workloads.values().flat_map(|workload| &workload.objects))

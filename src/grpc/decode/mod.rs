@@ -6,6 +6,7 @@ pub mod export;
 pub mod readiness;
 pub mod recipes;
 mod service;
+mod sets;
 
 use std::time::Duration;
 

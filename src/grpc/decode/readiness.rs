@@ -1,50 +1,46 @@
 //! Requests about readiness.
 
-use super::{duration, group, key};
+use super::{duration, key, sets};
 use crate::{
     model::{
-        app::Group,
         error::{Error, Result},
         finding::Warning,
         limits,
-        names::{self, Labels, Namespace},
+        names::{self, Namespace},
         readiness::Policy,
     },
-    ops::waits::{ServiceSet, Subject, WaitRequest},
+    ops::waits::{Scope, Set, WaitRequest},
     pb,
 };
 
-pub fn one(namespace: String, name: String) -> Result<Subject> {
-    key(namespace, name).map(Subject::One)
+pub fn one(namespace: String, name: String, rules: Option<pb::ReadinessPolicy>) -> Result<(Scope, Policy)> {
+    Ok((Scope::One(key(namespace, name)?), policy(rules)?))
 }
 
-pub fn set(namespace: String, services: Option<pb::ServiceSet>) -> Result<Subject> {
-    let namespace = Namespace::new(namespace)?;
-    let pb::ServiceSet { names, app, label_scheme, selector } = services.unwrap_or_default();
-    let is_by_labels = !app.is_empty() || label_scheme != 0 || !selector.is_empty();
-    let set = match (names.is_empty(), is_by_labels) {
-        (true, false) => ServiceSet::Group(Group::Selector(Labels::new())),
-        (true, true) => ServiceSet::Group(group("services.", app, label_scheme, selector)?),
-        (false, true) => return Err(Error::invalid("services.names", "cannot be given together with app or selector")),
-        (false, false) => {
-            for (i, name) in names.iter().enumerate() {
-                names::field(&format!("services.names[{i}]"), names::dns_label(name))?;
-            }
-            ServiceSet::Names(names.into_iter().collect())
-        }
-    };
-    Ok(Subject::Set(namespace, set))
-}
-
-pub fn wait(
-    subject: Subject,
-    timeout: Option<prost_types::Duration>,
+pub fn set(
+    namespace: String,
+    set: Option<pb::ServiceSet>,
     rules: Option<pb::ReadinessPolicy>,
-) -> Result<WaitRequest> {
-    Ok(WaitRequest { subject, timeout: duration("timeout", timeout)?, policy: policy(rules)? })
+) -> Result<(Scope, Policy)> {
+    let (namespace, mut policy) = (Namespace::new(namespace)?, policy(rules)?);
+    Ok((Scope::Set(namespace, Box::new(sets::set(set, &mut policy)?)), policy))
 }
 
-pub fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
+pub fn everywhere(request: pb::CheckAllReadinessRequest) -> Result<(Set, Policy)> {
+    let has_names =
+        |set: &pb::ServiceSet| !set.names.is_empty() || set.objects.iter().any(|object| object.contains('/'));
+    if !request.namespace.is_empty() || request.services.as_ref().is_some_and(has_names) {
+        return Err(Error::invalid("all_namespaces", "cannot be given together with a namespace or with names"));
+    }
+    let mut policy = policy(request.policy)?;
+    Ok((sets::set(request.services, &mut policy)?, policy))
+}
+
+pub fn wait((scope, policy): (Scope, Policy), timeout: Option<prost_types::Duration>) -> Result<WaitRequest> {
+    Ok(WaitRequest { scope, timeout: duration("timeout", timeout)?, policy })
+}
+
+fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
     let pb::ReadinessPolicy {
         min_ready_endpoints,
         skip_load_balancer,
@@ -54,6 +50,8 @@ pub fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         block_on,
         fail_fast,
         log_lines,
+        allow_idle,
+        optional_metrics,
     } = policy.unwrap_or_default();
     let min_ready = min_ready_endpoints.map(usize::try_from).transpose();
     let min_ready = min_ready.map_err(|_| Error::invalid("policy.min_ready_endpoints", "must not be negative"))?;
@@ -77,5 +75,25 @@ pub fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
     let log_lines = usize::try_from(log_lines).ok().filter(|&lines| lines <= limits::LOG_LINES);
     let log_lines = log_lines
         .ok_or_else(|| Error::invalid("policy.log_lines", format!("must be from 0 to {}", limits::LOG_LINES)))?;
-    Ok(Policy { min_ready, skip_load_balancer, settle, port_names, inspect, block_on, fail_fast, log_lines })
+    if allow_idle.len() > limits::SERVICES_PER_CALL {
+        return Err(limits::exceeded(format_args!("policy.allow_idle may hold at most {}", limits::SERVICES_PER_CALL)));
+    }
+    let idle = |(i, entry): (usize, String)| match entry.as_str() {
+        "*" => Ok(entry),
+        _ => sets::object(&format!("policy.allow_idle[{i}]"), &entry).map(|object| object.to_string()),
+    };
+    let allow_idle = allow_idle.into_iter().enumerate().map(idle).collect::<Result<_>>()?;
+    Ok(Policy {
+        min_ready,
+        skip_load_balancer,
+        settle,
+        port_names,
+        inspect,
+        block_on,
+        fail_fast,
+        log_lines,
+        allow_idle,
+        optional_metrics,
+        skipped_ports: Default::default(),
+    })
 }

@@ -76,7 +76,12 @@ pub fn result(Addressed { value: result, addresses }: Addressed<ServiceResult>) 
 }
 
 fn blocker(blocker: Blocker) -> pb::Blocker {
-    pb::Blocker { reason: blocker.reason.name().into(), message: blocker.message, causes: findings(blocker.causes) }
+    pb::Blocker {
+        reason: blocker.reason.name().into(),
+        message: blocker.message,
+        causes: findings(blocker.causes),
+        port_name: blocker.port.unwrap_or_default(),
+    }
 }
 
 pub fn verdicts(verdicts: Vec<Addressed<Readiness>>) -> Vec<pb::Readiness> {
@@ -92,6 +97,8 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
     pb::Readiness {
         state: state.into(),
         name: readiness.name,
+        kind: readiness.kind.into(),
+        namespace: readiness.namespace,
         blockers: readiness.blockers.into_iter().map(blocker).collect(),
         warnings: findings(readiness.warnings),
         ready_endpoints: int(readiness.ready),

@@ -84,7 +84,10 @@ impl Clocks {
     }
 
     pub fn has_run_out(&self, fail_fast: Duration) -> bool {
-        self.0.iter().any(|clock| clock.is_in_sight && clock.failed_at >= Some(clock.running_since + fail_fast))
+        let is_over = |clock: &Clock| {
+            clock.sign.outlook == Outlook::Final || clock.failed_at >= Some(clock.running_since + fail_fast)
+        };
+        self.0.iter().any(|clock| clock.is_in_sight && is_over(clock))
     }
 }
 

@@ -1,29 +1,52 @@
 //! One round of a diagnosis, over the facts that have been read so far.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
     causes,
-    facts::{Depth, Facts, ObjectName, Reader, Target},
+    facts::{Depth, Facts, Gap, ObjectName, Reader, Target, Workload},
+    objects::{self, Search},
     signs::Signs,
-    warnings,
+    warnings::{self, Inspection},
 };
 use crate::model::{
     error::Result,
-    names::Labels,
-    readiness::{Policy, Readiness},
+    finding::Warning,
+    names::{Labels, Namespace},
+    readiness::{BlockerReason, Policy, Readiness},
+    service::Service,
 };
+
+/// What a verdict is about.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Service,
+    /// A workload or a Job. An optional one is judged only if it is there.
+    Object {
+        is_optional: bool,
+    },
+    /// It stands for what it finds, and has a verdict of its own only if it cannot look.
+    Search(Arc<Search>),
+}
 
 /// A verdict to diagnose.
 #[derive(Clone, Debug)]
 pub struct Case {
+    pub subject: Subject,
     pub verdict: Readiness,
-    /// The labels by which the cluster picks the Service's Pods.
+    /// The labels by which the cluster picks a Service's Pods.
     pub pod_selector: Labels,
     /// The workloads whose rollouts an earlier look-up found incomplete.
     pub rolling: BTreeSet<ObjectName>,
+}
+
+/// What all the cases of one look-up have in common.
+pub struct Question {
+    pub namespace: Namespace,
+    pub policy: Arc<Policy>,
+    pub depth: Depth,
 }
 
 /// A verdict with its causes and warnings.
@@ -36,17 +59,21 @@ pub struct Diagnosis {
     pub(super) signs: Signs,
     /// When the last of its Pods became ready, if they were read.
     pub(super) ready_since: Option<Timestamp>,
+    pub(super) presence: Presence,
 }
 
-impl Case {
-    pub fn new(verdict: Readiness) -> Self {
-        Self { verdict, pod_selector: Labels::new(), rolling: BTreeSet::new() }
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    There,
+    /// A Job that is complete or has failed, and will stay so.
+    Finished,
+    /// It does not exist, or is a search.
+    Absent,
 }
 
 /// Whether `diagnose` has anything to add to `verdict`.
 pub fn is_worthwhile(verdict: &Readiness, policy: &Policy, depth: Depth) -> bool {
-    let Some(service) = &verdict.service else { return false };
+    let Some(service) = &verdict.service else { return !verdict.has(BlockerReason::ClusterUnreachable) };
     (inspects(policy, depth) && service.spec.selects_pods())
         || verdict.blockers.iter().any(|blocker| causes::can_trace(blocker.reason, service))
 }
@@ -55,30 +82,128 @@ fn inspects(policy: &Policy, depth: Depth) -> bool {
     if depth == Depth::All { policy.inspects() } else { policy.blocks_on_look_ups() }
 }
 
-/// For the Services of one namespace. The answer is final if `facts` has no needs afterwards.
+/// One diagnosis for each case, and then one for each further object that a search has found. The answer is final if
+/// `facts` has no needs afterwards.
 ///
-/// Fails if the caller may not read what decides a warning in `block_on`.
-pub fn diagnose(cases: &[Case], policy: &Policy, depth: Depth, facts: &Facts) -> Result<Vec<Diagnosis>> {
-    let one = |case: &Case| {
-        let readiness = case.verdict.clone();
-        let mut found = Diagnosis { readiness, depth, has_gaps: false, signs: Signs::default(), ready_since: None };
-        let Case { verdict, pod_selector, rolling } = case;
-        let Some(service) = verdict.service.as_deref() else { return Ok(found) };
+/// Fails if the caller may not read a member, or what decides a warning in `block_on`.
+pub fn diagnose(cases: &[Case], question: &Question, facts: &Facts) -> Result<Vec<Diagnosis>> {
+    let (mut diagnoses, mut found) = (Vec::new(), Vec::new());
+    for Case { subject, verdict, pod_selector, rolling } in cases {
         let is_healthy = verdict.blockers.is_empty() && verdict.total > 0 && verdict.ready == verdict.total;
-        let all_ready = is_healthy.then_some(verdict.ready);
-        let mut reader = Reader::new(facts, Target { service, pod_selector, policy, depth, rolling, all_ready });
-        causes::explain(&mut found.readiness, &mut found.signs, &mut reader);
-        if inspects(policy, depth) && service.spec.selects_pods() {
-            warnings::inspect(&mut found.readiness, &mut found.signs, &mut reader)?;
-            found.ready_since = reader.aside().pods().and_then(|pods| pods.ready().filter_map(|pod| pod.since).max());
+        let (namespace, policy, depth) = (question.namespace.as_str(), &*question.policy, question.depth);
+        let target =
+            Target { namespace, pod_selector, policy, depth, rolling, all_ready: is_healthy.then_some(verdict.ready) };
+        let mut reader = Reader::new(facts, target);
+        let mut diagnosis = Diagnosis::new(verdict.clone(), depth);
+        match (subject, &verdict.service) {
+            (Subject::Service, Some(service)) => diagnosis.of_service(service, &mut reader)?,
+            (Subject::Service, None) => diagnosis.note_missing_namespace(&reader),
+            (Subject::Object { is_optional }, _) => diagnosis.of_object(*is_optional, &mut reader)?,
+            (Subject::Search(search), _) => {
+                found.extend(diagnosis.of_search(search, &mut reader)?.into_iter().map(|workload| (workload, target)));
+            }
         }
-        Ok(Diagnosis { has_gaps: reader.has_gaps(), ..found })
-    };
-    cases.iter().map(one).collect()
+        diagnosis.has_gaps |= reader.has_gaps();
+        diagnoses.push(diagnosis);
+    }
+    let mut known: BTreeSet<(&str, &str)> = cases.iter().map(|case| (case.verdict.kind, &*case.verdict.name)).collect();
+    for (workload, target) in found.into_iter().filter(|(found, _)| known.insert((found.kind.name(), &found.name))) {
+        let mut diagnosis = Diagnosis::new(Readiness::of_object(workload.kind.name(), &workload.name), question.depth);
+        diagnosis.of_workload(workload, &Reader::new(facts, target))?;
+        diagnoses.push(diagnosis);
+    }
+    Ok(diagnoses)
 }
 
-/// Those of `workloads` that are now seen to have rolled out. That is all that a glance finds out.
+impl Diagnosis {
+    fn new(readiness: Readiness, depth: Depth) -> Self {
+        Self {
+            readiness,
+            depth,
+            has_gaps: false,
+            signs: Signs::default(),
+            ready_since: None,
+            presence: Presence::There,
+        }
+    }
+
+    fn of_service(&mut self, service: &Service, reader: &mut Reader) -> Result<()> {
+        causes::explain(service, &mut self.readiness, &mut self.signs, reader);
+        if inspects(reader.target.policy, self.depth) && service.spec.selects_pods() {
+            warnings::inspect(service, Inspection::new(&mut self.readiness, &mut self.signs), reader)?;
+            self.note_when_ready(reader);
+        }
+        Ok(())
+    }
+
+    fn of_object(&mut self, is_optional: bool, reader: &mut Reader) -> Result<()> {
+        let object = ObjectName::new(self.readiness.kind, &self.readiness.name);
+        if let Some(workload) = reader.workload(&object) {
+            return self.of_workload(workload, reader);
+        }
+        if !self.is_unread(&object.to_string(), reader)? && reader.has_read(&object) {
+            self.presence = Presence::Absent;
+            if !is_optional {
+                self.readiness.blockers.push(BlockerReason::ObjectNotFound.because(format!("{object} does not exist")));
+                self.note_missing_namespace(reader);
+            }
+        }
+        Ok(())
+    }
+
+    fn of_workload<'a>(&mut self, workload: &'a Workload, reader: &Reader<'a>) -> Result<()> {
+        let mut reader = reader.selecting(&workload.selector);
+        let mut inspection = Inspection::new(&mut self.readiness, &mut self.signs);
+        objects::judge(workload, &mut inspection, &mut reader)?;
+        inspection.finish();
+        self.has_gaps |= reader.has_gaps();
+        match workload.completions {
+            Some(_) if workload.ending.is_some() => self.presence = Presence::Finished,
+            Some(_) => {}
+            None => self.note_when_ready(&reader),
+        }
+        Ok(())
+    }
+
+    fn of_search<'a>(&mut self, search: &Search, reader: &mut Reader<'a>) -> Result<Vec<&'a Workload>> {
+        let mut found = reader.workloads(&[search.kind]).unwrap_or_default();
+        found.retain(|workload| search.finds(workload));
+        match self.is_unread(&format!("the {}", search.kind.plural()), reader) {
+            Ok(true) => {}
+            Err(refusal) if !search.is_optional => return Err(refusal),
+            _ => self.presence = Presence::Absent,
+        }
+        Ok(found)
+    }
+
+    /// Whether a gap hides `what` the verdict is about, which then blocks it.
+    fn is_unread(&mut self, what: &str, reader: &mut Reader) -> Result<bool> {
+        let gaps = reader.take_gaps();
+        if let Some(refusal) = Gap::refusal(&gaps) {
+            return Err(refusal.context(format_args!("cannot check {what}")));
+        }
+        let blocker =
+            Gap::describe(&gaps).map(|gaps| BlockerReason::Warning(Warning::InspectionIncomplete).because(gaps));
+        self.readiness.blockers.extend(blocker);
+        Ok(!gaps.is_empty())
+    }
+
+    fn note_when_ready(&mut self, reader: &Reader) {
+        self.ready_since = reader.aside().pods().and_then(|pods| pods.ready().filter_map(|pod| pod.since).max());
+    }
+
+    fn note_missing_namespace(&mut self, reader: &Reader) {
+        let is_missing = |reason| matches!(reason, BlockerReason::ServiceNotFound | BlockerReason::ObjectNotFound);
+        if let Some(blocker) = self.readiness.blockers.iter_mut().find(|blocker| is_missing(blocker.reason))
+            && reader.aside().has_namespace() == Some(false)
+        {
+            blocker.message = format!("the namespace {} does not exist", reader.namespace());
+        }
+    }
+}
+
+/// Those of `workloads` that are now seen to have come to an end, for better or worse. That is all that a glance finds out.
 pub fn rolled_out(workloads: &BTreeSet<ObjectName>, facts: &Facts) -> BTreeSet<ObjectName> {
-    let is_done = |object: &&ObjectName| facts.workload(object).is_some_and(|workload| workload.rollout.is_none());
-    workloads.iter().filter(is_done).cloned().collect()
+    let is_over = |workload: &Workload| workload.rollout.is_none() || workload.ending.is_some();
+    workloads.iter().filter(|object| facts.workload(object).is_some_and(is_over)).cloned().collect()
 }

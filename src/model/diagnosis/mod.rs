@@ -13,6 +13,7 @@ mod diagnose;
 pub mod facts;
 pub mod log;
 mod near_miss;
+mod objects;
 pub mod schedule;
 mod signs;
 #[cfg(test)]
@@ -22,6 +23,7 @@ mod warnings;
 
 pub use self::{
     clocks::Others,
-    diagnose::{Case, Diagnosis, diagnose, is_worthwhile, rolled_out},
+    diagnose::{Case, Diagnosis, Question, Subject, diagnose, is_worthwhile, rolled_out},
+    objects::Search,
     warnings::add_free as add_free_warnings,
 };

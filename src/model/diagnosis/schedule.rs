@@ -84,8 +84,8 @@ impl Cost {
 }
 
 impl LookUpPace {
-    pub fn of(policy: &Policy, is_stream: bool) -> Option<Self> {
-        if policy.blocks_on_look_ups() {
+    pub fn of(policy: &Policy, is_stream: bool, has_objects: bool) -> Option<Self> {
+        if policy.blocks_on_look_ups() || has_objects || !policy.allow_idle.is_empty() {
             return Some(Self { after_change: Duration::ZERO, again: SECOND });
         }
         let for_streams = is_stream.then_some(Self { after_change: 2 * SECOND, again: 10 * SECOND });
@@ -206,7 +206,7 @@ mod tests {
 
     /// The seconds at which look-ups begin in a wait of 30 s, given how the verdict changes in each second after the first.
     fn costly_look_ups(policy: &Policy, is_stream: bool, cost: Cost, change: impl Fn(u64) -> Change) -> Vec<u64> {
-        let mut schedule = Schedule::new(LookUpPace::of(policy, is_stream), 30 * SECOND, 28 * SECOND);
+        let mut schedule = Schedule::new(LookUpPace::of(policy, is_stream, false), 30 * SECOND, 28 * SECOND);
         let looks_up = |&second: &u64| {
             let now = Duration::from_secs(second);
             schedule.observe(if second == 0 { Change::Reasons } else { change(second) }, now);

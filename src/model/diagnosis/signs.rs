@@ -39,6 +39,8 @@ pub struct Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
+    /// Waiting cannot cure it.
+    Final,
     Failing,
     /// A try is under way, and may yet work.
     Trying,
@@ -76,7 +78,8 @@ impl Signs {
 
     /// For what is no matter of tries or revisions.
     pub fn add_failing(&mut self, object: String, cause: Option<Cause>) {
-        self.add(Fault { object, revision: None, cause }, Outlook::Failing, Tries::default());
+        let outlook = if cause.is_some_and(Cause::is_final) { Outlook::Final } else { Outlook::Failing };
+        self.add(Fault { object, revision: None, cause }, outlook, Tries::default());
     }
 
     pub fn extend(&mut self, other: Self) {

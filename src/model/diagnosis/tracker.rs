@@ -5,24 +5,28 @@ use std::{collections::BTreeSet, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Case, Diagnosis,
+    Case, Diagnosis, Subject,
     clocks::{Clocks, Others},
+    diagnose::Presence,
     facts::{Depth, LONGEST_SHORT_RUN, ObjectName},
     is_worthwhile,
 };
 use crate::model::{
-    finding::{Cause, Warning},
+    finding::{Cause, Evidence, Warning},
     readiness::{BlockerReason, Policy, Readiness, settling::Settling},
 };
 
 #[derive(Debug)]
 pub struct Tracker {
-    /// From the watches.
+    subject: Subject,
+    /// From the watches. Those know nothing against a workload or a Job.
     verdict: Readiness,
     settling: Settling,
     /// Raised whenever the verdict changes so much that a look-up from before says nothing about it.
     epoch: u64,
     diagnosis: Option<Box<Diagnosis>>,
+    /// The one that a glance has outdated, for what it may have to pass on.
+    superseded: Option<Box<Diagnosis>>,
     /// The verdict has changed since the last look-up began.
     has_news: bool,
     /// The workloads whose rollouts were last seen incomplete. They outlast the diagnosis, as some have no Pod to be found by.
@@ -45,14 +49,16 @@ pub enum Change {
 }
 
 impl Tracker {
-    pub fn new(verdict: Readiness, now: Duration) -> Self {
+    pub fn new(subject: Subject, verdict: Readiness, now: Duration) -> Self {
         let mut settling = Settling::default();
         settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
         Self {
+            subject,
             verdict,
             settling,
             epoch: 0,
             diagnosis: None,
+            superseded: None,
             has_news: true,
             rolling: BTreeSet::new(),
             looked_at: now,
@@ -79,7 +85,9 @@ impl Tracker {
             self.epoch += 1;
             self.diagnosis = None;
         }
-        self.settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
+        if change != Change::None {
+            self.settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
+        }
         self.verdict = verdict;
         self.has_news |= change != Change::None;
         change
@@ -93,26 +101,37 @@ impl Tracker {
     pub fn begin_look_up(&mut self, policy: &Policy, depth: Depth) -> Option<Case> {
         let is_wanted =
             std::mem::take(&mut self.has_news) || depth == Depth::All || self.diagnosis.is_none() || self.is_blocked();
-        (is_wanted && is_worthwhile(&self.verdict, policy, depth))
-            .then(|| Case { rolling: self.rolling.clone(), ..Case::new(self.verdict.clone()) })
+        (is_wanted && is_worthwhile(&self.verdict, policy, depth)).then(|| Case {
+            subject: self.subject.clone(),
+            verdict: self.verdict.clone(),
+            pod_selector: Default::default(),
+            rolling: self.rolling.clone(),
+        })
     }
 
     /// Takes in the diagnosis of a look-up that began in `epoch`, at the time `began`.
-    pub fn accept(&mut self, epoch: u64, began: Duration, diagnosis: Diagnosis, policy: &Policy) {
+    pub fn accept(&mut self, epoch: u64, began: Duration, mut diagnosis: Diagnosis, policy: &Policy) {
         // An earlier explanation is worth more than a later failure. An earlier all-clear is not.
-        let is_better = |earlier: &Diagnosis| match policy.blocks_on_look_ups() && self.verdict.is_ready() {
+        let is_better = |earlier: &Diagnosis| match self.rests_on_look_ups(policy) && self.verdict.is_ready() {
             true => {
                 diagnosis.readiness.is_unknown() && !earlier.readiness.is_ready() && !earlier.readiness.is_unknown()
             }
             false => {
                 diagnosis.has_gaps
                     && !earlier.has_gaps
+                    && !earlier.readiness.is_ready()
                     && !self.verdict.is_ready()
                     && diagnosis.readiness.causes().next().is_none()
             }
         };
         if epoch != self.epoch || self.diagnosis.as_deref().is_some_and(is_better) {
             return;
+        }
+        if let Some(earlier) = self.diagnosis.take().or(self.superseded.take()) {
+            diagnosis = remembering(*earlier, diagnosis);
+        }
+        if self.is_object() || !self.verdict.is_ready() {
+            self.settling.observe(diagnosis.readiness.is_ready().then_some(diagnosis.readiness.fingerprint), began);
         }
         self.clocks.observe(&diagnosis.signs, diagnosis.has_gaps, began);
         if !diagnosis.has_gaps {
@@ -121,6 +140,20 @@ impl Tracker {
         self.rolling.extend(diagnosis.signs.rolling.iter().cloned());
         self.diagnosis = Some(Box::new(diagnosis));
         self.looked_at = began;
+    }
+
+    fn is_object(&self) -> bool {
+        !matches!(self.subject, Subject::Service)
+    }
+
+    /// Whether the watches alone cannot call it ready.
+    fn rests_on_look_ups(&self, policy: &Policy) -> bool {
+        policy.blocks_on_look_ups() || self.is_object() || !self.verdict.is_ready()
+    }
+
+    /// Whether there is nothing to say of it: it is a search, or an optional object that is not there.
+    pub fn is_hidden(&self) -> bool {
+        self.diagnosis.as_ref().is_some_and(|found| found.presence == Presence::Absent && found.readiness.is_ready())
     }
 
     /// The rollouts that are all that stands between it and being ready.
@@ -132,17 +165,28 @@ impl Tracker {
     pub fn note_rolled_out(&mut self, done: &BTreeSet<ObjectName>) -> bool {
         let is_done =
             self.awaited_rollouts().next().is_some() && self.awaited_rollouts().all(|object| done.contains(object));
-        self.diagnosis.take_if(|_| is_done).is_some()
+        if is_done {
+            self.superseded = self.diagnosis.take();
+        }
+        is_done
     }
 
     /// Whether its Pods are on their way, so that others may crash for want of them.
     pub fn is_starting(&self) -> bool {
         use BlockerReason::*;
         let readiness = self.diagnosis.as_ref().map_or(&self.verdict, |diagnosis| &diagnosis.readiness);
-        let lacks_pods = [ServiceNotFound, EndpointsPending, NoEndpoints, NoMatchingPods, PodsNotReady]
-            .into_iter()
-            .chain([self::Warning::RolloutIncomplete, self::Warning::SomePodsNotReady].map(Warning))
-            .any(|reason| readiness.has(reason));
+        let lacks_pods = [
+            ServiceNotFound,
+            ObjectNotFound,
+            JobIncomplete,
+            EndpointsPending,
+            NoEndpoints,
+            NoMatchingPods,
+            PodsNotReady,
+        ]
+        .into_iter()
+        .chain([self::Warning::RolloutIncomplete, self::Warning::SomePodsNotReady].map(Warning))
+        .any(|reason| readiness.has(reason));
         lacks_pods && !self.clocks.are_running() && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
     }
 
@@ -177,7 +221,8 @@ impl Tracker {
 
     /// When the watches' verdict will count as ready, if nothing changes. Ready but unsettled at the timeout is a success.
     pub fn settled_at(&self, policy: &Policy, timeout: Duration) -> Option<Duration> {
-        self.settling.settled_at(policy.settle).map(|settled| settled.min(timeout))
+        let settle = if self.is_hidden() { Duration::ZERO } else { policy.settle };
+        self.settling.settled_at(settle).map(|settled| settled.min(timeout))
     }
 
     /// Whether the watches say ready, and the look-up that may say otherwise has yet to come.
@@ -189,13 +234,13 @@ impl Tracker {
     /// can restart with no change to the slices.
     pub fn is_confirmed(&self, policy: &Policy, since: Duration) -> bool {
         let is_whole = self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.depth == Depth::All);
-        let is_fresh = !policy.blocks_on_look_ups() || self.looked_at >= since;
+        let is_fresh = !self.rests_on_look_ups(policy) || self.looked_at >= since;
         (is_whole && is_fresh) || !is_worthwhile(&self.verdict, policy, Depth::All)
     }
 
-    /// Whether the watches or a look-up have something against it.
+    /// Whether something is known against it.
     pub fn is_blocked(&self) -> bool {
-        !self.verdict.is_ready() || self.diagnosis.as_ref().is_some_and(|diagnosis| !diagnosis.readiness.is_ready())
+        !self.diagnosis.as_ref().map_or(&self.verdict, |diagnosis| &diagnosis.readiness).is_ready()
     }
 
     /// The verdict with all that is known about it.
@@ -204,12 +249,15 @@ impl Tracker {
         if let Some(diagnosis) = &self.diagnosis {
             readiness.blockers.clone_from(&diagnosis.readiness.blockers);
             readiness.warnings.clone_from(&diagnosis.readiness.warnings);
+            if self.is_object() {
+                (readiness.ready, readiness.total) = (diagnosis.readiness.ready, diagnosis.readiness.total);
+            }
         } else if self.is_unchecked(policy) {
             readiness.blockers.push(
                 match policy.block_on.contains(&Warning::Restarting) && self.clocks.are_running() {
                     true => BlockerReason::Warning(Warning::Restarting).because("it has only just become ready again"),
                     false => BlockerReason::Warning(Warning::InspectionIncomplete)
-                        .because("it has only just become ready, and has not been checked"),
+                        .because("it has not been looked up since it last changed"),
                 },
             );
         }
@@ -218,6 +266,21 @@ impl Tracker {
         }
         readiness
     }
+}
+
+/// A finished Job stays as it ended, though it is deleted. And one that fails may delete the Pod that had the reason.
+fn remembering(earlier: Diagnosis, mut later: Diagnosis) -> Diagnosis {
+    if earlier.presence == Presence::Finished && later.presence == Presence::Absent {
+        return Diagnosis { depth: later.depth, ..earlier };
+    }
+    let told =
+        earlier.readiness.causes().filter_map(|cause| cause.evidence.as_deref()).find(|told| !told.log.is_empty());
+    if let Some(told) = told.filter(|_| later.presence == Presence::Finished) {
+        for evidence in later.readiness.evidence_mut().filter(|evidence| evidence.log.is_empty()) {
+            *evidence = Evidence { since: evidence.since, ..told.clone() };
+        }
+    }
+    later
 }
 
 fn change_between(old: &Readiness, new: &Readiness) -> Change {

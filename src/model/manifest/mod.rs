@@ -6,16 +6,20 @@ mod refusal;
 mod scalar;
 mod schema;
 mod text;
+mod workloads;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-pub use self::yaml::Size;
 use self::{
     refusal::{refuse, refuse_whole},
     schema::{Record, Shape},
+};
+pub use self::{
+    workloads::{Listed, workloads_in},
+    yaml::Size,
 };
 use super::{
     ensure::definition::{Definition, Origin, Original},

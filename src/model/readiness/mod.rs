@@ -7,6 +7,6 @@ pub mod slice;
 mod verdict;
 
 pub use self::{
-    report::{Blocker, BlockerReason, Policy, Readiness},
+    report::{Blocker, BlockerReason, MemberKey, Policy, Readiness},
     verdict::{Tally, shortfall, verdict},
 };

@@ -23,11 +23,19 @@ pub struct Policy {
     pub fail_fast: Option<Duration>,
     /// How much of a failed run's log to give.
     pub log_lines: usize,
+    /// The workloads that may be scaled to zero, as kubectl spells them, or `*` for all.
+    pub allow_idle: BTreeSet<String>,
+    pub optional_metrics: bool,
+    /// Each is a Service's name, and the name or number of one of its ports.
+    pub skipped_ports: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Readiness {
-    /// The Service's name.
+    /// Empty until the verdict is reported.
+    pub namespace: String,
+    /// Empty for a Service.
+    pub kind: &'static str,
     pub name: String,
     /// Empty when ready.
     pub blockers: Vec<Blocker>,
@@ -43,6 +51,9 @@ pub struct Readiness {
     pub fingerprint: u64,
 }
 
+/// A kind and a name.
+pub type MemberKey = (&'static str, String);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blocker {
     pub reason: BlockerReason,
@@ -56,6 +67,8 @@ pub struct Blocker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockerReason {
     ServiceNotFound,
+    ObjectNotFound,
+    JobIncomplete,
     ServiceTerminating,
     Settling,
     ClusterUnreachable,
@@ -74,6 +87,8 @@ impl BlockerReason {
     pub fn name(self) -> &'static str {
         match self {
             Self::ServiceNotFound => "SERVICE_NOT_FOUND",
+            Self::ObjectNotFound => "OBJECT_NOT_FOUND",
+            Self::JobIncomplete => "JOB_INCOMPLETE",
             Self::ServiceTerminating => "SERVICE_TERMINATING",
             Self::Settling => "SETTLING",
             Self::ClusterUnreachable => "CLUSTER_UNREACHABLE",
@@ -109,26 +124,36 @@ impl Policy {
     }
 
     pub fn still_settling(&self) -> Blocker {
-        let message = format!("the Service is ready, and its endpoints must now stay the same for {:?}", self.settle);
+        let message = format!("it is ready, and its endpoints must now stay the same for {:?}", self.settle);
         BlockerReason::Settling.because(message)
     }
 
-    pub fn asks_for(&self, port: &Port) -> bool {
-        self.port_names.is_empty() || self.port_names.contains(&port.name)
+    pub fn allows_idle(&self, workload: &str) -> bool {
+        self.allow_idle.contains("*") || self.allow_idle.contains(workload)
+    }
+
+    pub fn asks_for(&self, service: &Service, port: &Port) -> bool {
+        let is_skipped = |(name, label): &(String, String)| {
+            *name == service.metadata.name && (*label == port.name || *label == port.port.to_string())
+        };
+        (self.port_names.is_empty() || self.port_names.contains(&port.name))
+            && !self.skipped_ports.iter().any(is_skipped)
     }
 
     /// The ports that must be served.
     pub fn ports<'a>(&self, service: &'a Service) -> impl Iterator<Item = &'a Port> {
-        service.spec.ports.iter().filter(|port| self.asks_for(port))
+        service.spec.ports.iter().filter(|port| self.asks_for(service, port))
     }
 }
 
 impl Readiness {
-    /// For a Service that cannot be seen.
-    pub fn blocked(name: &str, blocker: Blocker) -> Self {
+    /// For a workload or a Job that has yet to be looked up.
+    pub fn of_object(kind: &'static str, name: &str) -> Self {
         Self {
+            namespace: String::new(),
+            kind,
             name: name.into(),
-            blockers: vec![blocker],
+            blockers: Vec::new(),
             warnings: Vec::new(),
             ready: 0,
             unready: 0,
@@ -136,6 +161,31 @@ impl Readiness {
             service: None,
             fingerprint: 0,
         }
+    }
+
+    /// For a Service that cannot be seen.
+    pub fn blocked(name: &str, blocker: Blocker) -> Self {
+        Self { blockers: vec![blocker], ..Self::of_object("", name) }
+    }
+
+    /// Tells the members of a set apart. Services sort first.
+    pub fn key(&self) -> MemberKey {
+        (self.kind, self.name.clone())
+    }
+
+    /// Whether it is the one verdict of a set that has no member.
+    pub fn is_of_empty_set(&self) -> bool {
+        self.kind.is_empty() && self.name.is_empty() && self.has(BlockerReason::ServiceNotFound)
+    }
+
+    /// A Service by its name alone, and anything else with its kind.
+    pub fn label(&self) -> String {
+        if self.kind.is_empty() { self.name.clone() } else { self.object() }
+    }
+
+    /// As kubectl spells it.
+    pub fn object(&self) -> String {
+        format!("{}/{}", if self.kind.is_empty() { "Service" } else { self.kind }, self.name)
     }
 
     pub fn missing(key: &ServiceKey) -> Self {

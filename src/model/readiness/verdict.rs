@@ -7,6 +7,7 @@ use super::{
     slice::{Endpoint, Slice},
 };
 use crate::model::{
+    finding::{Named, Warning},
     phrases::{count, some_of, words},
     service::{Port, Service},
 };
@@ -87,7 +88,7 @@ fn why_left_out(service: &Service, usable: &[&Slice], foreign: &[&Slice]) -> Opt
 
 /// Everything but `settle`, which takes time to judge.
 pub fn verdict(service: Arc<Service>, tally: &Tally, policy: &Policy) -> Readiness {
-    let mut blockers = Vec::new();
+    let (mut blockers, mut warnings) = (Vec::new(), Vec::new());
     if service.metadata.is_terminating() {
         let finalizers = service.metadata.finalizers.join(", ");
         let message = format!("the Service is being deleted, and is held by the finalizers {finalizers}");
@@ -98,22 +99,35 @@ pub fn verdict(service: Arc<Service>, tally: &Tally, policy: &Policy) -> Readine
     if tally.ready < wanted {
         blockers.push(too_few_endpoints(&service, tally, wanted));
     } else {
-        let unserved = service
-            .spec
-            .ports
-            .iter()
-            .zip(&tally.by_port)
-            .filter(|(port, served)| policy.asks_for(port) && **served < wanted);
-        blockers.extend(unserved.map(|(port, &served)| unserved_port(&service, port, shortfall(served, wanted))));
+        let asked =
+            || service.spec.ports.iter().zip(&tally.by_port).filter(|(port, _)| policy.asks_for(&service, port));
+        let may_lack_metrics = policy.optional_metrics
+            && !policy.block_on.contains(&Warning::TargetPortUnresolved)
+            && asked().any(|(_, &served)| served >= wanted);
+        for (port, &served) in asked().filter(|(_, served)| **served < wanted) {
+            let blocker = unserved_port(&service, port, shortfall(served, wanted));
+            let is_optional =
+                may_lack_metrics && served == 0 && port.is_for_metrics() && !policy.port_names.contains(&port.name);
+            if is_optional && blocker.reason == BlockerReason::TargetPortUnresolved {
+                let message =
+                    format!("no container has the port that {} targets, so it serves no metrics", port.label());
+                warnings
+                    .push(Warning::TargetPortUnresolved.about(format!("Service/{}", service.metadata.name), message));
+            } else {
+                blockers.push(blocker);
+            }
+        }
     }
     if service.spec.is_load_balancer() && !policy.skip_load_balancer {
         blockers.extend(load_balancer(&service, policy));
     }
     let Tally { ready, unready, total, fingerprint, .. } = *tally;
     Readiness {
+        namespace: String::new(),
+        kind: "",
         name: service.metadata.name.clone(),
         blockers,
-        warnings: Vec::new(),
+        warnings,
         ready,
         unready,
         total,

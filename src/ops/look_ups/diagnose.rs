@@ -17,14 +17,13 @@ use crate::{
     call::{Call, CallerId},
     model::{
         diagnosis::{
-            Case, Diagnosis, diagnose,
-            facts::{Depth, Facts, Need, ObjectName, Read},
+            Case, Diagnosis, Question, diagnose,
+            facts::{Facts, Need, ObjectName, Read},
             rolled_out,
             schedule::Cost,
         },
         error::{Error, Reason, Result},
         names::Namespace,
-        readiness::Policy,
     },
     ops::base::{Base, Flights},
     shares::{Shares, Tenant},
@@ -59,22 +58,21 @@ impl LookUps {
         Self { base, room: Arc::default(), thinking: Shares::new(3, 1), reads: Flights::default() }
     }
 
-    /// Whatever can be found out by the call's deadline, in the order of the cases.
+    /// Whatever can be found out by the call's deadline.
     pub async fn diagnose(
         &self,
         inquiry: &Inquiry,
         mut cases: Vec<Case>,
-        policy: Arc<Policy>,
-        depth: Depth,
+        question: Question,
         logs: &Logs,
     ) -> Result<(Vec<Diagnosis>, Cost)> {
         for Case { verdict, pod_selector, .. } in &mut cases {
             *pod_selector =
                 verdict.service.as_ref().map(|service| self.base.cluster.pod_selector(service)).unwrap_or_default();
         }
-        let lines = policy.log_lines;
+        let lines = question.policy.log_lines;
         let (mut diagnoses, cost) =
-            self.until_answered(inquiry, move |facts| diagnose(&cases, &policy, depth, facts)).await?;
+            self.until_answered(inquiry, move |facts| diagnose(&cases, &question, facts)).await?;
         if lines > 0 {
             logs.add_to(&*self.base.cluster, &inquiry.call, &inquiry.namespace, &mut diagnoses, lines).await;
         }

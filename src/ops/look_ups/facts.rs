@@ -13,7 +13,7 @@ use crate::{
     call::Call,
     cluster::Query,
     model::{
-        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, Weight, Workload, WorkloadKind},
+        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, Rollout, Weight, Workload, WorkloadKind},
         error::{Reason, Result},
         names::{Labels, Namespace},
         service::Metadata,
@@ -70,6 +70,11 @@ impl FactReader<'_> {
             Need::Claims => Fact::Claims(self.named::<core::PersistentVolumeClaim, _>(None).await?),
             Need::Claim(name) => Fact::Claims(self.named::<core::PersistentVolumeClaim, _>(Some(name)).await?),
             Need::NetworkPolicies => Fact::NetworkPolicies(self.named::<NetworkPolicy, _>(None).await?),
+            Need::Namespace => {
+                let query = Query::all::<core::Namespace>(None).named(Some(self.namespace.as_str())).metadata_only();
+                let found = self.pages.list(self.call, &query, 1, |found: OnlyMetadata| found.metadata.labels).await?;
+                Fact::Namespaces(found.items.iter().map(|_| self.namespace.to_string()).collect())
+            }
             Need::Nodes => self.nodes(None).await?,
             Need::Node(name) => self.nodes(Some(name)).await?,
         })
@@ -106,6 +111,10 @@ impl FactReader<'_> {
             WorkloadKind::StatefulSet => self.named::<apps::StatefulSet, _>(name).await,
             WorkloadKind::DaemonSet => self.named::<apps::DaemonSet, _>(name).await,
             WorkloadKind::Job => self.named::<Job, _>(name).await,
+            WorkloadKind::Rollout => {
+                let query = Query::of(Rollout::API_VERSION, Rollout::RESOURCE, Some(self.namespace)).named(name);
+                self.pages.list(self.call, &query, DECIDING, <Rollout as Into<_>>::into).await
+            }
         }?;
         list.items.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Fact::Workloads(list))

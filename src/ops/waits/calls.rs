@@ -1,25 +1,35 @@
 //! The ways to ask about readiness: await it, watch it, or check it once.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1 as core;
 use tokio::time::Instant;
 
 use super::{
-    source::{Source, Subject, Update},
+    members::Members,
+    set::Set,
+    source::{Scope, Source},
     wait::{Wait, WaitRequest},
 };
 use crate::{
     call::Call,
+    cluster::{Paging, Query},
     model::{
-        diagnosis::{Case, facts::Depth, is_worthwhile},
+        diagnosis::{Question, facts::Depth},
         ensure::plan::not_found,
+        error::Result,
+        limits,
+        names::Namespace,
         readiness::{BlockerReason, Policy, Readiness},
     },
     ops::{
-        base::{Addressed, Answer, Base},
+        base::{Addressed, Answer, Base, persistently},
         look_ups::{Inquiry, Logs, LookUps, time_for},
     },
 };
+
+const NAMESPACES_AT_ONCE: usize = 4;
 
 pub struct Waits {
     pub(super) base: Arc<Base>,
@@ -45,31 +55,67 @@ impl Waits {
     pub async fn check_readiness(
         &self,
         call: &Call,
-        subject: Subject,
-        mut policy: Policy,
+        scope: Scope,
+        policy: Policy,
     ) -> Answer<Vec<Addressed<Readiness>>> {
-        let fresh_since = Instant::now();
-        policy.inspect.get_or_insert(true);
+        let verdicts = self.check(call, scope, policy).await?;
+        Ok(self.answer(call, verdicts).await)
+    }
+
+    /// The same set in each namespace. One in which it has no member is left out.
+    pub async fn check_everywhere(&self, call: &Call, set: Set, policy: Policy) -> Answer<Vec<Addressed<Readiness>>> {
+        let check = |namespace| self.check(call, Scope::Set(namespace, Box::new(set.clone())), policy.clone());
+        let mut checks = stream::iter(self.namespaces(call).await?).map(check).buffered(NAMESPACES_AT_ONCE);
+        let mut all = Vec::new();
+        while let Some(verdicts) = checks.try_next().await? {
+            all.extend(verdicts.into_iter().filter(|verdict| !verdict.is_of_empty_set()));
+            if all.len() > limits::SERVICES_PER_CALL {
+                return Err(limits::too_many_services().into());
+            }
+        }
+        Ok(self.answer(call, all).await)
+    }
+
+    async fn namespaces(&self, call: &Call) -> Result<Vec<Namespace>> {
+        if let Some(served) = self.base.index.namespaces() {
+            return Ok(served);
+        }
+        let query = Query::all::<core::Namespace>(None);
+        let page = persistently(call, || self.base.cluster.look_up(call, &query, Paging::default())).await?;
+        page.items
+            .iter()
+            .map(|json| Namespace::new(query.parse::<core::Namespace>(json)?.metadata.name.unwrap_or_default()))
+            .collect()
+    }
+
+    async fn check(&self, call: &Call, scope: Scope, policy: Policy) -> Result<Vec<Readiness>> {
+        let (fresh_since, now) = (Instant::now(), Duration::ZERO);
         let mut slot = self.base.lifecycle.open_wait(call)?;
-        let mut source = Source::open(&self.base, call, subject).await?;
-        let verdict = |update| if let Update::Verdict(verdict) = update { Some(verdict) } else { None };
-        let mut verdicts: Vec<Readiness> = source.look(&policy)?.into_iter().filter_map(verdict).collect();
-        slot.hold_services(verdicts.len())?;
+        let mut members = Members::new(&scope, Policy { inspect: policy.inspect.or(Some(true)), ..policy }, now);
+        let mut source = Source::open(&self.base, call, scope).await?;
+        members.update(source.look(members.policy())?, now);
+        slot.hold_services(members.len())?;
         if let Source::One(key, follower) = &source
-            && (follower.found_nothing() || verdicts.iter().any(|verdict| verdict.has(BlockerReason::ServiceNotFound)))
+            && (follower.found_nothing()
+                || members.reports(now).iter().any(|verdict| verdict.has(BlockerReason::ServiceNotFound)))
         {
-            return Err(not_found(key).into());
+            return Err(not_found(key));
         }
-        if verdicts.iter().any(|verdict| is_worthwhile(verdict, &policy, Depth::All)) {
+        let (stamps, cases) = members.begin_look_up(Depth::All, now);
+        if !cases.is_empty() {
             // Some of the time is kept back for the addresses.
-            let call = call.renewed(time_for(verdicts.len()).min(call.remaining().mul_f64(0.8)));
-            let inquiry = Inquiry { call, namespace: source.namespace().clone(), fresh_since };
-            let cases = verdicts.into_iter().map(Case::new).collect();
-            let (diagnoses, _) =
-                self.look_ups.diagnose(&inquiry, cases, Arc::new(policy), Depth::All, &Logs::default()).await?;
-            verdicts = diagnoses.into_iter().map(|diagnosis| diagnosis.readiness).collect();
+            let call = call.renewed(time_for(cases.len()).min(call.remaining().mul_f64(0.8)));
+            let namespace = source.namespace().clone();
+            let question =
+                Question { namespace: namespace.clone(), policy: members.policy().clone(), depth: Depth::All };
+            let inquiry = Inquiry { call, namespace, fresh_since };
+            members.accept(stamps, self.look_ups.diagnose(&inquiry, cases, question, &Logs::default()).await?.0);
         }
+        Ok(members.reports(now))
+    }
+
+    async fn answer(&self, call: &Call, mut verdicts: Vec<Readiness>) -> Vec<Addressed<Readiness>> {
         self.base.restore_annotations(call, &mut verdicts).await;
-        Ok(self.base.address_verdicts(call, verdicts).await)
+        self.base.address_verdicts(call, verdicts).await
     }
 }

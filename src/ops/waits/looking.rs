@@ -5,19 +5,18 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
-use super::members::{Members, Stamp};
+use super::members::{Members, Stamps};
 use crate::{
     call::Call,
     model::{
         diagnosis::{
-            Diagnosis,
+            Diagnosis, Question,
             facts::{Depth, ObjectName},
             schedule::{Cost, Occasion, Schedule},
             tracker::Change,
         },
         error::Result,
         names::Namespace,
-        readiness::Policy,
     },
     ops::look_ups::{Inquiry, Logs, LookUps, time_for},
 };
@@ -39,7 +38,7 @@ pub struct Looking {
 }
 
 pub enum Outcome {
-    Looked(Occasion, Vec<(Stamp, Diagnosis)>, Cost),
+    Looked(Occasion, Stamps, Vec<Diagnosis>, Cost),
     /// With the workloads that have rolled out.
     Glanced(BTreeSet<ObjectName>, Cost),
 }
@@ -113,11 +112,11 @@ impl Looking {
         self.news_since = self.news_since.max(members.settled_since(now));
         let time = if occasion == Occasion::Timeout { self.last_time } else { time_for(cases.len()) };
         let inquiry = self.inquiry(call, namespace, time, now);
-        let (look_ups, logs, policy): (_, _, Arc<Policy>) =
-            (self.look_ups.clone(), self.logs.clone(), members.policy().clone());
+        let question = Question { namespace: namespace.clone(), policy: members.policy().clone(), depth };
+        let (look_ups, logs) = (self.look_ups.clone(), self.logs.clone());
         let look = async move {
-            let (diagnoses, cost) = look_ups.diagnose(&inquiry, cases, policy, depth, &logs).await?;
-            Ok(Outcome::Looked(occasion, stamps.into_iter().zip(diagnoses).collect(), cost))
+            let (diagnoses, cost) = look_ups.diagnose(&inquiry, cases, question, &logs).await?;
+            Ok(Outcome::Looked(occasion, stamps, diagnoses, cost))
         };
         self.under_way = Some(look.boxed());
     }
@@ -148,8 +147,8 @@ impl Looking {
     pub fn take_in(&mut self, outcome: Outcome, members: &mut Members, now: Duration) {
         self.news_since = now;
         match outcome {
-            Outcome::Looked(occasion, diagnoses, cost) => {
-                members.accept(diagnoses);
+            Outcome::Looked(occasion, stamps, diagnoses, cost) => {
+                members.accept(stamps, diagnoses);
                 self.schedule.looked(occasion, cost, members.blocked());
             }
             Outcome::Glanced(done, cost) => {

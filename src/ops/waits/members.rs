@@ -6,20 +6,25 @@ use std::{
     time::Duration,
 };
 
-use super::source::Update;
+use super::{
+    set::Wanted,
+    source::{Scope, Update},
+};
 use crate::model::{
     diagnosis::{
-        Case, Diagnosis, Others,
+        Case, Diagnosis, Others, Search, Subject,
         facts::{Depth, ObjectName},
         tracker::{Change, Tracker},
     },
-    readiness::{BlockerReason, Policy, Readiness},
+    names::Namespace,
+    readiness::{BlockerReason, MemberKey, Policy, Readiness},
 };
 
 /// Times are counted from the start of the wait.
 pub struct Members {
     // Boxed, as a map's smallest node has room for eleven, and most waits have one member.
-    by_name: BTreeMap<String, Box<Member>>,
+    by_name: BTreeMap<MemberKey, Box<Member>>,
+    namespace: Namespace,
     /// For a stream: the last word on those that have left the set.
     farewells: Vec<Readiness>,
     policy: Arc<Policy>,
@@ -34,11 +39,10 @@ struct Member {
     is_touched: bool,
 }
 
-/// Which verdict a diagnosis is for.
-pub struct Stamp {
-    name: String,
-    epoch: u64,
-    /// When the look-up began.
+/// Which verdicts the diagnoses of a look-up are for.
+pub struct Stamps {
+    /// That of each case, in their order.
+    epochs: Vec<u64>,
     began: Duration,
 }
 
@@ -52,9 +56,43 @@ pub enum Standing {
     Stuck,
 }
 
+/// That of the verdict which stands for a set with no member.
+const EMPTY_SET: MemberKey = ("", String::new());
+
+impl Member {
+    fn new(subject: Subject, verdict: Readiness, now: Duration) -> Box<Self> {
+        Box::new(Self { tracker: Tracker::new(subject, verdict, now), sent: None, is_touched: true })
+    }
+}
+
 impl Members {
-    pub fn new(policy: Policy, timeout: Duration) -> Self {
-        Self { by_name: BTreeMap::new(), farewells: Vec::new(), policy: Arc::new(policy), timeout }
+    /// With the objects that `scope` names. Its Services come as updates.
+    pub fn new(scope: &Scope, policy: Policy, timeout: Duration) -> Self {
+        let mut by_name = BTreeMap::new();
+        if let Scope::Set(_, set) = scope {
+            // Of two entries for one object, the stricter counts.
+            let (optional, required): (Vec<_>, Vec<_>) = set.objects.iter().partition(|wanted| wanted.is_optional);
+            for &Wanted { kind, ref name, is_optional } in optional.into_iter().chain(required) {
+                let subject = match name {
+                    Some(name) if set.skips(kind.name(), name) => continue,
+                    Some(_) => Subject::Object { is_optional },
+                    None => Subject::Search(Arc::new(Search {
+                        kind,
+                        labels: set.labels.clone(),
+                        skipped: set.skipped.clone(),
+                        is_optional,
+                    })),
+                };
+                let verdict = Readiness::of_object(kind.name(), name.as_deref().unwrap_or_default());
+                by_name.insert(verdict.key(), Member::new(subject, verdict, Duration::ZERO));
+            }
+        }
+        Self { by_name, namespace: scope.namespace().clone(), farewells: Vec::new(), policy: Arc::new(policy), timeout }
+    }
+
+    /// For when the wait turns out to have less time.
+    pub fn end_at(&mut self, timeout: Duration) {
+        self.timeout = timeout;
     }
 
     pub fn len(&self) -> usize {
@@ -70,11 +108,9 @@ impl Members {
         let apply = |update| match update {
             Update::Verdict(verdict) => self.put(verdict, now),
             Update::Left(name) => {
-                let was_sent = self.by_name.remove(&name).is_some_and(|member| member.sent.is_some());
+                let was_sent = self.by_name.remove(&("", name.clone())).is_some_and(|member| member.sent.is_some());
                 if was_sent && !name.is_empty() {
-                    let blocker =
-                        BlockerReason::ServiceNotFound.because("it has left the set, and is no longer waited for");
-                    self.farewells.push(Readiness::blocked(&name, blocker));
+                    self.farewells.push(farewell(("", name)));
                 }
                 Change::None
             }
@@ -83,20 +119,37 @@ impl Members {
     }
 
     fn put(&mut self, verdict: Readiness, now: Duration) -> Change {
-        if let Some(member) = self.by_name.get_mut(&verdict.name) {
+        if let Some(member) = self.by_name.get_mut(&verdict.key()) {
             let change = member.tracker.update(verdict, now);
             member.is_touched |= change != Change::None;
             return change;
         }
         self.farewells.retain(|farewell| farewell.name != verdict.name);
-        let name = verdict.name.clone();
-        self.by_name
-            .insert(name, Box::new(Member { tracker: Tracker::new(verdict, now), sent: None, is_touched: true }));
+        self.by_name.insert(verdict.key(), Member::new(Subject::Service, verdict, now));
         Change::Reasons
     }
 
+    /// Whether it has, or may have, a workload or a Job.
+    fn has_objects(&self) -> bool {
+        self.by_name
+            .iter()
+            .rev()
+            .take_while(|((kind, _), _)| !kind.is_empty())
+            .any(|(_, member)| !member.tracker.is_hidden())
+    }
+
+    /// Those that count. A set that has objects is not empty for want of Services.
     fn trackers(&self) -> impl Iterator<Item = &Tracker> {
-        self.by_name.values().map(|member| &member.tracker)
+        let has_objects = self.has_objects();
+        self.by_name
+            .iter()
+            .filter(move |(key, _)| !(has_objects && **key == EMPTY_SET))
+            .map(|(_, member)| &member.tracker)
+    }
+
+    /// Those that have a verdict.
+    pub fn shown(&self) -> impl Iterator<Item = &Tracker> {
+        self.trackers().filter(|tracker| !tracker.is_hidden())
     }
 
     pub fn standing(&self, now: Duration) -> Standing {
@@ -137,18 +190,29 @@ impl Members {
     }
 
     /// Those that a look-up can add to.
-    pub fn begin_look_up(&mut self, depth: Depth, now: Duration) -> (Vec<Stamp>, Vec<Case>) {
-        let case = |(name, member): (&String, &mut Box<Member>)| {
-            let case = member.tracker.begin_look_up(&self.policy, depth)?;
-            Some((Stamp { name: name.clone(), epoch: member.tracker.epoch(), began: now }, case))
+    pub fn begin_look_up(&mut self, depth: Depth, now: Duration) -> (Stamps, Vec<Case>) {
+        let has_objects = self.has_objects();
+        // While the set is empty, its searches are repeated.
+        let depth = if !has_objects && self.by_name.contains_key(&EMPTY_SET) { Depth::All } else { depth };
+        let counted = self.by_name.iter_mut().filter(|(key, _)| !(has_objects && **key == EMPTY_SET));
+        let case = |(_, member): (_, &mut Box<Member>)| {
+            Some((member.tracker.epoch(), member.tracker.begin_look_up(&self.policy, depth)?))
         };
-        self.by_name.iter_mut().filter_map(case).unzip()
+        let (epochs, cases) = counted.filter_map(case).unzip();
+        (Stamps { epochs, began: now }, cases)
     }
 
-    pub fn accept(&mut self, diagnoses: Vec<(Stamp, Diagnosis)>) {
-        for (stamp, diagnosis) in diagnoses {
-            if let Some(member) = self.by_name.get_mut(&stamp.name) {
-                member.tracker.accept(stamp.epoch, stamp.began, diagnosis, &self.policy);
+    /// After those of the cases come the diagnoses of what searches have found.
+    pub fn accept(&mut self, Stamps { epochs, began }: Stamps, diagnoses: Vec<Diagnosis>) {
+        let mut epochs = epochs.into_iter();
+        for diagnosis in diagnoses {
+            let (key, epoch) = (diagnosis.readiness.key(), epochs.next());
+            if epoch.is_none() && !self.by_name.contains_key(&key) {
+                let verdict = Readiness::of_object(key.0, &key.1);
+                self.by_name.insert(key.clone(), Member::new(Subject::Object { is_optional: true }, verdict, began));
+            }
+            if let Some(member) = self.by_name.get_mut(&key) {
+                member.tracker.accept(epoch.unwrap_or(member.tracker.epoch()), began, diagnosis, &self.policy);
                 member.is_touched = true;
             }
         }
@@ -178,13 +242,20 @@ impl Members {
     /// Every verdict, by name.
     pub fn reports(&self, now: Duration) -> Vec<Readiness> {
         let policy = &*self.policy;
-        self.trackers().map(|tracker| tracker.report(policy, tracker.is_settled(policy, self.timeout, now))).collect()
+        let report = |tracker: &Tracker| tracker.report(policy, tracker.is_settled(policy, self.timeout, now));
+        self.shown().map(|tracker| Readiness { namespace: self.namespace.to_string(), ..report(tracker) }).collect()
     }
 
     /// The verdicts that differ from those sent before, by name. They then count as sent.
     pub fn take_news(&mut self, now: Duration) -> Vec<Readiness> {
         let mut news = std::mem::take(&mut self.farewells);
-        for member in self.by_name.values_mut() {
+        let has_objects = self.has_objects();
+        for (key, member) in &mut self.by_name {
+            if member.tracker.is_hidden() || (has_objects && *key == EMPTY_SET) {
+                news.extend(member.sent.take().filter(|_| *key != EMPTY_SET).map(|_| farewell(key.clone())));
+                member.is_touched = true;
+                continue;
+            }
             let is_settled = member.tracker.is_settled(&self.policy, self.timeout, now);
             let has_just_settled =
                 is_settled && member.sent.as_ref().is_some_and(|sent| sent.has(BlockerReason::Settling));
@@ -197,7 +268,13 @@ impl Members {
                 }
             }
         }
-        news.sort_by(|a, b| a.name.cmp(&b.name));
+        news.iter_mut().for_each(|verdict| verdict.namespace = self.namespace.to_string());
+        news.sort_by_key(Readiness::key);
         news
     }
+}
+
+fn farewell((kind, name): MemberKey) -> Readiness {
+    let reason = if kind.is_empty() { BlockerReason::ServiceNotFound } else { BlockerReason::ObjectNotFound };
+    Readiness { kind, ..Readiness::blocked(&name, reason.because("it has left the set, and is no longer waited for")) }
 }

@@ -12,7 +12,7 @@ mod wait;
 
 pub use self::{
     calls::Waits,
-    set::ServiceSet,
-    source::Subject,
+    set::{ServiceSet, Set, Wanted},
+    source::Scope,
     wait::{Progress, Wait, WaitRequest},
 };

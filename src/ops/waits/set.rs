@@ -10,6 +10,7 @@ use crate::{
     index::{SetSubscription, Snapshot},
     model::{
         app::Group,
+        diagnosis::facts::{ObjectName, WorkloadKind},
         error::Result,
         limits,
         names::{Labels, Namespace, selects},
@@ -17,6 +18,24 @@ use crate::{
     },
     ops::base::Seen,
 };
+
+/// The members of a set, as a request names them.
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub services: ServiceSet,
+    pub objects: Vec<Wanted>,
+    /// What all objects of a kind must have.
+    pub labels: Labels,
+    pub skipped: BTreeSet<ObjectName>,
+}
+
+/// One object, or all of a kind.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub kind: WorkloadKind,
+    pub name: Option<String>,
+    pub is_optional: bool,
+}
 
 /// Which Services of a namespace.
 #[derive(Clone, Debug)]
@@ -49,19 +68,36 @@ pub struct SetFollower {
     is_blind: bool,
 }
 
+impl Set {
+    /// Whether it may turn out to have no member, though none was skipped.
+    pub fn may_be_empty(&self) -> bool {
+        matches!(self.services, ServiceSet::Group(_)) || self.objects.iter().any(|wanted| wanted.name.is_none())
+    }
+
+    pub fn skips(&self, kind: &str, name: &str) -> bool {
+        !self.skipped.is_empty() && self.skipped.contains(&ObjectName::new(kind, name))
+    }
+
+    pub fn describe_empty(&self, namespace: &Namespace) -> String {
+        let what = if self.objects.is_empty() { "Service" } else { "Service or workload" };
+        match &self.services {
+            ServiceSet::Group(group) if !group.labels().is_empty() => format!("{group} has no {what} in {namespace}"),
+            ServiceSet::Group(_) => format!("the namespace {namespace} has no {what}"),
+            ServiceSet::Names(_) => format!("the namespace {namespace} has no such workload"),
+        }
+    }
+}
+
 impl ServiceSet {
+    pub fn is_none(&self) -> bool {
+        matches!(self, Self::Names(names) if names.is_empty())
+    }
+
     /// What to list, to find the members.
     pub fn labels(&self) -> Labels {
         match self {
             Self::Names(_) => Labels::new(),
             Self::Group(group) => group.labels(),
-        }
-    }
-
-    pub fn describe_empty(&self, namespace: &Namespace) -> String {
-        match self {
-            Self::Group(group) if !group.labels().is_empty() => format!("{group} has no Service in {namespace}"),
-            _ => format!("the namespace {namespace} has no Service"),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::set::{ServiceSet, SetFollower, Sight};
+use super::set::{Set, SetFollower, Sight};
 use crate::{
     call::Call,
     cluster::{Fault, Paging},
@@ -20,14 +20,29 @@ const NO_SERVICE: &str = "";
 
 /// What to wait for.
 #[derive(Clone, Debug)]
-pub enum Subject {
+pub enum Scope {
     One(ServiceKey),
-    Set(Namespace, ServiceSet),
+    Set(Namespace, Box<Set>),
+}
+
+impl Scope {
+    pub fn namespace(&self) -> &Namespace {
+        match self {
+            Self::One(key) => key.namespace(),
+            Self::Set(namespace, _) => namespace,
+        }
+    }
+
+    pub fn has_objects(&self) -> bool {
+        matches!(self, Self::Set(_, set) if !set.objects.is_empty())
+    }
 }
 
 pub enum Source {
     One(ServiceKey, Follower),
-    Set(Namespace, ServiceSet, Box<SetFollower>),
+    Set(Namespace, Box<Set>, Box<SetFollower>),
+    /// A set of objects alone.
+    NoServices(Namespace, Box<Set>),
 }
 
 pub enum Update {
@@ -38,20 +53,24 @@ pub enum Update {
 
 impl Source {
     /// Makes the one live read, which authorises the caller and is the oldest state that a verdict will come from.
-    pub async fn open(base: &Base, call: &Call, subject: Subject) -> Result<Self> {
-        match subject {
-            Subject::One(key) => {
+    pub async fn open(base: &Base, call: &Call, scope: Scope) -> Result<Self> {
+        match scope {
+            Scope::One(key) => {
                 let subscription = base.index.subscribe(&key)?;
                 let live = base.read_live(call, &key).await?;
                 Ok(Self::One(key, Follower::new(subscription, live)))
             }
-            Subject::Set(namespace, set) => {
+            Scope::Set(namespace, set) if set.services.is_none() => {
+                base.serves(&namespace)?;
+                Ok(Self::NoServices(namespace, set))
+            }
+            Scope::Set(namespace, set) => {
                 let subscription = base.index.subscribe_to_all(&namespace)?;
-                let list = base.cluster.list(call, &namespace, &set.labels(), Paging::default()).await?;
+                let list = base.cluster.list(call, &namespace, &set.services.labels(), Paging::default()).await?;
                 if let Some(newest) = list.items.iter().max_by_key(|service| service.metadata.version()) {
                     base.index.note_read(newest, None);
                 }
-                let follower = SetFollower::new(subscription, &set, list)?;
+                let follower = SetFollower::new(subscription, &set.services, list)?;
                 Ok(Self::Set(namespace, set, Box::new(follower)))
             }
         }
@@ -60,7 +79,7 @@ impl Source {
     pub fn namespace(&self) -> &Namespace {
         match self {
             Self::One(key, _) => key.namespace(),
-            Self::Set(namespace, ..) => namespace,
+            Self::Set(namespace, ..) | Self::NoServices(namespace, _) => namespace,
         }
     }
 
@@ -72,18 +91,17 @@ impl Source {
                 Ok(vec![judge(key.namespace(), key.name().into(), sight, policy)])
             }
             Self::Set(namespace, set, follower) => {
-                let sights = follower.look()?;
-                let mut updates: Vec<_> =
-                    sights.into_iter().map(|(name, sight)| judge(namespace, name, sight, policy)).collect();
+                let sights = follower.look()?.into_iter().filter(|(name, _)| !set.skips("Service", name));
+                let mut updates: Vec<_> = sights.map(|(name, sight)| judge(namespace, name, sight, policy)).collect();
                 updates.push(match (follower.is_empty(), follower.is_blind()) {
                     (false, _) => Update::Left(NO_SERVICE.into()),
                     (true, true) => Update::Verdict(Readiness::unknown(NO_SERVICE)),
-                    (true, false) => Update::Verdict(Readiness::blocked(
-                        NO_SERVICE,
-                        BlockerReason::ServiceNotFound.because(set.describe_empty(namespace)),
-                    )),
+                    (true, false) => of_empty_set(namespace, set),
                 });
                 Ok(updates)
+            }
+            Self::NoServices(namespace, set) => {
+                Ok(Vec::from_iter(set.may_be_empty().then(|| of_empty_set(namespace, set))))
             }
         }
     }
@@ -109,8 +127,16 @@ impl Source {
         match self {
             Self::One(_, follower) => follower.changed().await,
             Self::Set(.., follower) => follower.changed().await,
+            Self::NoServices(..) => std::future::pending().await,
         }
     }
+}
+
+fn of_empty_set(namespace: &Namespace, set: &Set) -> Update {
+    Update::Verdict(Readiness::blocked(
+        NO_SERVICE,
+        BlockerReason::ServiceNotFound.because(set.describe_empty(namespace)),
+    ))
 }
 
 fn judge(namespace: &Namespace, name: String, sight: Sight, policy: &Policy) -> Update {

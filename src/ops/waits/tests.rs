@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    source::Subject,
+    source::Scope,
     wait::{Step, Wait, WaitRequest},
 };
 use crate::{
@@ -72,7 +72,7 @@ impl Rig {
     async fn wait(&self, timeout: u64, settle: u64, deadline: u64, progress: bool) -> Result<Wait> {
         let policy = Policy { settle: Duration::from_secs(settle), ..Policy::default() };
         let request = WaitRequest {
-            subject: Subject::One(ServiceKey::stored("shop", "web")),
+            scope: Scope::One(ServiceKey::stored("shop", "web")),
             policy,
             timeout: Some(Duration::from_secs(timeout)),
         };

@@ -11,12 +11,15 @@ use super::{
     failure,
     looking::Looking,
     members::{Members, Standing},
-    source::{Source, Subject},
+    source::{Scope, Source},
 };
 use crate::{
     call::Call,
     model::{
-        diagnosis::schedule::{LookUpPace, Schedule},
+        diagnosis::{
+            schedule::{LookUpPace, Schedule},
+            tracker::Change,
+        },
         error::{Reason, Result},
         readiness::{Policy, Readiness},
     },
@@ -32,7 +35,7 @@ const LAST_LOOK_UP: Duration = Duration::from_secs(2);
 const READ_AGAIN: Duration = Duration::from_millis(500);
 
 pub struct WaitRequest {
-    pub subject: Subject,
+    pub scope: Scope,
     pub policy: Policy,
     /// `None`: the default.
     pub timeout: Option<Duration>,
@@ -73,20 +76,26 @@ impl Wait {
         request: WaitRequest,
         is_stream: bool,
     ) -> Result<Wait> {
-        let WaitRequest { subject, policy, timeout } = request;
+        let WaitRequest { scope, policy, timeout } = request;
         let started = Instant::now();
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         let call = call.waiting(timeout);
-        let last_time = if matches!(subject, Subject::One(_)) { LAST_LOOK_UP } else { time_for(0) };
+        let (pace, has_one) = (LookUpPace::of(&policy, is_stream, scope.has_objects()), matches!(scope, Scope::One(_)));
+        let mut members = Members::new(&scope, policy, timeout);
         let slot = base.lifecycle.open_wait(&call)?;
         let source = tokio::select! {
-            source = Source::open(base, &call, subject) => source?,
+            source = Source::open(base, &call, scope) => source?,
             () = base.lifecycle.draining.cancelled() => return Err(shutting_down()),
         };
         let available = call.deadline - started;
         let timeout = timeout.min(available);
+        members.end_at(timeout);
+        let last_time = if has_one { LAST_LOOK_UP } else { time_for(0) };
         let last_look_up = timeout.min(available.saturating_sub(last_time.min(call.remaining() / 2)));
-        let schedule = Schedule::new(LookUpPace::of(&policy, is_stream), timeout, last_look_up);
+        let mut schedule = Schedule::new(pace, timeout, last_look_up);
+        if members.len() > 0 {
+            schedule.observe(Change::Reasons, Duration::ZERO);
+        }
         Ok(Wait {
             base: base.clone(),
             call,
@@ -94,7 +103,7 @@ impl Wait {
             timeout,
             is_stream,
             source,
-            members: Members::new(policy, timeout),
+            members,
             looking: Looking::new(look_ups.clone(), schedule, started, last_time),
             slot,
         })
@@ -112,9 +121,13 @@ impl Wait {
         };
         let verdicts = Box::pin(self.base.address_verdicts(&self.call, verdicts)).await;
         match failed {
-            Some(reason) => {
-                Err(failure::failure(reason, &self.source, verdicts, self.members.len(), self.started.elapsed()))
-            }
+            Some(reason) => Err(failure::failure(
+                reason,
+                &self.source,
+                verdicts,
+                self.members.shown().count(),
+                self.started.elapsed(),
+            )),
             None => Ok(Progress { verdicts, is_last }),
         }
     }
@@ -178,7 +191,7 @@ impl Wait {
     }
 
     fn ready(&mut self, now: Duration) -> Step {
-        let sends_changes = self.is_stream && matches!(self.source, Source::Set(..));
+        let sends_changes = self.is_stream && !matches!(self.source, Source::One(..));
         Step::Ready(if sends_changes { self.members.take_news(now) } else { self.members.reports(now) })
     }
 

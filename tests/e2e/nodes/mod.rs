@@ -22,5 +22,6 @@ mod crashes;
 mod logs;
 mod messages;
 mod patience;
+mod releases;
 mod stopped_kubelet;
 mod support;

@@ -75,12 +75,16 @@ impl Workload {
         format!("{:?}/{}", self.kind, self.name)
     }
 
+    fn group(&self) -> &'static str {
+        if self.kind == Kind::Job { "batch" } else { "apps" }
+    }
+
     fn collection(&self, namespace: &str) -> String {
-        let group = if self.kind == Kind::Job { "batch" } else { "apps" };
+        let group = self.group();
         format!("/apis/{group}/v1/namespaces/{namespace}/{}s", format!("{:?}", self.kind).to_lowercase())
     }
 
-    fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         let mut spec = self.spec.clone();
         let mut pod = self.pod.clone();
         match self.kind {
@@ -101,16 +105,19 @@ impl Workload {
             }
             Kind::Job => {
                 spec["parallelism"] = json!(self.replicas);
-                pod["restartPolicy"] = json!("OnFailure");
-                // The Job controller counts restarts, and would give up on Pods that crash.
-                spec["backoffLimit"] = json!(1000);
+                if pod["restartPolicy"].is_null() {
+                    pod["restartPolicy"] = json!("OnFailure");
+                    // The Job controller counts restarts, and would give up on Pods that crash.
+                    spec["backoffLimit"] = json!(1000);
+                }
             }
         }
         if self.kind != Kind::Job {
             spec["selector"] = json!({"matchLabels": self.labels});
         }
         spec["template"] = json!({"metadata": {"labels": self.labels}, "spec": pod});
-        json!({"metadata": {"name": self.name}, "spec": spec})
+        let api_version = format!("{}/v1", self.group());
+        json!({"apiVersion": api_version, "kind": format!("{:?}", self.kind), "metadata": {"name": self.name}, "spec": spec})
     }
 }
 
@@ -143,7 +150,14 @@ impl World {
     }
 
     pub async fn deploy(&self, workload: &Workload) {
-        self.plane().post(&workload.collection(&self.ns), workload.to_json()).await;
+        self.deploy_with(workload, json!({})).await;
+    }
+
+    pub async fn deploy_with(&self, workload: &Workload, mut metadata: Value) {
+        let mut json = workload.to_json();
+        metadata["name"] = json["metadata"]["name"].take();
+        json["metadata"] = metadata;
+        self.plane().post(&workload.collection(&self.ns), json).await;
     }
 
     /// Changes a workload that exists, which starts a rollout if its Pods differ.

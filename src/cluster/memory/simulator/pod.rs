@@ -66,6 +66,12 @@ pub fn put_in(state: State, pod: &mut Value, claim: &str) -> Option<(&'static st
             let message = "Pod ephemeral local storage usage exceeds the total limit of containers 1Mi. ";
             *status = json!({"phase": "Failed", "reason": "Evicted", "message": message});
         }
+        State::JobFailed => {
+            let ended =
+                json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": ago(1), "finishedAt": ago(0)}});
+            *status = json!({"phase": "Failed", "containerStatuses": container("app", ended)});
+            pod["spec"]["restartPolicy"] = "Never".into();
+        }
         State::HookFailed => {
             status["containerStatuses"] = after_failed_runs(backing_off(), 137, 2);
             pod["spec"]["containers"][0]["lifecycle"] = json!({"postStart": {"exec": {"command": ["/register"]}}});

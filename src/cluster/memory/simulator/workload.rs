@@ -71,6 +71,7 @@ pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
         builder.labels = misspelt(service.spec.selector.clone());
     }
     builder.workloads(round);
+    builder.job();
     if scenario.has(State::NetworkPolicyDenies) {
         let spec = json!({"podSelector": {"matchLabels": builder.labels}, "policyTypes": ["Ingress"]});
         builder.add("networkpolicies", &format!("deny-{}", service.metadata.name), json!({"spec": spec}));
@@ -124,11 +125,20 @@ impl Builder<'_> {
         let has_second_workload = has(State::SeveralWorkloads);
         let replicas = if has(State::ScaledToZero) { 0 } else { PODS };
         let spec = json!({"replicas": replicas, "selector": {}, "template": {"metadata": {"labels": self.labels}}});
+        let own_labels = &self.service.metadata.labels;
         if has(State::StalePod) {
             let status = json!({"replicas": PODS, "currentRevision": "1", "updateRevision": "2"});
-            self.add("statefulsets", name, json!({"spec": spec, "status": status}));
+            self.add("statefulsets", name, json!({"metadata": {"labels": own_labels}, "spec": spec, "status": status}));
+        } else if has(State::RolloutAborted) {
+            let message = "RolloutAborted: Rollout aborted update to revision 2: Metric \"errors\" assessed Failed";
+            let status = json!({"observedGeneration": "1", "phase": "Degraded", "abort": true, "message": message});
+            self.add(
+                "rollouts",
+                name,
+                json!({"metadata": {"labels": own_labels, "generation": 1}, "spec": spec, "status": status}),
+            );
         } else {
-            self.add("deployments", name, json!({"spec": spec, "status": status}));
+            self.add("deployments", name, json!({"metadata": {"labels": own_labels}, "spec": spec, "status": status}));
         }
         for (i, trouble) in troubles.into_iter().enumerate() {
             self.pod(name, round + i, trouble);
@@ -138,12 +148,44 @@ impl Builder<'_> {
         }
     }
 
+    fn job(&mut self) {
+        let has_failed = self.scenario.has(State::JobFailed);
+        if !has_failed && !self.scenario.has(State::JobComplete) {
+            return;
+        }
+        let name = format!("{}-migrate", self.service.metadata.name);
+        let status = match has_failed {
+            true => json!({"failed": 1, "conditions": [{
+                "type": "Failed", "status": "True", "lastTransitionTime": pod::ago(0),
+                "reason": "BackoffLimitExceeded", "message": "Job has reached the specified backoff limit",
+            }]}),
+            false => json!({"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]}),
+        };
+        let labels = json!({"job-name": name});
+        let spec = json!({"template": {"metadata": {"labels": labels}}});
+        self.add(
+            "jobs",
+            &name,
+            json!({"metadata": {"labels": self.service.metadata.labels}, "spec": spec, "status": status}),
+        );
+        if has_failed {
+            let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "", "controller": true});
+            let mut pod = json!({"metadata": {"labels": labels, "ownerReferences": [owner]}, "spec": {"containers": [{"name": "app"}]}});
+            pod::put_in(State::JobFailed, &mut pod, "");
+            self.add("pods", &format!("{name}-0"), pod);
+            self.add(LOGS, &format!("{name}-0"), json!({"text": LOG}));
+        }
+    }
+
     fn pod(&mut self, deployment: &str, number: usize, trouble: Option<State>) {
         let name = format!("{deployment}-{number}");
         let node = if self.scenario.has(State::LocalTrafficPolicy) { NODES[0] } else { NODES[number % NODES.len()] };
         let mut labels = self.labels.clone();
         let (kind, owner, revision_label) = match trouble {
             Some(State::StalePod) => ("StatefulSet", deployment.into(), "controller-revision-hash"),
+            _ if self.scenario.has(State::RolloutAborted) => {
+                ("ReplicaSet", format!("{deployment}-1"), "rollouts-pod-template-hash")
+            }
             _ => ("ReplicaSet", format!("{deployment}-1"), "pod-template-hash"),
         };
         labels.insert(revision_label.into(), "1".into());

@@ -8,13 +8,13 @@ use crate::model::{
     finding::{Cause, Named},
     phrases::words,
     readiness::Blocker,
+    service::Service,
 };
 
-pub fn trace(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
-    let service = reader.target.service;
+pub fn trace(service: &Service, blocker: &mut Blocker, reader: &mut Reader) -> Trace {
     let refusals = service.status.conditions.iter().filter(|condition| condition.is_bad());
     let mut said: Vec<String> = refusals.map(|condition| words(&condition.to_string(), 400)).collect();
-    let events = reader.service_warnings();
+    let events = reader.service_warnings(service);
     if let Some(events) = &events {
         let mut seen = BTreeSet::new();
         said.extend(

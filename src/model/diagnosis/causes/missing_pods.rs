@@ -13,32 +13,31 @@ use crate::model::{
 };
 
 /// For a selector that matches no Pod. Where a cause restates the blocker's message, the blocker gives that up.
-pub fn of_selector(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
-    let Some(workloads) = reader.workloads(&WorkloadKind::ALL) else { return Trace::default() };
+pub fn of_selector(selector: &Labels, blocker: &mut Blocker, reader: &mut Reader) -> Trace {
+    let Some(workloads) = all_workloads(reader) else { return Trace::default() };
     // With a workload behind it, the selector is right, and a near miss would point the wrong way.
     if let Some(trace) = of_workloads(0, reader) {
         return trace;
     }
-    let service = reader.target.service;
-    let selector = &service.spec.selector;
-    if let Some(trace) = of_workloads_awaiting_a_label(&workloads, reader) {
+    if let Some(trace) = of_workloads_awaiting_a_label(selector, &workloads, reader) {
         return trace;
     }
     let Some(pod_labels) = reader.pod_labels() else { return Trace::default() };
-    let miss = nearest_miss(pod_labels, &workloads, reader);
-    if let Some(trace) = miss.as_ref().and_then(|(miss, _)| of_operators_pods_awaiting_a_label(miss, reader)) {
+    let miss = nearest_miss(selector, pod_labels, &workloads);
+    if let Some(trace) = miss.as_ref().and_then(|(miss, _)| of_operators_pods_awaiting_a_label(selector, miss, reader))
+    {
         return trace;
     }
 
     let mut trace = Trace::default();
     // Namespaces for staging and production have the same labels, so a slip of the keys nearby is the likelier story.
     if !miss.as_ref().is_some_and(|(miss, _)| miss.is_typo) {
-        let Some(namespaces) = reader.namespaces_with_pods() else { return trace };
+        let Some(namespaces) = reader.namespaces_with_pods(selector) else { return trace };
         if let Some(first) = namespaces.first() {
             let message = format!(
                 "{} matches no Pods in {}, but it does in {}; a Service selects only in its own namespace, so put the two in one",
                 phrases::selector(selector),
-                service.metadata.namespace,
+                reader.namespace(),
                 some_of(namespaces, 3)
             );
             trace.add(Cause::PodsInOtherNamespace.about(format!("Namespace/{first}"), message));
@@ -58,32 +57,33 @@ pub fn of_selector(blocker: &mut Blocker, reader: &mut Reader) -> Trace {
 }
 
 /// Apps label their own leaders, and controllers add an index or a hash, so no template has those labels.
-fn of_workloads_awaiting_a_label(workloads: &[&Workload], reader: &mut Reader) -> Option<Trace> {
-    let selector = &reader.target.service.spec.selector;
+fn of_workloads_awaiting_a_label(selector: &Labels, workloads: &[&Workload], reader: &mut Reader) -> Option<Trace> {
     let awaited = |workload: &Workload| near_miss::awaited(selector, &workload.template);
     let behind: Vec<&Workload> = workloads.iter().copied().filter(|workload| awaited(workload).is_some()).collect();
     let labels = awaited(behind.first()?)?;
     let pods = reader.pods_with(&without(selector, &labels)).map(|selected| selected.pods).unwrap_or_default();
-    let mut trace = awaiting(&labels, &pods, reader);
+    let mut trace = awaiting(selector, &labels, &pods, reader);
     trace.extend(of_these_workloads(behind, pods.len(), reader));
     Some(trace)
 }
 
 /// The same, where an operator makes the Pods, so that there is no template to go by.
-fn of_operators_pods_awaiting_a_label(miss: &NearMiss, reader: &mut Reader) -> Option<Trace> {
-    let labels = near_miss::awaited(&reader.target.service.spec.selector, &miss.labels).filter(|_| !miss.is_typo)?;
+fn of_operators_pods_awaiting_a_label(selector: &Labels, miss: &NearMiss, reader: &mut Reader) -> Option<Trace> {
+    let labels = near_miss::awaited(selector, &miss.labels).filter(|_| !miss.is_typo)?;
     let pods = reader.pods_with(&miss.labels)?.pods;
-    let is_operators = |pod: &&Pod| pod.owner.as_ref().is_some_and(|owner| WorkloadKind::named(&owner.kind).is_none());
-    pods.iter().any(is_operators).then(|| awaiting(&labels, &pods, reader))
+    let is_operators = |pod: &&Pod| {
+        pod.owner.as_ref().is_some_and(|owner| WorkloadKind::BUILT_IN.iter().all(|kind| kind.name() != owner.kind))
+    };
+    pods.iter().any(is_operators).then(|| awaiting(selector, &labels, &pods, reader))
 }
 
 fn without(selector: &Labels, labels: &Labels) -> Labels {
     selector.clone().into_iter().filter(|(key, _)| !labels.contains_key(key)).collect()
 }
 
-fn awaiting<'a>(labels: &Labels, pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
+fn awaiting<'a>(selector: &Labels, labels: &Labels, pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
     let mut trace = unready_pods::trace(pods, reader);
-    let rest = without(&reader.target.service.spec.selector, labels);
+    let rest = without(selector, labels);
     trace.notes.push(format!(
         "the label {} is awaited on a Pod with {}; if neither the app nor a controller sets it, correct the selector",
         phrases::selector(labels),
@@ -93,8 +93,7 @@ fn awaiting<'a>(labels: &Labels, pods: &[&'a Pod], reader: &mut Reader<'a>) -> T
 }
 
 /// The labels that the selector was probably meant to be, among Pods and Pod templates, and whose they are.
-fn nearest_miss(pod_labels: &PodLabels, workloads: &[&Workload], reader: &Reader) -> Option<(NearMiss, String)> {
-    let selector = &reader.target.service.spec.selector;
+fn nearest_miss(selector: &Labels, pod_labels: &PodLabels, workloads: &[&Workload]) -> Option<(NearMiss, String)> {
     let of_pods = near_miss::among_pods(selector, pod_labels);
     let of_templates =
         workloads.iter().filter_map(|workload| near_miss::in_template(selector, &workload.template, workload.object()));
@@ -104,10 +103,30 @@ fn nearest_miss(pod_labels: &PodLabels, workloads: &[&Workload], reader: &Reader
     Some((miss, workload.map(|workload| workload.object().to_string()).unwrap_or_default()))
 }
 
+/// Rollouts count if they may be read. A Deployment that only lends one its template does not.
+fn all_workloads<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
+    let (built_in, rollouts) =
+        (reader.workloads(&WorkloadKind::BUILT_IN), reader.aside().workloads(&[WorkloadKind::Rollout]));
+    let (mut all, rollouts) = (built_in?, rollouts?);
+    let lenders: Vec<&String> =
+        rollouts.iter().filter_map(|rollout| Some(&rollout.template_from.as_ref()?.deployment)).collect();
+    all.retain(|workload| {
+        !(workload.kind == WorkloadKind::Deployment && workload.has_no_replicas && lenders.contains(&&workload.name))
+    });
+    all.extend(rollouts);
+    Some(all)
+}
+
+/// Those whose Pods the Service selects.
+pub fn workloads_behind<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
+    let mut behind = all_workloads(reader)?;
+    behind.retain(|workload| workload.is_behind(reader.target.pod_selector));
+    Some(behind)
+}
+
 /// What the workloads behind the Service say about its `alive` Pods being too few. `None` if none is known.
 pub fn of_workloads(alive: usize, reader: &mut Reader) -> Option<Trace> {
-    let mut behind = reader.workloads(&WorkloadKind::ALL)?;
-    behind.retain(|workload| workload.is_behind(reader.target.pod_selector));
+    let behind = workloads_behind(reader)?;
     (!behind.is_empty()).then(|| of_these_workloads(behind, alive, reader))
 }
 

@@ -3,6 +3,8 @@
 //! A cause's message has a line with the object and what the cluster itself says, and then what to do.
 
 pub mod evictions;
+mod idle;
+pub mod jobs;
 mod load_balancer;
 pub mod missing_pods;
 pub mod revisions;
@@ -37,17 +39,28 @@ pub fn can_trace(reason: BlockerReason, service: &Service) -> bool {
     }
 }
 
-pub fn explain(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader) {
-    let service = reader.target.service;
+pub fn explain(service: &Service, readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader) {
     let ready = readiness.ready;
+    let lacks_pods = |blocker: &Blocker| blocker.reason == BlockerReason::NoEndpoints && ready == 0;
+    if readiness.blockers.iter().any(lacks_pods)
+        && service.spec.selects_pods()
+        && let Some(idle) = idle::warning(reader)
+    {
+        if reader.target.policy.block_on.contains(&Warning::Idle) {
+            readiness.blockers.push(BlockerReason::Warning(Warning::Idle).because(idle.message));
+        } else {
+            readiness.warnings.push(idle);
+        }
+        readiness.blockers.retain(|blocker| !lacks_pods(blocker));
+    }
     for blocker in readiness.blockers.iter_mut().filter(|blocker| can_trace(blocker.reason, service)) {
         let trace = match blocker.reason {
-            BlockerReason::LoadBalancerPending => load_balancer::trace(blocker, reader),
-            BlockerReason::TargetPortUnresolved => unresolved_port(blocker, reader),
+            BlockerReason::LoadBalancerPending => load_balancer::trace(service, blocker, reader),
+            BlockerReason::TargetPortUnresolved => unresolved_port(service, blocker, reader),
             BlockerReason::NoEndpoints | BlockerReason::PodsNotReady
                 if ready < reader.target.policy.wanted(service) =>
             {
-                too_few_endpoints(blocker, ready, reader)
+                too_few_endpoints(service, blocker, ready, reader)
             }
             _ => all_unready_pods(reader),
         };
@@ -60,9 +73,8 @@ pub fn all_unready_pods(reader: &mut Reader) -> Trace {
 }
 
 /// The slices can tell only that endpoints are missing. The Pods decide between the three reasons for that.
-fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -> Trace {
+fn too_few_endpoints(service: &Service, blocker: &mut Blocker, ready: usize, reader: &mut Reader) -> Trace {
     let Some(selected) = reader.pods() else { return Trace::default() };
-    let service = reader.target.service;
     let selector = phrases::selector(&service.spec.selector);
     let wanted = reader.target.policy.wanted(service);
     if selected.pods.is_empty() {
@@ -71,7 +83,7 @@ fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -
             return Trace::default();
         }
         *blocker = BlockerReason::NoMatchingPods.because(format!("{selector} matches no Pods"));
-        return missing_pods::of_selector(blocker, reader);
+        return missing_pods::of_selector(&service.spec.selector, blocker, reader);
     }
 
     let mut trace = unready_pods::trace(&selected.pods, reader);
@@ -79,7 +91,7 @@ fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -
         *blocker = BlockerReason::PodsNotReady.because(shortfall(ready, wanted));
     } else if selected.ready().count() > ready {
         *blocker = BlockerReason::NoEndpoints.because(shortfall(ready, wanted));
-        trace.notes.push(why_unlisted(&selected, reader));
+        trace.notes.push(why_unlisted(service, &selected, reader));
     } else if !selected.truncated {
         *blocker = BlockerReason::NoEndpoints.because(shortfall(ready, wanted));
         trace.notes.push(format!("{selector} matches only {}", count(selected.alive().count(), "Pod")));
@@ -91,8 +103,7 @@ fn too_few_endpoints(blocker: &mut Blocker, ready: usize, reader: &mut Reader) -
 }
 
 /// Why ready Pods are missing from the slices.
-fn why_unlisted(selected: &Selected, reader: &mut Reader) -> String {
-    let service = reader.target.service;
+fn why_unlisted(service: &Service, selected: &Selected, reader: &mut Reader) -> String {
     let matches = format!("the selector matches {}", count(selected.ready().count(), "ready Pod"));
     let families = &service.spec.ip_families;
     let has_other_family =
@@ -106,15 +117,15 @@ fn why_unlisted(selected: &Selected, reader: &mut Reader) -> String {
         );
     }
     let event =
-        reader.service_warnings().and_then(|events| events.into_iter().find(|event| event.is_about_endpoints()));
+        reader.service_warnings(service).and_then(|events| events.into_iter().find(|event| event.is_about_endpoints()));
     let event = event.map(|event| format!(" ({event})")).unwrap_or_default();
     format!("{matches}, but the EndpointSlice controller has not caught up{event}")
 }
 
 /// Ready Pods lack a named port. If unready ones have it, they are the cause.
-fn unresolved_port(blocker: &Blocker, reader: &mut Reader) -> Trace {
+fn unresolved_port(service: &Service, blocker: &Blocker, reader: &mut Reader) -> Trace {
     let Some(selected) = reader.pods() else { return Trace::default() };
-    let port = reader.target.service.spec.ports.iter().find(|port| Some(&port.name) == blocker.port.as_ref());
+    let port = service.spec.ports.iter().find(|port| Some(&port.name) == blocker.port.as_ref());
     let would_serve = |pod: &&Pod| {
         port.is_some_and(|port| {
             pod.ports.iter().any(|own| own.name.as_deref() == port.target_name() && own.protocol == port.protocol)

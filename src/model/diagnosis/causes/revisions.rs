@@ -48,8 +48,13 @@ impl<'a> Revisions<'a> {
         Self { workload, newest, has_unready_newest }
     }
 
+    /// So is one that names no revision.
+    pub fn is_of_newest(&self, pod: &Pod) -> bool {
+        self.newest.is_none() || pod.revision().is_none() || pod.revision() == self.newest
+    }
+
     pub fn fate(&self, pod: &Pod) -> Fate {
-        let is_older = self.newest.is_some() && pod.revision().is_some() && pod.revision() != self.newest;
+        let is_older = !self.is_of_newest(pod);
         let updates = self.workload.map(|workload| &workload.updates);
         let ordinal = pod.name.rsplit('-').next().and_then(|ordinal| ordinal.parse::<i32>().ok());
         if let Some(partition) = updates.and_then(|updates| updates.skip_broken_from) {

@@ -87,7 +87,8 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
             let killer = killer.map(|event| words(&event.message, 240)).unwrap_or_default();
             let hook = if has_hook_failed { "its postStart hook failed too" } else { "" };
             let beside = pod.starting.as_ref().map(|other| format!("{other} is not ready yet")).unwrap_or_default();
-            let said = join(&[&crash.message, &crash.exit, &restarts, &killer, hook, &beside]);
+            let restarts = if crash.afterwards == Afterwards::StaysDown { "" } else { &restarts };
+            let said = join(&[&crash.message, &crash.exit, restarts, &killer, hook, &beside]);
             let verb = if crash.code == 0 { "exits, though it should keep running" } else { "crashes" };
             let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} {verb}", crash.container), said);
             symptom.evidence.log = last_lines(&crash.log, reader.target.policy.log_lines);

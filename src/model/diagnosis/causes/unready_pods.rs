@@ -99,7 +99,7 @@ fn has_starting_peer(pod: &Pod, pods: &[&Pod]) -> bool {
 
 /// A Pod that is leaving is of no interest, unless it fails to.
 fn is_overdue(pod: &Pod, reader: &Reader) -> bool {
-    matches!(pod.trouble, Some(Trouble::Terminating { due }) if reader.now().duration_since(due) > PROOF)
+    matches!(pod.trouble, Some(Trouble::Terminating { due, .. }) if reader.now().duration_since(due) > PROOF)
 }
 
 /// Groups Pods that are at the same step, the newest group first. In each, the Pod with the most to tell comes first: one

@@ -4,9 +4,12 @@
 //! requests out of many needs. A Kubernetes object is reduced to the few fields that matter as soon as it is read, so that
 //! thousands of Pods take little memory.
 
+mod apps;
+mod argo;
 mod container;
 mod crash;
 mod events;
+mod jobs;
 mod merge;
 mod need;
 mod network;
@@ -18,9 +21,10 @@ mod storage;
 mod store;
 mod trouble;
 mod weight;
-mod workloads;
+mod workload;
 
 pub use self::{
+    argo::Rollout,
     container::{Container, Role},
     crash::{Afterwards, Crash, LONGEST_SHORT_RUN, PROOF, RECENT},
     events::{Event, Events},
@@ -34,5 +38,5 @@ pub use self::{
     store::Facts,
     trouble::{Trouble, is_ready, is_refusal},
     weight::Weight,
-    workloads::{Workload, WorkloadKind},
+    workload::{Ending, Workload, WorkloadKind},
 };

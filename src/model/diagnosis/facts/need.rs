@@ -37,6 +37,8 @@ pub enum Need {
     NetworkPolicies,
     Nodes,
     Node(String),
+    /// The namespace itself.
+    Namespace,
 }
 
 #[derive(Debug)]
@@ -71,6 +73,7 @@ impl Need {
             Self::Claims | Self::Claim(_) => "PersistentVolumeClaims",
             Self::NetworkPolicies => "NetworkPolicies",
             Self::Nodes | Self::Node(_) => "Nodes",
+            Self::Namespace => "Namespaces",
         }
     }
 

@@ -25,10 +25,10 @@ pub enum Depth {
     All,
 }
 
-/// The Service under diagnosis.
+/// The member under diagnosis.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
-    pub service: &'a Service,
+    pub namespace: &'a str,
     pub pod_selector: &'a Labels,
     pub policy: &'a Policy,
     pub depth: Depth,
@@ -81,12 +81,17 @@ impl<'a> Reader<'a> {
         Self::new(self.facts, self.target)
     }
 
+    /// As `aside`, for a member that has these Pods.
+    pub fn selecting(&self, pod_selector: &'a Labels) -> Self {
+        Self::new(self.facts, Target { pod_selector, all_ready: None, ..self.target })
+    }
+
     pub fn now(&self) -> Timestamp {
         self.facts.now
     }
 
     pub fn namespace(&self) -> &'a str {
-        &self.target.service.metadata.namespace
+        self.target.namespace
     }
 
     pub fn has_gaps(&self) -> bool {
@@ -139,10 +144,10 @@ impl<'a> Reader<'a> {
         fact!(self, Need::PodLabels, PodLabels)
     }
 
-    /// The other namespaces that have Pods for this Service, as far as the caller may know. A failure is no gap: most
+    /// The other namespaces that have such Pods, as far as the caller may know. A failure is no gap: most
     /// callers may not look there.
-    pub fn namespaces_with_pods(&mut self) -> Option<&'a [String]> {
-        let need = Need::PodsElsewhere(self.target.service.spec.selector.clone());
+    pub fn namespaces_with_pods(&mut self, selector: &Labels) -> Option<&'a [String]> {
+        let need = Need::PodsElsewhere(selector.clone());
         if !self.facts.admits_search(&need, SEARCHES_ELSEWHERE) {
             return Some(&[]);
         }
@@ -170,6 +175,16 @@ impl<'a> Reader<'a> {
         fact!(self, need, Workloads)?.named(&object.name)
     }
 
+    /// Whether `workload` would have given it, if it existed.
+    pub fn has_read(&self, object: &ObjectName) -> bool {
+        WorkloadKind::named(&object.kind)
+            .is_some_and(|kind| self.facts.known(&Need::Workload(kind, object.name.clone())).is_some())
+    }
+
+    pub fn has_namespace(&mut self) -> Option<bool> {
+        Some(!fact!(self, Need::Namespace, Namespaces)?.is_empty())
+    }
+
     /// The events about `object` and about earlier ones of its name, the latest first.
     pub fn events(&mut self, object: &ObjectName) -> Option<&'a [Event]> {
         Some(fact!(self, Need::Events(object.clone()), Events)?.about(object))
@@ -186,8 +201,8 @@ impl<'a> Reader<'a> {
         Some(self.warnings(object)?.into_iter().filter(|event| event.uid == uid).collect())
     }
 
-    pub fn service_warnings(&mut self) -> Option<Vec<&'a Event>> {
-        let metadata = &self.target.service.metadata;
+    pub fn service_warnings(&mut self, service: &Service) -> Option<Vec<&'a Event>> {
+        let metadata = &service.metadata;
         self.warnings_about(&ObjectName::new("Service", &metadata.name), &metadata.uid)
     }
 
@@ -223,6 +238,12 @@ impl<'a> Selected<'a> {
 }
 
 impl Gap {
+    /// The first that waiting will not close.
+    pub fn refusal(gaps: &[Self]) -> Option<Error> {
+        let mut errors = gaps.iter().map(|gap| &gap.error);
+        errors.find(|error| matches!(error.reason, Reason::Forbidden | Reason::BadCredentials)).cloned()
+    }
+
     /// "the Pods and Events could not be looked up: ...", with the first failure's words.
     pub fn describe(gaps: &[Self]) -> Option<String> {
         let mut seen = BTreeSet::new();

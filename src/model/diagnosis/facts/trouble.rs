@@ -35,6 +35,8 @@ pub enum Trouble {
     /// It has been deleted, and should be gone by `due`.
     Terminating {
         due: Timestamp,
+        /// A Job that gives up deletes the Pod that would tell why.
+        crash: Option<Box<Crash>>,
     },
     Finished {
         state: String,
@@ -157,15 +159,15 @@ pub(super) fn trouble(pod: &core::Pod) -> Option<Trouble> {
     let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
     let words_of = |condition: &core::PodCondition| said(condition.reason.as_deref(), condition.message.as_deref());
 
+    let failed_run = || containers(spec, status).filter_map(Reported::crash).find(|crash| crash.code != 0);
     if let Some(due) = &pod.metadata.deletion_timestamp {
-        return Some(Trouble::Terminating { due: due.0 });
+        return Some(Trouble::Terminating { due: due.0, crash: failed_run().map(Box::new) });
     }
     if let Some(phase @ ("Succeeded" | "Failed")) = status.phase.as_deref() {
-        let crash = containers(spec, status).filter_map(Reported::crash).find(|crash| crash.code != 0);
         return Some(Trouble::Finished {
             state: said(status.reason.as_deref().or(Some(phase)), status.message.as_deref()),
             is_refused: status.reason.as_deref().is_some_and(is_refusal),
-            crash: crash.filter(|_| phase == "Failed").map(Box::new),
+            crash: failed_run().filter(|_| phase == "Failed").map(Box::new),
         });
     }
     if condition("Ready").is_some_and(|ready| ready.status == "True") {

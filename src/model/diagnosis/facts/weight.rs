@@ -33,7 +33,7 @@ impl Weight for Arc<Pod> {
 
 impl Weight for Workload {
     fn bytes(&self) -> usize {
-        OBJECT + self.template.bytes() + self.selector.bytes()
+        OBJECT + self.labels.bytes() + self.template.bytes() + self.selector.bytes()
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::rig::{Row, time};
 use crate::model::{
-    diagnosis::{Others, tracker::Tracker},
+    diagnosis::{Others, Subject, tracker::Tracker},
     finding::Warning,
     readiness::{Policy, Readiness},
 };
@@ -70,7 +70,7 @@ impl History {
     fn ending(self) -> String {
         let fail_fast = Some(Duration::from_secs(self.fail_fast));
         let policy = Policy { fail_fast, block_on: [Warning::Restarting].into(), ..Policy::default() };
-        let mut tracker = Tracker::new(Readiness::unknown("web"), Duration::ZERO);
+        let mut tracker = Tracker::new(Subject::Service, Readiness::unknown("web"), Duration::ZERO);
         for second in self.wait_from..300 {
             let now = Duration::from_secs((second - self.wait_from).unsigned_abs());
             let (verdict, diagnosis) = self.row(second).diagnose(&policy);

@@ -277,6 +277,55 @@ const WARNINGS: &str = r#"
   warnings: [LOAD_BALANCER_IP_MISMATCH]
 "#;
 
+const RELEASES: &str = r#"
+- {case: a workload that has rolled out, member: Deployment, pods: [{}], workloads: {Deployment: {}}, counts: [1, 1]}
+- {case: one that does not exist, member: Deployment, pods: [], blockers: [OBJECT_NOT_FOUND]}
+- {case: one that crashes, member: Deployment, pods: [&crashing {status: {conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 7}}}]}}], workloads: {Deployment: {status: {availableReplicas: 0}}}, blockers: [ROLLOUT_INCOMPLETE], causes: [CRASHING], counts: [0, 1]}
+- {case: a Job at work, member: Job, pods: [], workloads: {Job: {}}, blockers: [JOB_INCOMPLETE], says: 0 of 1 completions}
+- {case: a suspended Job, member: Job, pods: [], workloads: {Job: {spec: {suspend: true}}}, blockers: [JOB_INCOMPLETE], causes: [SCALED_TO_ZERO]}
+- {case: a complete Job, member: Job, pods: [], workloads: {Job: {status: {succeeded: 1, conditions: [{type: Complete, status: "True"}]}}}, counts: [1, 1]}
+- case: a Job that is failing, while its Pods are stopped
+  member: Job
+  pods: []
+  workloads: {Job: {status: {conditions: [{type: FailureTarget, status: "True", reason: DeadlineExceeded, message: too long}]}}}
+  blockers: [JOB_INCOMPLETE]
+  causes: [JOB_FAILED]
+  says: "DeadlineExceeded: too long"
+- {case: a healthy Rollout, block_on: &rollouts [ROLLOUT_INCOMPLETE], pods: [&argo {metadata: {labels: {pod-template-hash: null, rollouts-pod-template-hash: h}}}], workloads: {Rollout: {}}}
+- {case: one that is not observed, block_on: *rollouts, pods: [*argo], workloads: {Rollout: {status: {observedGeneration: "1", abort: true}}}, blockers: [ROLLOUT_INCOMPLETE], says: has not seen}
+- {case: an aborted one, block_on: *rollouts, pods: [*argo], workloads: {Rollout: {status: {phase: Degraded, abort: true, message: analysis failed}}}, blockers: [ROLLOUT_INCOMPLETE], causes: [ROLLOUT_ABORTED], says: analysis failed}
+- {case: a degraded one, member: Rollout, pods: [*argo], workloads: {Rollout: {status: {phase: Degraded, message: ProgressDeadlineExceeded}}}, blockers: [ROLLOUT_INCOMPLETE], says: Degraded (ProgressDeadlineExceeded)}
+- case: a pause with no end
+  member: Rollout
+  pods: [*argo]
+  workloads: {Rollout: {spec: &steps {strategy: {canary: {steps: [{pause: {duration: 1m}}, {pause: {}}]}}}, status: {phase: Paused, currentStepIndex: 1, pauseConditions: [{reason: CanaryPauseStep}]}}}
+  warnings: [ROLLOUT_INCOMPLETE]
+  says: until it is promoted
+- {case: a pause that ends, member: Rollout, pods: [*argo], workloads: {Rollout: {spec: *steps, status: {phase: Paused, currentStepIndex: 0, pauseConditions: [{reason: CanaryPauseStep}]}}}, blockers: [ROLLOUT_INCOMPLETE]}
+- {case: a manual promotion, member: Rollout, pods: [*argo], workloads: {Rollout: {spec: {strategy: {blueGreen: {autoPromotionEnabled: false}}}, status: {phase: Paused, pauseConditions: [{reason: BlueGreenPause}]}}}, warnings: [ROLLOUT_INCOMPLETE]}
+- case: a change to the Deployment that lends its template
+  member: Rollout
+  pods: [*argo]
+  workloads: {Rollout: &borrower {spec: {workloadRef: {kind: Deployment, name: web}}, status: {workloadObservedGeneration: "1"}}, Deployment: {metadata: {generation: 2}}}
+  blockers: [ROLLOUT_INCOMPLETE]
+  says: the latest change to Deployment/web
+- {case: an operator's Pods, block_on: *rollouts, pods: [&operated {metadata: &owned {ownerReferences: [{kind: Cluster, name: db, controller: true}]}}], warnings: [INSPECTION_INCOMPLETE], says: the status of Cluster/db was not read}
+- {case: one of which crashes, block_on: *rollouts, pods: [*operated, {<<: *crashing, metadata: *owned}], blockers: [ROLLOUT_INCOMPLETE], causes: [CRASHING], warnings: [INSPECTION_INCOMPLETE]}
+- {case: idle, slices: &none [{endpoints: []}], pods: [], workloads: &zero {Deployment: {spec: {replicas: 0}, status: {replicas: 0, updatedReplicas: 0}}}, allow_idle: [Deployment/web], warnings: [IDLE]}
+- {case: idle but another is allowed to be, slices: *none, pods: [], workloads: *zero, allow_idle: [Deployment/admin], blockers: [NO_MATCHING_PODS], causes: [SCALED_TO_ZERO]}
+- {case: a mistyped selector is not idle, service: {spec: {selector: {app: web}}}, slices: *none, pods: [], workloads: *zero, allow_idle: &all ["*"], blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
+- {case: nor is a DaemonSet that fits no Node, slices: *none, pods: [], workloads: {DaemonSet: {status: {desiredNumberScheduled: 0}}}, allow_idle: *all, blockers: [NO_MATCHING_PODS], causes: [SCALED_TO_ZERO]}
+- {case: nor a Rollout with no Pod yet, slices: *none, pods: [], workloads: {<<: *zero, Rollout: *borrower}, allow_idle: *all, blockers: [NO_MATCHING_PODS], says: Rollout/web has not created}
+- {case: a disabled exporter, service: &metrics {spec: {ports: [{name: http, port: 80}, {name: http-metrics, port: 81, targetPort: exporter}]}}, pods: [{}], optional_metrics: true, warnings: [TARGET_PORT_UNRESOLVED]}
+- {case: the same unasked, service: *metrics, pods: [{}], blockers: [TARGET_PORT_UNRESOLVED]}
+- {case: with no other port, service: {spec: {ports: [{name: metrics, port: 81, targetPort: exporter}]}}, pods: [{}], optional_metrics: true, blockers: [TARGET_PORT_UNRESOLVED]}
+- {case: an undeclared port for metrics, service: {spec: {ports: [{name: http, port: 80, targetPort: 9090}, {name: metrics, port: 81, targetPort: 81}]}}, slices: [{ports: [{name: http, port: 9090}, {name: metrics, port: 81}]}], pods: [{}]}
+- {case: a headless Service of two workloads, service: {spec: {clusterIP: None}}, pods: [{}, {metadata: {ownerReferences: &other [{kind: ReplicaSet, name: other-h, controller: true}]}}]}
+- {case: one workload for each zone, pods: [{metadata: {labels: {name: web-zone-a}}}, {metadata: {labels: {name: web-zone-b}, ownerReferences: *other}}]}
+- {case: no selector and no ports, service: {spec: {selector: null, ports: null}}, slices: []}
+- {case: a default deny, service: {spec: {ports: [{name: http, port: 80, targetPort: 9090}]}}, pods: [{}], policies: [{}], warnings: [NETWORK_POLICY_DENIES], says: Calico's own were not read}
+"#;
+
 fn check(table: &str, inspect: bool) {
     for row in serde_saphyr::from_str::<Vec<Row>>(table).unwrap() {
         let (plain, explained) = row.diagnose(&row.policy(inspect));
@@ -295,7 +344,8 @@ fn check(table: &str, inspect: bool) {
         );
         assert!(said.contains(&row.says), "{}: {said}", row.case);
         assert!(row.never_says.as_ref().is_none_or(|words| !said.contains(words)), "{}: {said}", row.case);
-        assert!(!row.block_on.is_empty() || plain.is_ready() == explained.is_ready(), "{}", row.case);
+        let may_differ = !row.block_on.is_empty() || !row.allow_idle.is_empty() || row.member.is_some();
+        assert!(may_differ || plain.is_ready() == explained.is_ready(), "{}", row.case);
         for blocker in &explained.blockers {
             assert!(
                 blocker.causes.first().is_none_or(|cause| blocker.message.starts_with(&cause.message)),
@@ -323,8 +373,15 @@ fn each_warning_is_given_and_none_cries_wolf() {
 }
 
 #[test]
+fn each_member_of_a_release_gets_its_verdict() {
+    check(RELEASES, true);
+}
+
+#[test]
 fn what_may_not_be_read_is_never_taken_as_fine() {
-    for &warning in Warning::ALL.iter().filter(|&&warning| warning != Warning::InspectionIncomplete) {
+    for &warning in
+        Warning::ALL.iter().filter(|warning| !matches!(warning, Warning::InspectionIncomplete | Warning::Idle))
+    {
         let service = serde_json::from_value(json!({"spec": {"internalTrafficPolicy": "Local"}})).unwrap();
         let row = Row { service, block_on: vec![warning.to_string()], ..Row::default() };
         let (_, explained) = row.diagnose(&row.policy(false));

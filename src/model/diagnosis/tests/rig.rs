@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 
 use crate::model::{
     diagnosis::{
-        facts::{Depth, Events, Fact, Facts, List, Need, Pod, PodLabels, WorkloadKind},
+        facts::{Depth, Events, Fact, Facts, List, Need, Pod, PodLabels, Rollout, WorkloadKind},
         *,
     },
     ensure::diff::apply_patch,
     error::{Error, Reason, Result},
     finding::{Named, Warning},
-    names::selects,
+    names::{Namespace, selects},
     readiness::{Policy, Readiness, Tally, verdict},
     service::{Object, Service},
 };
@@ -52,6 +52,12 @@ const WORKLOAD: &str = r#"{
     }
 }"#;
 
+const ROLLOUT: &str = r#"{
+    "metadata": {"name": "web", "generation": 2},
+    "spec": {"selector": {"matchLabels": {"app": "wbe"}}},
+    "status": {"observedGeneration": "2", "phase": "Healthy"}
+}"#;
+
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Row {
@@ -61,6 +67,10 @@ pub struct Row {
     pub slices: Option<Vec<Value>>,
     pub min: Option<usize>,
     pub skip: bool,
+    /// The verdict is on the workload of this kind, and not on the Service.
+    pub member: Option<String>,
+    pub allow_idle: Vec<String>,
+    pub optional_metrics: bool,
     pub ports: Vec<String>,
     pub block_on: Vec<String>,
     /// If this is left out, nothing but events may be read.
@@ -158,8 +168,10 @@ impl Row {
                     WorkloadKind::StatefulSet => list::<apps::StatefulSet, _>(WORKLOAD, patch),
                     WorkloadKind::DaemonSet => list::<apps::DaemonSet, _>(WORKLOAD, patch),
                     WorkloadKind::Job => list::<Job, _>(WORKLOAD, patch),
+                    WorkloadKind::Rollout => list::<Rollout, _>(ROLLOUT, patch),
                 })
             }
+            Need::Namespace => Fact::Namespaces(vec!["shop".into()]),
             Need::Claim(_) => {
                 let claim = |name: &String| json!({"metadata": {"name": name, "uid": name}});
                 Fact::Claims(list::<core::PersistentVolumeClaim, _>("{}", self.claims.iter().map(claim)))
@@ -185,6 +197,8 @@ impl Row {
             skip_load_balancer: self.skip,
             port_names: self.ports.clone(),
             inspect: Some(inspect),
+            allow_idle: self.allow_idle.iter().cloned().collect(),
+            optional_metrics: self.optional_metrics,
             block_on: self.block_on.iter().map(|name| Warning::named(name).unwrap()).collect(),
             ..Policy::default()
         }
@@ -197,10 +211,20 @@ impl Row {
             self.slices.clone().unwrap_or(vec![json!({})]).iter().map(|patch| patched(SLICE, patch)).collect();
         let mut plain = verdict(service.clone(), &Tally::of(&service, &slices), policy);
         add_free_warnings(&mut plain, policy);
-        let cases = [Case { pod_selector: service.spec.selector.clone(), ..Case::new(plain.clone()) }];
+        let pod_selector = service.spec.selector.clone();
+        let (subject, plain) = match self.member.as_deref().and_then(WorkloadKind::named) {
+            Some(kind) => (Subject::Object { is_optional: false }, Readiness::of_object(kind.name(), "web")),
+            None => (Subject::Service, plain),
+        };
+        let cases = [Case { subject, verdict: plain.clone(), pod_selector, rolling: Default::default() }];
+        let question = Question {
+            namespace: Namespace::new("shop").unwrap(),
+            policy: Arc::new(policy.clone()),
+            depth: Depth::All,
+        };
         let mut facts = Facts::new(time(self.at));
         loop {
-            let diagnoses = diagnose(&cases, policy, Depth::All, &facts);
+            let diagnoses = diagnose(&cases, &question, &facts);
             let needs = facts.take_needs();
             if needs.is_empty() {
                 return (plain, diagnoses.map(|mut all| all.remove(0)));

@@ -14,11 +14,20 @@ pub struct Found {
     pub may_block: bool,
     /// It is left out unless it blocks, and no other blocker has a cause in its object.
     pub only_blocks: bool,
+    /// The warning to give, if not the rule's own.
+    pub instead: Option<Warning>,
 }
 
 impl Found {
     pub fn new(object: impl ToString, statement: String) -> Self {
-        Self { object: object.to_string(), statement, trace: Trace::default(), may_block: true, only_blocks: false }
+        Self {
+            object: object.to_string(),
+            statement,
+            trace: Trace::default(),
+            may_block: true,
+            only_blocks: false,
+            instead: None,
+        }
     }
 
     pub fn traced(self, trace: Trace) -> Self {
@@ -27,6 +36,7 @@ impl Found {
 
     /// What does not block cannot end a wait, but while it may, it does show that its workload is not sound.
     pub fn into_warning(mut self, warning: Warning, signs: &mut Signs) -> Finding<Warning> {
+        let warning = self.instead.unwrap_or(warning);
         let message = self.trace.message(&self.statement, &[]);
         if self.may_block {
             signs.unsound.append(&mut self.trace.signs.unsound);

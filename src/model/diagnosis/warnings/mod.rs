@@ -3,30 +3,32 @@
 //! A warning that the policy names in `block_on` becomes a blocker with the same reason.
 
 mod found;
+mod inspection;
 mod network;
-mod restarts;
+pub mod restarts;
+pub mod rollouts;
 mod workloads;
 
 use std::net::IpAddr;
 
 use self::found::{Found, own_name};
+pub use self::inspection::Inspection;
 use super::{
     causes,
-    facts::{Depth, Gap, Reader},
-    signs::Signs,
+    facts::{Depth, Reader},
 };
 use crate::model::{
-    error::{Reason, Result},
+    error::Result,
     finding::{Named, Warning},
     phrases::{count, some_of, words},
     readiness::{BlockerReason, Policy, Readiness},
     service::Service,
 };
 
-type Rule = fn(&mut Reader) -> Vec<Found>;
+type Rule = fn(&Service, &mut Reader) -> Vec<Found>;
 
 const RULES: [(Warning, Rule); 6] = [
-    (Warning::RolloutIncomplete, workloads::rollouts),
+    (Warning::RolloutIncomplete, rollouts::of_service),
     (Warning::Restarting, restarts::restarting),
     (Warning::TargetPortUndeclared, network::undeclared_ports),
     (Warning::SeveralWorkloads, workloads::several),
@@ -44,8 +46,10 @@ pub fn add_free(readiness: &mut Readiness, policy: &Policy) {
         let verb = if readiness.unready == 1 { "is" } else { "are" };
         found.push((Warning::SomePodsNotReady, format!("{} of {all} {verb} not ready", readiness.unready)));
     }
-    if readiness.ready == 0 && !lacks_endpoints && service.spec.selector.is_empty() && !service.spec.is_external_name()
-    {
+    // One with no ports either is there only for its name.
+    let is_hand_fed =
+        service.spec.selector.is_empty() && !service.spec.is_external_name() && !service.spec.ports.is_empty();
+    if readiness.ready == 0 && !lacks_endpoints && is_hand_fed {
         let message = "the Service has no selector and no ready endpoint, so nothing answers at its addresses; write an \
                        EndpointSlice for it, and ask for a ready endpoint to wait for that";
         found.push((Warning::NoEndpoints, message.into()));
@@ -75,59 +79,19 @@ fn ip_mismatch(service: &Service) -> Option<String> {
 }
 
 /// Adds the warnings that cost requests, and the causes of unready endpoints.
-pub fn inspect(readiness: &mut Readiness, signs: &mut Signs, reader: &mut Reader) -> Result<()> {
-    let (service, policy) = (reader.target.service, reader.target.policy);
-    if !service.spec.selects_pods() {
-        return Ok(());
+pub fn inspect(service: &Service, mut inspection: Inspection, reader: &mut Reader) -> Result<()> {
+    let mut warnings = inspection.readiness.warnings.iter_mut();
+    if let Some(warning) = warnings.find(|warning| warning.reason == Warning::SomePodsNotReady) {
+        let found = Found::new(&warning.object, warning.message.clone()).traced(causes::all_unready_pods(reader));
+        *warning = found.into_warning(warning.reason, inspection.signs);
     }
-    if let Some(warning) = readiness.warnings.iter_mut().find(|warning| warning.reason == Warning::SomePodsNotReady) {
-        let trace = causes::all_unready_pods(reader);
-        *warning =
-            Found::new(&warning.object, warning.message.clone()).traced(trace).into_warning(warning.reason, signs);
-    }
-    let mut all_gaps = reader.take_gaps();
-    let (mut undecided, mut deciding_gaps) = (Vec::new(), Vec::new());
+    inspection.other_gaps = reader.take_gaps();
     for (warning, rule) in RULES {
-        let blocks = policy.block_on.contains(&warning);
-        if !blocks && reader.target.depth == Depth::Blockers {
-            continue;
-        }
-        let mut found = rule(reader);
-        let gaps = reader.take_gaps();
-        let told = found.extract_if(.., |found| !blocks || !found.may_block);
-        readiness
-            .warnings
-            .extend(told.filter(|found| !found.only_blocks).map(|found| found.into_warning(warning, signs)));
-        if !blocks {
-            all_gaps.extend(gaps);
-            continue;
-        }
-        // What cannot be read is never taken as fine.
-        if let Some(gap) =
-            gaps.iter().find(|gap| matches!(gap.error.reason, Reason::Forbidden | Reason::BadCredentials))
-        {
-            return Err(gap.error.clone().context(format_args!("cannot check for {warning}, which is to block")));
-        }
-        if found.is_empty() && !gaps.is_empty() {
-            undecided.push(warning);
-            deciding_gaps.extend(gaps);
-        }
-        for Found { object, statement, trace, only_blocks, .. } in found {
-            if only_blocks && readiness.causes().any(|cause| cause.object == object) {
-                continue;
-            }
-            let mut blocker = BlockerReason::Warning(warning).because(statement);
-            signs.extend(trace.apply_to(&mut blocker, &[]));
-            readiness.blockers.push(blocker);
+        let blocks = reader.target.policy.block_on.contains(&warning);
+        if blocks || reader.target.depth == Depth::All {
+            inspection.add(warning, rule(service, reader), reader.take_gaps(), blocks)?;
         }
     }
-    if let Some(gaps) = Gap::describe(&deciding_gaps) {
-        let message = format!("{} cannot be ruled out, as {gaps}", some_of(undecided, 6));
-        readiness.blockers.push(BlockerReason::Warning(Warning::InspectionIncomplete).because(message));
-    } else if let Some(gaps) = Gap::describe(&all_gaps) {
-        readiness.warnings.push(
-            Warning::InspectionIncomplete.about(own_name(service), format!("some warnings may be missing, as {gaps}")),
-        );
-    }
+    inspection.finish();
     Ok(())
 }

@@ -6,16 +6,17 @@ use super::found::{Found, own_name};
 use crate::model::{
     diagnosis::facts::{NetworkPolicy, ObjectName, Pod, Reader},
     phrases::{count, some_of},
-    service::{Port, TrafficPolicy},
+    service::{Port, Service, TrafficPolicy},
 };
 
 /// Declaring a port is optional. So this speaks only of Pods that declare some, and that lack this one.
-pub fn undeclared_ports(reader: &mut Reader) -> Vec<Found> {
+pub fn undeclared_ports(service: &Service, reader: &mut Reader) -> Vec<Found> {
     let Some(selected) = reader.pods() else { return Vec::new() };
-    let service = reader.target.service;
     let mut undeclared = Vec::new();
     let mut example = None;
-    for port in reader.target.policy.ports(service) {
+    // Charts often leave those undeclared.
+    let is_checked = |port: &&Port| !port.is_for_metrics() || service.spec.ports.iter().all(Port::is_for_metrics);
+    for port in reader.target.policy.ports(service).filter(is_checked) {
         let Some(number) = port.target_number() else { continue };
         let lacks_it = |pod: &&Pod| {
             pod.ports.iter().any(|own| !own.is_injected)
@@ -38,13 +39,12 @@ pub fn undeclared_ports(reader: &mut Reader) -> Vec<Found> {
     vec![Found::new(object, statement)]
 }
 
-pub fn denying_policies(reader: &mut Reader) -> Vec<Found> {
+pub fn denying_policies(service: &Service, reader: &mut Reader) -> Vec<Found> {
     let (selected, policies) = (reader.pods(), reader.network_policies());
     // A policy that was not read may be the one that admits.
     let (Some(selected), Some(policies)) = (selected, policies.filter(|policies| !policies.truncated)) else {
         return Vec::new();
     };
-    let service = reader.target.service;
     let mut closed = BTreeSet::new();
     let mut names = BTreeSet::new();
     // Policies do not apply to a Pod on its Node's network.
@@ -70,7 +70,8 @@ pub fn denying_policies(reader: &mut Reader) -> Vec<Found> {
     }
     let Some(first) = names.first() else { return Vec::new() };
     let statement = format!(
-        "the Pods are isolated by {}, and no rule admits any source to {}; add an ingress rule that does",
+        "the Pods are isolated by {}, and no NetworkPolicy admits any source to {}\nadd an ingress rule that does, unless \
+         another kind of policy has one: Cilium's and Calico's own were not read",
         some_of(&names, 3),
         some_of(closed, 5)
     );
@@ -83,8 +84,7 @@ fn target_number(port: &Port, pod: &Pod) -> Option<i32> {
     port.target_number().or_else(|| Some(named()?.number))
 }
 
-pub fn nodes_without_pods(reader: &mut Reader) -> Vec<Found> {
-    let service = reader.target.service;
+pub fn nodes_without_pods(service: &Service, reader: &mut Reader) -> Vec<Found> {
     // A headless Service has no proxy to apply the policy.
     if service.spec.internal_traffic_policy != Some(TrafficPolicy::Local) || service.spec.is_headless() {
         return Vec::new();

@@ -17,11 +17,12 @@ use crate::model::{
         signs::Outlook,
     },
     phrases::age,
+    service::Service,
 };
 
 const MOST_WORKLOADS: usize = 5;
 
-pub fn restarting(reader: &mut Reader) -> Vec<Found> {
+pub fn restarting(_: &Service, reader: &mut Reader) -> Vec<Found> {
     let Some(selected) = reader.pods() else { return Vec::new() };
     // The Pods alone decide the warning, so failing to explain it is no reason to refuse `block_on`.
     let mut explainer = reader.aside();
@@ -32,7 +33,8 @@ pub fn restarting(reader: &mut Reader) -> Vec<Found> {
     found
 }
 
-fn of_workload<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Option<Found> {
+/// `pods` are those of one workload.
+pub fn of_workload<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Option<Found> {
     let restarted = restarted(pods, reader);
     if restarted.as_ref().is_some_and(|found| found.may_block) {
         return restarted;

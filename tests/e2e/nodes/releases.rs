@@ -1,0 +1,81 @@
+//! Workloads with no Service, and Jobs.
+
+use serde_json::json;
+
+use super::support::*;
+use crate::support::{
+    cli::{Ran, manifest},
+    workloads::{Kind, Workload},
+    *,
+};
+
+on_nodes!(
+    a_worker_that_crashes_is_named_as_unchecked_or_fails_the_wait,
+    a_failed_migration_ends_the_wait_at_once_with_its_log,
+    a_job_that_deletes_its_pod_still_shows_the_log,
+    a_job_that_needs_a_second_try_passes,
+    a_job_that_keeps_failing_is_stuck_before_it_gives_up,
+    settle_covers_a_worker,
+);
+
+fn job(script: &str, backoff_limit: u32) -> Workload {
+    app(Kind::Job, "migrate")
+        .running(script)
+        .pod("restartPolicy", json!("Never"))
+        .spec("backoffLimit", json!(backoff_limit))
+}
+
+/// Ships it beside a healthy "web", and waits for the file that has both.
+async fn judge(w: &World, workload: &Workload, flags: &[&str]) -> Vec<Ran> {
+    w.ship(&web_app()).await;
+    w.passes("wait").await;
+    w.deploy(workload).await;
+    let cli = w.own_cli();
+    cli.write(
+        "release.yaml",
+        format!("{}---\n{}\n---\n{}\n", manifest("web", 80, ""), web_app().to_json(), workload.to_json()),
+    );
+    let mut all = Vec::new();
+    for flags in flags {
+        let wait = cli.command(&format!("wait -f release.yaml --timeout 150s {flags}")).spawn().unwrap();
+        all.push(Ran::within(LONGEST_WAIT, wait).await);
+    }
+    all
+}
+
+async fn a_worker_that_crashes_is_named_as_unchecked_or_fails_the_wait(w: &World) {
+    let worker = app(Kind::Deployment, "worker").running("echo no queue; exit 1").probed();
+    let ran = judge(w, &worker, &["", "--workloads --fail-fast 6s"]).await;
+    ran[0].expect(0, &["not checked: Deployment/worker; add --workloads"]);
+    ran[1].expect(1, &["✗ Deployment/worker", "CRASHING", "│ no queue", "2 of 3 ready (STUCK)"]);
+}
+
+async fn a_failed_migration_ends_the_wait_at_once_with_its_log(w: &World) {
+    let ran = judge(w, &job("echo no such column; exit 3", 0), &["", "--workloads --fail-fast 1h"]).await;
+    ran[0].expect(0, &["not checked: Job/migrate"]);
+    ran[1].expect(1, &["JOB_FAILED", "BackoffLimitExceeded", "code 3", "│ no such column", "(STUCK)"]);
+}
+
+async fn a_job_that_deletes_its_pod_still_shows_the_log(w: &World) {
+    let job = job("echo no such column; exit 3", 2).pod("restartPolicy", json!("OnFailure"));
+    judge(w, &job, &["--workloads --fail-fast 1h"]).await[0].expect(1, &["JOB_FAILED", "│ no such column", "(STUCK)"]);
+}
+
+async fn a_job_that_needs_a_second_try_passes(w: &World) {
+    // The second try comes at least 10 s after the first has failed.
+    let start = k8s_openapi::jiff::Timestamp::now().as_second();
+    w.deploy(&job(&format!("[ $(date +%s) -lt {} ] && exit 1; sleep 8", start + 10), 3)).await;
+    w.svcops("wait Job/migrate --fail-fast 3s --timeout 150s").await.expect(0, &["✓ Job/migrate  1/1"]);
+}
+
+async fn a_job_that_keeps_failing_is_stuck_before_it_gives_up(w: &World) {
+    w.deploy(&job("echo no such column; exit 3", 6)).await;
+    w.svcops("wait Job/migrate --fail-fast 5s --timeout 150s")
+        .await
+        .expect(1, &["CRASHING", "│ no such column", "(STUCK)"]);
+}
+
+async fn settle_covers_a_worker(w: &World) {
+    let worker = app(Kind::Deployment, "worker").running("sleep 6; exit 1");
+    judge(w, &worker, &["--workloads --settle 12s --fail-fast 10s"]).await[0].expect(1, &["CRASHING", "(STUCK)"]);
+}
