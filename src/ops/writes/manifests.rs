@@ -83,15 +83,16 @@ mod tests {
                 "{apiVersion: v1, kind: Service, metadata: {name: a, namespace: b}, spec: {ports: [{port: 80}]}}";
             let text = format!("{service}\n---\nkind: ConfigMap\n{rest}");
             let source = ManifestText { text, scope: Scope::default() };
-            readers.read(&Call::own(Duration::from_secs(1)), source).await.map(drop).map_err(|error| error.reason)
+            readers.read(&Call::own(Duration::from_secs(60)), source).await.map(drop).map_err(|error| error.reason)
         };
         let swollen = format!("a: &a {}\nb: [{}]", "x".repeat(1_000), "*a, ".repeat(1_000));
 
         let busy = readers.large.take(&Call::own(Duration::ZERO).tenant, None).await.unwrap();
         assert_eq!(read("script: cd /tmp && ls *").await, Ok(()));
         assert_eq!(read("a: &a x\nb: *a").await, Ok(()));
-        assert_eq!(read(&swollen).await, Err(Reason::Overloaded));
+        let mut large = std::pin::pin!(read(&swollen));
+        assert!(tokio::time::timeout(Duration::from_millis(300), &mut large).await.is_err());
         drop(busy);
-        assert_eq!(read(&swollen).await, Ok(()));
+        assert_eq!(large.await, Ok(()));
     }
 }
