@@ -48,7 +48,7 @@ impl Failure {
     pub fn interrupted(self) -> Self {
         match self.detail::<pb::PartialResults>() {
             Some(_) => Self {
-                message: format!("interrupted: {}", self.message),
+                message: "interrupted; what was written stays".into(),
                 hint: Some("run it again to finish".into()),
                 ..self
             },

@@ -52,8 +52,12 @@ async fn a_write_to_a_hung_server_may_have_taken_effect(w: World) {
     let [real, dry] = [false, true].map(async |dry_run| ensure(&w, &hanging().await.0, dry_run).await);
     let delete = async {
         let (svcops, _front) = hanging().await;
-        let request =
-            svcops::pb::DeleteServiceRequest { namespace: w.ns.clone(), name: "old".into(), ..Default::default() };
+        let request = svcops::pb::DeleteServiceRequest {
+            namespace: w.ns.clone(),
+            name: "old".into(),
+            app: "web".into(),
+            ..Default::default()
+        };
         connect(svcops.address).await.delete_service(request).await.map(drop)
     };
     let (real, dry, delete) = tokio::join!(real, dry, delete);

@@ -44,6 +44,7 @@ async fn a_cacert_with_no_certificate_in_it_is_named() {
     let cli = Cli::new(format!("--server {}", server.address));
     let (cert, key) = self_signed();
     cli.write("my.key", key);
+    cli.write("server.crt", &cert);
     cli.write("torn.crt", &cert[..100]);
     cli.expect(&[
         ("status --cacert my.key", 2, "", "--cacert my.key: it holds no PEM certificate"),

@@ -156,7 +156,7 @@ async fn a_tenants_slow_or_throttled_look_ups_hold_up_no_other(w: World) {
         };
         tokio::select! {
             ended = join_all(names.iter().map(wait)) => panic!("{ended:?}"),
-            verdict = check => assert_eq!(verdict.warnings, []),
+            verdict = check => assert_eq!(found(&verdict.warnings), ["TARGET_PORT_UNDECLARED"]),
         }
     }
 }

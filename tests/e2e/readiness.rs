@@ -24,7 +24,13 @@ impl World {
         eventually(&format!("{name} is blocked by {expected:?}"), async || {
             let status = refused(self.wait(name, 0.1, policy.clone()).await, Code::DeadlineExceeded, "NOT_READY", name);
             let readiness: pb::Readiness = detail(&status);
-            assert!(readiness.blockers.iter().all(|blocker| status.message().contains(&blocker.message)));
+            assert!(
+                readiness
+                    .blockers
+                    .iter()
+                    .flat_map(|blocker| blocker.message.lines())
+                    .all(|line| status.message().contains(line.trim()))
+            );
             (reasons(&readiness) == expected).then_some(readiness)
         })
         .await

@@ -262,7 +262,7 @@ async fn what_is_meant_to_be_empty_passes(w: World) {
     w.ensure(service("admin", "ClusterIP")).await;
     w.ensure(service("typo", "ClusterIP").with(|s| s.selector = map("app=admni"))).await;
     w.ensure(service("engine", "ClusterIP").with(|s| s.selector = map("engine=none"))).await;
-    let ports = |other| vec![named_target("http", 80, "http"), named_target(other, 81, "exporter")];
+    let ports = |other| vec![named_target("http", 80, "http"), named_target(other, 81, other)];
     w.ensure(service("cache", "ClusterIP").with(|s| s.ports = ports("http-metrics"))).await;
     w.ensure(service("debug", "ClusterIP").with(|s| (s.selector, s.ports) = (map("app=cache"), ports("pprof")))).await;
     w.verdict_where("debug", Default::default(), |verdict| reasons(verdict) == ["TARGET_PORT_UNRESOLVED"]).await;
@@ -348,20 +348,25 @@ async fn an_interrupted_command_says_what_it_knew_or_wrote(w: World) {
         );
     }
 
-    // 32 are written at a time, so the last few are still waiting when time runs out.
+    // The last four get no answer before time runs out.
     w.webhook(async |write| {
-        tokio::time::sleep(Duration::from_secs(if write.dry_run || write.name == "s00" { 0 } else { 6 })).await;
+        tokio::time::sleep(Duration::from_secs(if write.dry_run || write.name.as_str() < "s32" { 0 } else { 25 }))
+            .await;
         Answer::Allow
     })
     .await;
     let cli = w.cli_of_alice();
     cli.write("all.yaml", (0..36).map(|n| manifest(&format!("s{n:02}"), 80, "")).collect::<Vec<_>>().join("---\n"));
     let apply = cli.command("apply -f all.yaml --app shop").spawn().unwrap();
-    until("the first is written", async || w.read("s00").await.is_some()).await;
+    let written =
+        async || w.plane().get(&w.path("services?labelSelector=svcops/app=shop")).await.unwrap()["items"].take();
+    until("the others are written", async || written().await.as_array().unwrap().len() == 32).await;
     let ran = interrupt(apply, "INT").await;
     let said = |outcome| ran.stdout.lines().filter(|line| line.contains(outcome)).count();
     assert!(
-        ran.exit == 130 && (said("created"), said("skipped")) == (33, 3) && ran.stderr.contains("run it again"),
+        ran.exit == 130
+            && (said("created"), said("may have taken effect")) == (32, 4)
+            && ran.stderr.contains("run it again"),
         "{ran:?}"
     );
 }

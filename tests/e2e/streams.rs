@@ -17,7 +17,7 @@ async fn a_stream_follows_a_service_from_nothing_to_ready(w: World) {
     w.ensure(web("ClusterIP").with(|s| s.selector = map(&labels))).await;
     assert_eq!(
         verdicts.until(&["NO_MATCHING_PODS"]).await.blockers[0].message,
-        format!("{labels} matches no Pods; the namespace has no Pods")
+        format!("{labels} matches no Pods\nthe namespace has no Pods")
     );
     w.pod("web-0", &labels, false).await;
     verdicts.until(&["PODS_NOT_READY"]).await;

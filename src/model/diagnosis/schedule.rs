@@ -192,10 +192,17 @@ impl Schedule {
     pub fn glanced(&mut self, cost: Cost, blocked: u32, now: Duration) {
         self.glances = (self.glances + 1).min(GLANCE_PAUSES.len() - 1);
         let is_quiet = self.glances == GLANCE_PAUSES.len() - 1;
-        let earned = cost.time_for_bytes(GLANCE_BYTES_PER_SECOND, blocked.max(1));
-        self.next_glance = now + GLANCE_PAUSES[self.glances].max(if is_quiet { earned } else { Duration::ZERO });
-        let owed = self.requests_earned.max(now) + PER_REQUEST * cost.requests / blocked.max(1);
-        self.requests_earned = owed.min(self.requests_earned.max(self.latest.unwrap_or_default() + MOST_OWED));
+        let price = PER_REQUEST * cost.requests / blocked.max(1);
+        let owed = self.requests_earned.max(now) + price;
+        if is_quiet {
+            // Glances take at most half of the requests.
+            let earned = cost.time_for_bytes(GLANCE_BYTES_PER_SECOND, blocked.max(1)).max(2 * price);
+            self.next_glance = now + GLANCE_PAUSES[self.glances].max(earned);
+            self.requests_earned = owed;
+        } else {
+            self.next_glance = now + GLANCE_PAUSES[self.glances];
+            self.requests_earned = owed.min(self.requests_earned.max(self.latest.unwrap_or_default() + MOST_OWED));
+        }
     }
 }
 

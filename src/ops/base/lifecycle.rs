@@ -24,7 +24,7 @@ const GREED: usize = 7;
 // work after the second is cut off. Only a re-creation is waited for however long it takes.
 const HURRY_AFTER: Duration = Duration::from_secs(4);
 const WORK_TIME: Duration = Duration::from_secs(8);
-/// For the call of a re-creation that has just ended.
+/// For the call of a re-creation that has just ended, or of a batch that was cut off.
 const ANSWER_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -33,6 +33,8 @@ pub struct Lifecycle {
     pub draining: CancellationToken,
     /// The shutdown's time is running out: a batch starts no more writes.
     pub stop_writing: CancellationToken,
+    /// It has run out: a batch reports what it knows, without the writes that are still unanswered.
+    pub cutting_off: CancellationToken,
     /// Calls in progress and detached work. A shutdown waits for them.
     pub work: TaskTracker,
     pub recreations: Arc<Recreations>,
@@ -57,6 +59,7 @@ impl Lifecycle {
         Self {
             draining: CancellationToken::new(),
             stop_writing: CancellationToken::new(),
+            cutting_off: CancellationToken::new(),
             work: TaskTracker::new(),
             recreations: Arc::default(),
             open_waits,
@@ -89,6 +92,7 @@ impl Lifecycle {
         self.stop_writing.cancel();
         let _ = timeout(WORK_TIME - HURRY_AFTER, self.work.wait()).await;
         self.recreations.until_none().await;
+        self.cutting_off.cancel();
         if timeout(ANSWER_TIME, self.work.wait()).await.is_err() {
             tracing::warn!(calls = self.work.len(), "cutting off calls that have not finished");
         }

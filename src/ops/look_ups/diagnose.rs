@@ -41,8 +41,11 @@ pub struct LookUps {
     base: Arc<Base>,
     room: Arc<Room>,
     thinking: Arc<Shares>,
-    reads: Flights<(CallerId, Tenant, Namespace, Need), (Read, Arc<Spent>)>,
+    reads: Flights<ReadKey, (Read, Arc<Spent>)>,
 }
+
+/// Reads are shared only by calls that have all of this in common.
+type ReadKey = (CallerId, Tenant, Namespace, Need);
 
 /// Where to look, and for whom.
 #[derive(Clone)]

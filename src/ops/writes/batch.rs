@@ -35,7 +35,7 @@ use crate::{
         names::ServiceKey,
         service::Service,
     },
-    ops::base::{Addressed, Answer, CallError, all_or_error, concurrently, shutting_down},
+    ops::base::{Addressed, Answer, CallError, Lifecycle, all_or_error, concurrently, shutting_down},
 };
 
 /// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether there is
@@ -163,7 +163,7 @@ impl Writes {
     ) -> Answer<Vec<ServiceResult>> {
         let failed = &AtomicBool::new(false);
         let last_start = call.deadline - REPORT_TIME.min(call.remaining() / 4);
-        let stop_writing = &self.base.lifecycle.stop_writing;
+        let Lifecycle { stop_writing, cutting_off, .. } = &self.base.lifecycle;
         let mut writes = Vec::new();
         for (definition, Checked { rehearsal, live }) in batch.definitions.iter().zip(checked) {
             writes.push(async move {
@@ -175,7 +175,11 @@ impl Writes {
                     return ServiceResult::new(key, Outcome::Skipped);
                 }
                 let (call, start) = (call.renewed(WRITE_TIME), Start::Live(live));
-                let result = Box::pin(self.ensure_from(&call, definition, &batch.intent, start, Pass::Final)).await;
+                let write = Box::pin(self.ensure_from(&call, definition, &batch.intent, start, Pass::Final));
+                let result = cutting_off
+                    .run_until_cancelled(write)
+                    .await
+                    .unwrap_or_else(|| Err(shutting_down().unanswered_write()));
                 failed.fetch_or(result.is_err(), Ordering::Relaxed);
                 result.unwrap_or_else(|error| ServiceResult::failed(key, error))
             });
