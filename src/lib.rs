@@ -27,6 +27,7 @@ mod cluster;
 mod dns;
 mod grpc;
 mod index;
+mod knock;
 mod metrics;
 mod model;
 mod ops;

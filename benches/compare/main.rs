@@ -20,6 +20,7 @@ mod measure;
 mod memory;
 mod overload;
 mod process;
+mod reach;
 mod report;
 mod rig;
 mod scale;
@@ -57,9 +58,12 @@ struct Arguments {
     /// Ship only these releases in the `gate` part, and show what svcops said of them
     #[arg(long, value_name = "RELEASE,...", value_delimiter = ',')]
     only: Vec<String>,
-    /// Run the `gate` part, and no other: this process is beside a cluster with real Nodes
+    /// Run only the parts on real Nodes: this process is beside a cluster with real Nodes
     #[arg(long, hide = true)]
     on_nodes: bool,
+    /// Be the half of the `reach` part that runs on a Node, for this namespace
+    #[arg(long, hide = true)]
+    reach_from_here: Option<String>,
     /// Be the plain kube reflector that the `scale` part compares with
     #[arg(long, hide = true)]
     reflect: Option<String>,
@@ -113,6 +117,8 @@ enum Part {
     Scale,
     /// `svcops wait` for a large namespace
     Namespace,
+    /// The first request after a wait with `reach` (real Nodes: it needs root)
+    Reach,
     /// Verdicts on broken and healthy releases, against Helm's and kubectl's (real Nodes: it needs root)
     Gate,
 }
@@ -172,18 +178,22 @@ async fn main() -> Result {
     if arguments.bare_front {
         return bare_front::serve(rig.kube).await;
     }
+    if let Some(namespace) = arguments.reach_from_here {
+        return reach::from_here(&rig, &namespace).await;
+    }
     if let Some(namespace) = arguments.reflect {
         return baselines::reflect(&rig, &namespace).await;
     }
 
     let (mut report, mut failures) = (Report::default(), Vec::new());
-    let chosen = |part: &&Part| match part {
-        Part::Gate => arguments.on_nodes,
-        _ => !arguments.on_nodes && (arguments.parts.is_empty() || arguments.parts.contains(part)),
+    let chosen = |part: &&Part| {
+        let is_named = arguments.parts.contains(part) || (**part == Part::Gate && !arguments.only.is_empty());
+        matches!(part, Part::Gate | Part::Reach) == arguments.on_nodes
+            && (is_named || (arguments.parts.is_empty() && arguments.only.is_empty()))
     };
     for &part in Part::value_variants().iter().filter(chosen) {
         // One part's failure does not cost the others' results.
-        if let Err(error) = run(part, &rig, &arguments.only, &mut report).await {
+        if let Err(error) = run(part, &rig, &arguments, &mut report).await {
             failures.push(format!("{part:?}: {error}"));
         }
     }
@@ -198,7 +208,7 @@ async fn main() -> Result {
     if failures.is_empty() { Ok(()) } else { Err(failures.join("; ").into()) }
 }
 
-async fn run(part: Part, rig: &Rig, releases: &[String], report: &mut Report) -> Result {
+async fn run(part: Part, rig: &Rig, arguments: &Arguments, report: &mut Report) -> Result {
     match part {
         Part::Unchanged => ensure::unchanged(rig, report).await,
         Part::Changed => ensure::changed(rig, report).await,
@@ -220,6 +230,7 @@ async fn run(part: Part, rig: &Rig, releases: &[String], report: &mut Report) ->
         Part::Churn => churn::run(rig, report).await,
         Part::Scale => scale::run(rig, report).await,
         Part::Namespace => look_ups::in_a_large_namespace(rig, report).await,
-        Part::Gate => gate::run(rig, releases, report).await,
+        Part::Reach => reach::run(rig, arguments.tiny, report).await,
+        Part::Gate => gate::run(rig, &arguments.only, report).await,
     }
 }

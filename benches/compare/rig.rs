@@ -38,7 +38,7 @@ pub struct Rig {
     pub plane: PathBuf,
     pub kube: kube::Client,
     pub size: Size,
-    /// Never answers. No part resolves a name, and none can reach the machine's DNS server by mistake.
+    /// Never answers, so that no part can reach the machine's DNS server by mistake.
     dns: UdpSocket,
 }
 
@@ -119,6 +119,13 @@ impl Rig {
             .ok_or("no name")?)
     }
 
+    /// Beside a cluster with real Nodes: a command on one of them.
+    pub fn on_a_node(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/cluster"));
+        command.arg("on").arg(&self.plane).arg("node-a").arg(program).kill_on_drop(true);
+        command
+    }
+
     pub fn services(&self, namespace: &str) -> Api<Service> {
         Api::namespaced(self.kube.clone(), namespace)
     }
@@ -145,7 +152,7 @@ impl Rig {
             ])
             .arg("--kubeconfig")
             .arg(kubeconfig)
-            .arg(self.dns_flag()?)
+            .args(flags.iter().all(|flag| !flag.starts_with("--dns-server")).then_some(self.dns_flag()?))
             .args(flags)
             .env("RUST_LOG", "info")
             .stdout(Stdio::null())

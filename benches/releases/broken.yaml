@@ -178,3 +178,41 @@
     - kind: Service
     - kind: Deployment
     - {kind: Job, name: migrate, container: *bad-image}
+
+- name: listens-on-loopback
+  ships:
+    - kind: Service
+    - kind: Deployment
+      container:
+        run: exec httpd -f -p 127.0.0.1:8080 -h /www
+        readinessProbe: {httpGet: null, exec: {command: [wget, -qO-, "http://127.0.0.1:8080/"]}, periodSeconds: 3}
+
+- name: wrong-target-port
+  ships:
+    - {kind: Service, spec: {ports: [{name: http, port: 80, targetPort: 8081}]}}
+    - kind: Deployment
+
+- name: sidecar-takes-the-ports-name
+  ships:
+    - {kind: Service, spec: {ports: [{name: http, port: 80, targetPort: http}]}}
+    - kind: Deployment
+      pod:
+        containers:
+          - {name: agent, run: sleep 600, ports: [{name: http, containerPort: 9000}]}
+          - {name: app, ports: [{name: http, containerPort: 8080}]}
+
+- name: ingress-names-the-target-port
+  ships:
+    - kind: Service
+    - kind: Deployment
+    - kind: Ingress
+      spec:
+        rules:
+          - host: target-port.example
+            http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {number: 8080}}}}]}
+
+- name: ingress-names-no-service
+  ships:
+    - {kind: Service, name: site}
+    - {kind: Deployment, name: site}
+    - {kind: Ingress, name: no-service}

@@ -165,3 +165,23 @@
     - kind: Service
       spec: {ports: [{name: http, port: 80, targetPort: 8080}, {name: http-metrics, port: 9150, targetPort: http-metrics}]}
     - kind: Deployment
+
+- name: behind-an-ingress
+  ships: [{kind: Service}, {kind: Deployment}, {kind: Ingress, name: healthy}]
+
+- name: listens-late-with-no-probe
+  ships:
+    - kind: Service
+    - {kind: Deployment, container: {run: sleep 8; serve, readinessProbe: null}}
+
+- name: metrics-are-off
+  unused: ["web:9090"]
+  ships:
+    - {kind: Service, spec: {ports: [{name: http, port: 80, targetPort: 8080}, {name: metrics, port: 9090}]}}
+    - kind: Deployment
+
+- name: second-port-is-not-http
+  unused: ["web:8000"]
+  ships:
+    - {kind: Service, spec: {ports: [{name: http, port: 80, targetPort: 8080}, {name: shell, port: 8000}]}}
+    - {kind: Deployment, container: {run: "nc -ll -p 8000 -e echo SSH-2.0 & serve"}}

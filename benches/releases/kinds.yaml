@@ -46,6 +46,14 @@ DaemonSet:
   apiVersion: apps/v1
   spec: {selector: *selector, template: *template}
 
+# Its host must be that of no other release.
+Ingress:
+  apiVersion: networking.k8s.io/v1
+  spec:
+    rules:
+      - host: NAME.example
+        http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {name: http}}}}]}
+
 Job:
   apiVersion: batch/v1
   spec:

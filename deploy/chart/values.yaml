@@ -31,6 +31,12 @@ insecure: false
 # nodeAddress if you use node ports.
 namespaces: []
 
+# Let callers have svcops connect to their Services' cluster IPs, DNS names and node ports.
+reach:
+  enabled: false
+  # And to load balancers in these ranges.
+  cidrs: []
+
 # The flags of the same names. The first two may be empty.
 nodeAddress: ""
 dnsServer: ""
@@ -50,6 +56,8 @@ rbac:
   create: true
   # In gateway mode, let svcops read containers' logs, so that anyone who can call it can see the end of a crash's log.
   podLogs: false
+  # In gateway mode, let svcops use the API server's Pod proxy, which `probe` needs.
+  podProxy: false
   # More rules for svcops' account, in its ClusterRole or in each namespace's Role.
   extraRules: []
 

@@ -25,7 +25,7 @@ Only Services are applied. Other kinds in the files are left to kubectl or Helm.
 
 /// Added to the deadline: each Service may take a dry run and a write, on a cluster that throttles.
 const TIME_PER_SERVICE: Duration = Duration::from_secs(1);
-const WAIT_FLAGS: [&str; 11] = [
+const WAIT_FLAGS: [&str; 16] = [
     "timeout",
     "fail_fast",
     "no_rollout",
@@ -37,6 +37,11 @@ const WAIT_FLAGS: [&str; 11] = [
     "workloads",
     "skip",
     "allow_idle",
+    "strict",
+    "routes",
+    "probe",
+    "reach",
+    "reach_kind",
 ];
 
 #[derive(Args)]

@@ -114,21 +114,21 @@ impl Manifests {
 
     pub fn release(&self, flags: &MemberFlags) -> Result<Release> {
         let services: Vec<_> = self.files.iter().flat_map(|file| &file.part.definitions).collect();
-        let mut workloads = Vec::new();
+        let mut objects = Vec::new();
         for file in &self.files {
-            for workload in manifest::workloads_in(&file.part.documents) {
-                match workload.namespace.as_ref().map_or(Ok(self.namespace.clone()), Namespace::new) {
-                    Ok(namespace) => workloads.push((namespace, workload)),
-                    Err(error) if flags.workloads => return Err(about(&file.name, error)),
-                    Err(_) => workloads.push((self.namespace.clone(), workload)),
+            for object in manifest::objects_in(&file.part.documents) {
+                match object.namespace.as_ref().map_or(Ok(self.namespace.clone()), Namespace::new) {
+                    Ok(namespace) => objects.push((namespace, object)),
+                    Err(error) if flags.judges(&object) => return Err(about(&file.name, error)),
+                    Err(_) => objects.push((self.namespace.clone(), object)),
                 }
             }
         }
-        let release = flags.release_of(&services, &workloads);
-        match release.sets.is_empty() {
-            true if flags.workloads || workloads.is_empty() => Err(self.has_no_service()),
-            true => Err(self.has_no_service().with_hint("--workloads judges its workloads and Jobs")),
-            false => Ok(release),
+        let release = flags.release_of(&services, &objects);
+        match release.remedy() {
+            _ if !release.sets.is_empty() => Ok(release),
+            Some(flags) => Err(self.has_no_service().with_hint(format!("{flags} judges its other objects"))),
+            None => Err(self.has_no_service()),
         }
     }
 

@@ -3,23 +3,28 @@
 use clap::{ArgGroup, Args};
 
 use super::{
-    connect::{ANSWER_TIME, Connection},
+    connect::{ANSWER_TIME, Connection, check_level},
     exit::Exit,
-    failure::Result,
+    failure::{Failure, Result},
     flags::{self, Label, SchemeFlag},
     render::{
         address,
         line::{Line, Tone},
         output::Output,
+        routes,
     },
     run::Run,
 };
-use crate::pb;
+use crate::{
+    model::finding::{Named, Warning},
+    pb,
+};
 
 pub const EXAMPLES: &str = "\
 Examples:
   svcops find --app shop
-  curl \"$(svcops find -l app=frontend --address)\"";
+  curl \"$(svcops find -l app=frontend --address)\"
+  open \"$(svcops find --app shop --url)\"";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)))]
@@ -35,6 +40,9 @@ pub struct Find {
     /// Print only the most useful address
     #[arg(long)]
     address: bool,
+    /// Print only the best URL: that of an Ingress or another route, if there is one
+    #[arg(long, conflicts_with = "address")]
+    url: bool,
 }
 
 impl Run for Find {
@@ -46,14 +54,34 @@ impl Run for Find {
             app: self.app.clone().unwrap_or_default(),
             label_scheme: self.scheme.number(),
             selector: self.selector.iter().cloned().collect(),
+            routes: !self.address,
             ..Default::default()
         };
-        let response =
-            client.call(ANSWER_TIME, request, async |mut api, request| api.find_app_service(request).await).await?;
-        if let Some(lack) = response.service.as_ref().and_then(address::lack) {
-            output.note(Line::of(Tone::Warning, "warning: ").plain(lack));
+        let call = client.call(ANSWER_TIME, request, async |mut api, request| {
+            let response = api.find_app_service(request).await?;
+            check_level(response.metadata(), self.url).map(|()| response)
+        });
+        let response = call.await?;
+        let Some(service) = &response.service else { return Err(Failure::new("the server's answer has no Service")) };
+        let has_route = response.routes.iter().any(|route| !route.url.is_empty());
+        if let Some(lack) = address::lack(service).filter(|_| !(self.url && has_route)) {
+            output.warn(lack);
         }
-        output.result(&response, response.service.iter().flat_map(|service| self.lines(service)).collect());
+        for warning in
+            response.warnings.iter().filter(|warning| self.url || warning.reason != Warning::RoutesNotRead.name())
+        {
+            output.warn(&warning.message);
+        }
+        let lines = match address::best_url(service, &response.routes) {
+            Some(url) if self.url => vec![Line::of(Tone::Plain, url).unbroken()],
+            None if self.url => {
+                let message =
+                    format!("{} has no URL: no route gives one, and none of its ports speaks HTTP", service.name);
+                return Err(Failure::new(message).with_hint("--address prints its address").with_exit(Exit::No));
+            }
+            _ => [self.lines(service), routes::lines(&response.routes, usize::MAX)].concat(),
+        };
+        output.result(&response, lines);
         Ok(Exit::Yes)
     }
 }

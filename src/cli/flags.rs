@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use clap::{Args, ValueEnum};
 
 use crate::{
-    model::{limits, names::Namespace},
+    model::{limits, names::Namespace, reach::HttpPath},
     pb,
 };
 
@@ -53,15 +53,55 @@ pub struct PolicyFlags {
     /// How many of the last lines of a crashed container's log to show; 0 for none [default: 5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..=limits::LOG_LINES as i64))]
     log_lines: Option<i32>,
+    /// Ask the Pods whether they listen on their HTTP ports, through the API server
+    #[arg(long)]
+    probe: bool,
+    /// Connect to each Service's address from here, or from the --server; with a path, GET it
+    #[arg(long, value_name = "PATH", require_equals = true, value_parser = HttpPath::new)]
+    reach: Option<Option<HttpPath>>,
+    /// Which of its addresses to reach [default: the one that is shown]
+    #[arg(long, value_name = "KIND", requires = "reach", hide_short_help = true)]
+    reach_kind: Option<ReachKind>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ReachKind {
+    ClusterDns,
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+    ExternalIp,
+    ExternalName,
+}
+
+impl From<ReachKind> for pb::AddressKind {
+    fn from(kind: ReachKind) -> Self {
+        match kind {
+            ReachKind::ClusterDns => Self::ClusterDns,
+            ReachKind::ClusterIp => Self::ClusterIp,
+            ReachKind::NodePort => Self::NodePort,
+            ReachKind::LoadBalancer => Self::LoadBalancer,
+            ReachKind::ExternalIp => Self::ExternalIp,
+            ReachKind::ExternalName => Self::ExternalName,
+        }
+    }
 }
 
 impl PolicyFlags {
     /// Whether it asks for something that an older server would pass over in silence.
     pub fn is_beyond_older_servers(&self) -> bool {
-        self.log_lines > Some(0)
+        self.log_lines > Some(0) || self.probe || self.reaches()
     }
 
-    pub fn policy(&self) -> pb::ReadinessPolicy {
+    pub fn reaches(&self) -> bool {
+        self.reach.is_some()
+    }
+
+    pub fn policy(&self, is_strict: bool) -> pb::ReadinessPolicy {
+        let reach = |path: &Option<HttpPath>| pb::Reach {
+            kind: self.reach_kind.map_or(pb::AddressKind::Unspecified, Into::into).into(),
+            http_path: path.as_ref().map_or("", HttpPath::as_str).into(),
+        };
         pb::ReadinessPolicy {
             min_ready_endpoints: self.min_ready,
             skip_load_balancer: self.skip_load_balancer,
@@ -69,6 +109,9 @@ impl PolicyFlags {
             inspect: Some(true),
             log_lines: self.log_lines.unwrap_or(5),
             optional_metrics: true,
+            probe: self.probe || is_strict,
+            reach: self.reach.as_ref().map(reach),
+            routes: true,
             ..Default::default()
         }
     }

@@ -1,6 +1,6 @@
 //! What `wait` or `status` is about, in each of its namespaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
 
@@ -17,12 +17,20 @@ use crate::{
 
 /// Argo's kind may well be missing, or closed to a caller who can read the rest.
 const ALL_WORKLOADS: [&str; 5] = ["Deployment", "StatefulSet", "DaemonSet", "Job", "Rollout?"];
+/// So may the Gateway API's.
+const ALL_ROUTES: [&str; 3] = ["Ingress", "HTTPRoute?", "GRPCRoute?"];
 
 #[derive(Args)]
 pub struct MemberFlags {
+    /// All that can be checked from anywhere: --workloads --routes --probe --settle 10s
+    #[arg(long)]
+    pub strict: bool,
     /// Judge the workloads and Jobs too, whether or not they have a Service
     #[arg(long)]
-    pub workloads: bool,
+    workloads: bool,
+    /// Judge the Ingresses, HTTPRoutes and GRPCRoutes too
+    #[arg(long)]
+    routes: bool,
     /// Leave out this Service, its port, or an object such as Job/seed; repeatable
     #[arg(long, value_name = "NAME[:PORT]", value_delimiter = ',', value_parser = not_empty)]
     skip: Vec<String>,
@@ -36,15 +44,32 @@ pub struct Release {
     pub sets: Sets,
     /// The workloads that may be scaled to zero.
     idle: BTreeMap<Namespace, Vec<String>>,
-    /// The files' workloads and Jobs that no verdict covers.
+    /// The files' objects that no verdict covers.
     unchecked: Vec<String>,
     /// It asks for something that an older server would pass over in silence.
     pub is_beyond_older_servers: bool,
-    can_check_more: bool,
+    /// The flags that would cover some of those.
+    remedies: BTreeSet<&'static str>,
+    /// The user asked about routes, so it matters if some cannot be read.
+    pub is_about_routes: bool,
 }
 
 impl MemberFlags {
+    pub fn has_workloads(&self) -> bool {
+        self.workloads || self.strict
+    }
+
+    fn has_routes(&self) -> bool {
+        self.routes || self.strict
+    }
+
+    pub fn judges(&self, object: &Listed) -> bool {
+        if object.is_route { self.has_routes() } else { self.has_workloads() }
+    }
+
     fn finish(&self, mut release: Release) -> Release {
+        release.is_about_routes = self.has_routes();
+        release.is_beyond_older_servers = self.has_routes();
         for (namespace, set) in &mut release.sets {
             set.skip.clone_from(&self.skip);
             release.is_beyond_older_servers |= !set.objects.is_empty() || !self.skip.is_empty() || self.allow_idle;
@@ -56,38 +81,45 @@ impl MemberFlags {
     }
 
     pub fn release_in(&self, namespace: Namespace, mut set: pb::ServiceSet) -> Release {
-        if self.workloads {
-            set.objects.extend(ALL_WORKLOADS.map(String::from));
+        // Whoever names members means no others.
+        if set.names.is_empty() && set.objects.is_empty() {
+            set.objects.extend(ALL_WORKLOADS.map(String::from).into_iter().filter(|_| self.has_workloads()));
+            set.objects.extend(ALL_ROUTES.map(String::from).into_iter().filter(|_| self.has_routes()));
         }
         self.finish(Release { sets: [(namespace, set)].into(), ..Release::default() })
     }
 
-    pub fn release_of(&self, services: &[&Definition], workloads: &[(Namespace, Listed)]) -> Release {
-        let mut release = Release { can_check_more: !self.workloads, ..Release::default() };
+    pub fn release_of(&self, services: &[&Definition], objects: &[(Namespace, Listed)]) -> Release {
+        let mut release = Release::default();
         for service in services {
             release.sets.entry(service.key.namespace().clone()).or_default().names.push(service.key.name().into());
         }
-        for (namespace, workload) in workloads {
-            let object = format!("{}/{}", workload.kind, workload.name.as_deref().unwrap_or("(generated name)"));
-            let is_lent = workloads.iter().any(|(own, other)| {
-                own == namespace && other.stands_in_for.is_some() && other.stands_in_for == workload.name
+        for (namespace, listed) in objects {
+            let object = format!("{}/{}", listed.kind, listed.name.as_deref().unwrap_or("(generated name)"));
+            let is_lent = objects.iter().any(|(own, other)| {
+                own == namespace && other.stands_in_for.is_some() && other.stands_in_for == listed.name
             });
             let is_served = |service: &&Definition| {
                 service.key.namespace() == namespace
                     && service.service.spec.selects_pods()
-                    && selects(&service.service.spec.selector, &workload.template)
+                    && selects(&service.service.spec.selector, &listed.template)
             };
-            if workload.has_no_replicas && workload.name.is_some() && !(is_lent && workload.kind == "Deployment") {
+            if listed.has_no_replicas && listed.name.is_some() && !(is_lent && listed.kind == "Deployment") {
                 release.idle.entry(namespace.clone()).or_default().push(object.clone());
             }
-            if self.workloads && workload.name.is_some() {
+            if self.judges(listed) && listed.name.is_some() {
                 let set = release
                     .sets
                     .entry(namespace.clone())
                     .or_insert_with(|| pb::ServiceSet { no_services: true, ..Default::default() });
-                set.objects.push(if workload.may_be_absent { format!("{object}?") } else { object });
-            } else if (workload.kind == "Job" || !services.iter().any(is_served)) && !self.skip.contains(&object) {
+                set.objects.push(if listed.may_be_absent { format!("{object}?") } else { object });
+            } else if (listed.kind == "Job" || !services.iter().any(is_served)) && !self.skip.contains(&object) {
                 release.unchecked.push(object);
+                release.remedies.extend((!self.judges(listed)).then_some(if listed.is_route {
+                    "--routes"
+                } else {
+                    "--workloads"
+                }));
             }
         }
         self.finish(release)
@@ -103,9 +135,14 @@ impl Release {
         &self.unchecked
     }
 
+    /// The flags that would leave less unchecked.
+    pub fn remedy(&self) -> Option<String> {
+        (!self.remedies.is_empty()).then(|| Vec::from_iter(self.remedies.iter().rev().copied()).join(" "))
+    }
+
     /// The line that says what the verdicts leave out, if they leave something out.
     pub fn caveat(&self) -> Option<String> {
-        let remedy = if self.can_check_more { "; add --workloads" } else { "" };
+        let remedy = self.remedy().map(|flags| format!("; add {flags}")).unwrap_or_default();
         (!self.unchecked.is_empty()).then(|| format!("{}{remedy}", some_of(&self.unchecked, 6)))
     }
 }

@@ -50,7 +50,7 @@ impl Run for Status {
                 namespace: if self.all_namespaces { String::new() } else { namespace.to_string() },
                 all_namespaces: self.all_namespaces,
                 services: Some(set.clone()),
-                policy: Some(release.policy_in(namespace, self.policy.policy())),
+                policy: Some(release.policy_in(namespace, self.policy.policy(self.members.strict))),
             };
             for verdict in check(&client, request, needs_current_server).await? {
                 // An older server names none.
@@ -58,7 +58,8 @@ impl Run for Status {
                 verdicts.entry(own).or_default().push(verdict);
             }
         }
-        let mut board = Board::new(&release.sets).naming_namespaces(self.all_namespaces);
+        let mut board =
+            Board::new(&release.sets).about_routes(release.is_about_routes).naming_namespaces(self.all_namespaces);
         verdicts.into_iter().for_each(|(namespace, verdicts)| board.update(&namespace, verdicts, true));
         output.result(&board.message(), board.report());
         output.unchecked(&release);

@@ -27,12 +27,14 @@ use crate::{
 
 pub const EXAMPLES: &str = "\
 Examples:
-  kubectl apply -f release.yaml && svcops wait -f release.yaml --workloads
+  kubectl apply -f release.yaml && svcops wait -f release.yaml --strict
   svcops wait -n shop frontend cart Job/migrate --timeout 2m
-  helm get manifest shop | svcops wait -f - --workloads";
+  helm get manifest shop | svcops wait -f - --strict
+  svcops wait frontend --reach=/healthz";
 
 /// A server sees one namespace at a time. So it is for us to wait again, this often, for a crash that another may cure.
 const MOST_PARDONS: u32 = 3;
+const STRICT_SETTLE: Duration = Duration::from_secs(10);
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -52,7 +54,7 @@ pub struct WaitFlags {
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
     fail_fast: Duration,
     /// Do not wait for rollouts, nor for restarts to stop: any ready Pod is enough
-    #[arg(long, conflicts_with = "workloads")]
+    #[arg(long, conflicts_with_all = ["workloads", "strict"])]
     no_rollout: bool,
     /// Also wait until the ready endpoints have stayed the same for this long
     #[arg(long, value_name = "TIME", value_parser = flags::duration)]
@@ -88,9 +90,9 @@ impl Drop for Unfinished<'_> {
 
 impl WaitFlags {
     fn policy(&self, checks_restarts: bool) -> pb::ReadinessPolicy {
-        let mut policy = self.policy.policy();
+        let mut policy = self.policy.policy(self.members.strict);
         policy.fail_fast = flags::proto(self.fail_fast);
-        policy.settle = self.settle.and_then(flags::proto);
+        policy.settle = self.settle.or(self.members.strict.then_some(STRICT_SETTLE)).and_then(flags::proto);
         if !self.no_rollout {
             policy.block_on.push(Warning::RolloutIncomplete.name().into());
             policy.block_on.extend(checks_restarts.then(|| Warning::Restarting.name().into()));
@@ -100,7 +102,7 @@ impl WaitFlags {
 
     pub async fn wait(&self, client: &Client, release: &Release, output: &Output) -> Result<Exit> {
         let started = Instant::now();
-        let board = RefCell::new(Board::new(&release.sets));
+        let board = RefCell::new(Board::new(&release.sets).about_routes(release.is_about_routes));
         let mut unfinished = Unfinished { board: &board, output: Some(output) };
         let follow = async {
             match self.follow(client, release, self.policy(true), &board).await {
@@ -131,7 +133,18 @@ impl WaitFlags {
         let ending = match failure.reason() {
             Some(Reason::NotReady) => "timed out",
             Some(Reason::Stuck) => "gave up",
-            _ if self.no_rollout || self.members.workloads => return Err(failure),
+            Some(Reason::ReachRefused) => {
+                return Err(failure.with_hint(
+                    "--skip and --reach-kind choose what is reached; with no --server, this process connects",
+                ));
+            }
+            _ if self.no_rollout
+                || self.members.has_workloads()
+                || release.is_about_routes
+                || self.policy.reaches() =>
+            {
+                return Err(failure);
+            }
             _ => return Err(failure.hint_for(Reason::Forbidden, "with --no-rollout, workloads need not be readable")),
         };
         // The stream has sent every verdict in full, where the error has room for only a few.

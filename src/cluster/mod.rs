@@ -16,6 +16,7 @@ pub use self::query::{LogQuery, Query};
 use crate::{
     call::Call,
     model::{
+        diagnosis::facts::{Probe, Probed},
         ensure::outcome::Written,
         error::{Error, Reason},
         export::ServiceExport,
@@ -116,11 +117,13 @@ pub enum Change {
 
 pub type Sink<'a> = &'a (dyn Fn(Change) + Send + Sync);
 
-/// A way of reading Services.
+/// A right on Services.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Right {
     Get,
     List,
+    /// To send them requests through the API server.
+    Proxy,
 }
 
 #[async_trait]
@@ -169,6 +172,8 @@ pub trait Cluster: Send + Sync {
     /// Objects of any other kind, each as the API spells it. `Query::page` reads them into a type.
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>>;
     async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String>;
+    /// Sends one GET to a Pod through the API server, and never repeats it.
+    async fn probe(&self, call: &Call, namespace: &Namespace, probe: &Probe) -> Reply<Probed>;
     /// The labels by which this cluster's controllers pick the Service's Pods.
     fn pod_selector(&self, service: &Service) -> Labels {
         service.spec.selector.clone()

@@ -66,6 +66,12 @@ impl Query {
         }
     }
 
+    /// Whether its kind comes with a CRD, which the cluster may lack.
+    pub fn is_of_an_extension(&self) -> bool {
+        let group = self.api_version.split('/').next().unwrap_or_default();
+        group == "gateway.networking.k8s.io" || (group.contains('.') && !group.ends_with(".k8s.io"))
+    }
+
     pub fn labelled(self, labels: Labels) -> Self {
         Self { labels, ..self }
     }

@@ -18,7 +18,7 @@ use super::Resolver;
 pub struct HickoryResolver {
     /// `None`: the system's servers.
     server: Option<SocketAddr>,
-    /// Made when first needed, so that a host with no resolv.conf can still do everything but export.
+    /// Made when first needed, so that a host with no resolv.conf can still do everything that needs no DNS.
     resolver: OnceCell<TokioResolver>,
 }
 

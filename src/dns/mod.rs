@@ -1,4 +1,4 @@
-//! Name resolution, for the addresses of exports.
+//! Name resolution, for the addresses of exports and for `reach`.
 
 mod hickory;
 

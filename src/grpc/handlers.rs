@@ -56,10 +56,15 @@ impl ServiceOps for Handlers {
 
     async fn find_app_service(&self, request: Request<pb::FindAppServiceRequest>) -> Reply<pb::FindAppServiceResponse> {
         self.unary(request, async |cx, r| {
-            let service = cx.ops.finds.find(&cx.call, decode::apps::find(r)?).await?;
-            Ok(pb::FindAppServiceResponse { service: Some(encode::service(service)) })
+            let found = cx.ops.finds.find(&cx.call, decode::apps::find(r)?).await?;
+            Ok(pb::FindAppServiceResponse {
+                service: Some(encode::service(found.service)),
+                routes: encode::routes(found.routes),
+                warnings: encode::findings(found.warnings),
+            })
         })
         .await
+        .map(with_level)
     }
 
     async fn list_app_services(

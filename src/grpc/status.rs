@@ -35,7 +35,7 @@ pub fn code(reason: Reason) -> Code {
         | ExportInvalid => Code::FailedPrecondition,
         NotReady | ExportPending | ClusterSlow | UploadTimeout => Code::DeadlineExceeded,
         BadCredentials => Code::Unauthenticated,
-        Forbidden | NamespaceNotServed => Code::PermissionDenied,
+        Forbidden | NamespaceNotServed | ReachRefused => Code::PermissionDenied,
         QuotaExceeded | LimitExceeded => Code::ResourceExhausted,
         ClusterUnreachable | Overloaded | ShuttingDown => Code::Unavailable,
         Unsupported => Code::Unimplemented,
@@ -149,7 +149,10 @@ fn readiness(verdict: Addressed<Readiness>, room: usize) -> pb::Readiness {
 fn shrink(mut readiness: pb::Readiness, room: usize) -> pb::Readiness {
     let cuts: [fn(&mut pb::Readiness); 6] = [
         |readiness| readiness.service.iter_mut().for_each(|service| service.annotations.clear()),
-        |readiness| readiness.service = None,
+        |readiness| {
+            readiness.service = None;
+            readiness.routes.clear();
+        },
         |readiness| {
             // Several findings may have one log, and the first is the likeliest cause.
             let mut seen = HashSet::new();

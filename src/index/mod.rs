@@ -23,6 +23,7 @@ use crate::{
     model::{
         error::{Error, Reason, Result},
         names::{Namespace, ServiceKey},
+        readiness::slice::Slice,
         service::{Metadata, Service},
     },
 };
@@ -218,6 +219,12 @@ impl Index {
     /// The namespaces that this server serves. `None`: all.
     pub fn namespaces(&self) -> Option<Vec<Namespace>> {
         self.shards.iter().chain(&self.unwatched).map(|shard| shard.namespace.clone()).collect()
+    }
+
+    /// `None` if they are not being watched right now.
+    pub fn slices_of(&self, key: &ServiceKey) -> Option<Vec<Arc<Slice>>> {
+        let state = self.shard(key.namespace()).ok()?.state.read();
+        state.is_synced().then(|| state.slices_of(key))
     }
 
     /// Some of the Nodes on which the Service has a ready endpoint, by name.

@@ -33,6 +33,7 @@ named! {
         BadCredentials = "BAD_CREDENTIALS",
         Forbidden = "FORBIDDEN",
         NamespaceNotServed = "NAMESPACE_NOT_SERVED",
+        ReachRefused = "REACH_REFUSED",
         QuotaExceeded = "QUOTA_EXCEEDED",
         LimitExceeded = "LIMIT_EXCEEDED",
         ClusterUnreachable = "CLUSTER_UNREACHABLE",

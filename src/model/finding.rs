@@ -124,6 +124,7 @@ named! {
         NodeLost = "NODE_LOST",
         JobFailed = "JOB_FAILED",
         RolloutAborted = "ROLLOUT_ABORTED",
+        NotListening = "NOT_LISTENING",
     }
 }
 
@@ -134,6 +135,8 @@ named! {
         NoEndpoints = "NO_ENDPOINTS",
         LoadBalancerIpMismatch = "LOAD_BALANCER_IP_MISMATCH",
         TargetPortUnresolved = "TARGET_PORT_UNRESOLVED",
+        OtherServiceProxy = "OTHER_SERVICE_PROXY",
+        ExternalNameIsIp = "EXTERNAL_NAME_IS_IP",
         Idle = "IDLE",
         RolloutIncomplete = "ROLLOUT_INCOMPLETE",
         Restarting = "RESTARTING",
@@ -141,6 +144,13 @@ named! {
         SeveralWorkloads = "SEVERAL_WORKLOADS",
         NetworkPolicyDenies = "NETWORK_POLICY_DENIES",
         LocalTrafficPolicy = "LOCAL_TRAFFIC_POLICY",
+        TargetPortAmbiguous = "TARGET_PORT_AMBIGUOUS",
+        ExternalIpShared = "EXTERNAL_IP_SHARED",
+        RouteBroken = "ROUTE_BROKEN",
+        RoutesNotRead = "ROUTES_NOT_READ",
+        NotListening = "NOT_LISTENING",
+        NotProbed = "NOT_PROBED",
+        NotReached = "NOT_REACHED",
         InspectionIncomplete = "INSPECTION_INCOMPLETE",
     }
 }
@@ -165,6 +175,7 @@ impl Cause {
                     | Self::Evicted
                     | Self::HookFailed
                     | Self::StalePod
+                    | Self::NotListening
             )
     }
 }
@@ -174,7 +185,17 @@ impl Warning {
     pub fn needs_look_up(self) -> bool {
         !matches!(
             self,
-            Self::SomePodsNotReady | Self::NoEndpoints | Self::LoadBalancerIpMismatch | Self::TargetPortUnresolved
+            Self::SomePodsNotReady
+                | Self::NoEndpoints
+                | Self::LoadBalancerIpMismatch
+                | Self::TargetPortUnresolved
+                | Self::OtherServiceProxy
+                | Self::ExternalNameIsIp
         )
+    }
+
+    /// Whether it says only that something was not found out.
+    pub fn is_a_gap(self) -> bool {
+        matches!(self, Self::InspectionIncomplete | Self::RoutesNotRead | Self::NotProbed | Self::NotReached)
     }
 }

@@ -30,6 +30,9 @@ pub mod recipes;
 // A Service's export to other clusters.
 pub mod export;
 
+// Which address to try, and where a server may connect.
+pub mod reach;
+
 // Whether a Service is ready.
 pub mod readiness;
 

@@ -8,11 +8,11 @@ pub mod base;
 // Who a caller is, and what they may be told from the index.
 pub mod callers;
 
+// The Pods, workloads, routes, events and logs that explain a verdict.
+pub mod look_ups;
+
 // Getting, finding and listing Services.
 pub mod finds;
-
-// The Pods, workloads, events and logs that explain a verdict.
-pub mod look_ups;
 
 // Waiting for a Service or a set, and checking one.
 pub mod waits;
@@ -31,10 +31,16 @@ use self::{
     exports::Exports,
     finds::Finds,
     look_ups::LookUps,
-    waits::Waits,
+    waits::{Reacher, Waits},
     writes::Writes,
 };
-use crate::{cluster::Cluster, dns::Resolver, index::Index};
+use crate::{cluster::Cluster, dns::Resolver, index::Index, knock::Knocker};
+
+/// The ways out, other than to the API server.
+pub struct Network {
+    pub resolver: Arc<dyn Resolver>,
+    pub knocker: Arc<dyn Knocker>,
+}
 
 pub struct Ops {
     pub lifecycle: Lifecycle,
@@ -49,18 +55,20 @@ impl Ops {
     pub fn new(
         cluster: Arc<dyn Cluster>,
         index: Arc<Index>,
-        resolver: Arc<dyn Resolver>,
+        Network { resolver, knocker }: Network,
         settings: Settings,
         lifecycle: Lifecycle,
     ) -> Self {
         let base = Arc::new(Base::new(cluster.clone(), index, settings, lifecycle.clone()));
         let grants = Arc::new(Grants::default());
+        let look_ups = Arc::new(LookUps::new(base.clone()));
+        let reacher = Arc::new(Reacher::new(base.clone(), grants.clone(), resolver.clone(), knocker));
         let exports = Exports::new(base.clone(), resolver);
         Self {
             lifecycle,
             tenants: Arc::new(Tenants::new(cluster)),
-            finds: Finds::new(base.clone(), grants.clone()),
-            waits: Waits::new(base.clone(), Arc::new(LookUps::new(base.clone()))),
+            finds: Finds::new(base.clone(), grants.clone(), look_ups.clone()),
+            waits: Waits::new(base.clone(), look_ups, reacher),
             writes: Arc::new(Writes::new(base, grants, exports.restorations())),
             exports,
         }
@@ -71,13 +79,26 @@ impl Ops {
 impl Ops {
     /// With no simulator, and an index that nothing feeds.
     fn on(cluster: &crate::cluster::memory::MemoryCluster) -> Arc<Self> {
-        let dns = crate::cluster::memory::simulator::SimulatedDns { cluster: cluster.clone(), domain: String::new() };
+        let dns =
+            crate::cluster::memory::simulator::SimulatedNetwork { cluster: cluster.clone(), ..Default::default() };
         Self::resolving(cluster, Arc::new(dns))
     }
 
     fn resolving(cluster: &crate::cluster::memory::MemoryCluster, dns: Arc<dyn Resolver>) -> Arc<Self> {
-        let settings = Settings { cluster_domain: "".into(), clusterset_domain: String::new(), node_address: None };
+        let settings = Settings {
+            cluster_domain: "".into(),
+            clusterset_domain: String::new(),
+            node_address: None,
+            reach: Default::default(),
+        };
+        let knocker = Arc::new(crate::cluster::memory::simulator::SimulatedNetwork::default());
         let lifecycle = Lifecycle::new(Default::default(), crate::model::limits::OPEN_WAITS as usize);
-        Arc::new(Self::new(Arc::new(cluster.clone()), Arc::new(Index::new(&[])), dns, settings, lifecycle))
+        Arc::new(Self::new(
+            Arc::new(cluster.clone()),
+            Arc::new(Index::new(&[])),
+            Network { resolver: dns, knocker },
+            settings,
+            lifecycle,
+        ))
     }
 }

@@ -75,7 +75,14 @@ pub(crate) struct Flags {
     #[arg(long, env = "SVCOPS_MAX_REQUEST_MEMORY", value_name = "MIB", default_value_t = limits::REQUEST_MEMORY_MIB, value_parser = value_parser!(u32).range(16..=65_536))]
     pub max_request_memory: u32,
 
-    /// The DNS server that resolves exports [default: the system's]
+    /// Let callers have the server connect to their Services' own addresses
+    #[arg(long, env = "SVCOPS_ALLOW_REACH")]
+    pub allow_reach: bool,
+    /// Let it connect to load balancers in this range too, such as 203.0.113.0/24; repeatable
+    #[arg(long, env = "SVCOPS_REACH_CIDR", value_name = "CIDR", value_delimiter = ',', requires = "allow_reach")]
+    pub reach_cidr: Vec<ipnet::IpNet>,
+
+    /// The DNS server that resolves exports, and names to reach [default: the system's]
     #[arg(long, env = "SVCOPS_DNS_SERVER", value_name = "IP:PORT")]
     pub dns_server: Option<SocketAddr>,
     /// The DNS domain of the cluster set

@@ -13,10 +13,11 @@ use crate::{
     dns::HickoryResolver,
     grpc::{self, Auth, Handlers},
     index::{Health, Index},
+    knock::TcpKnocker,
     metrics::Metrics,
     model::{limits, names::Namespace},
     ops::{
-        Ops,
+        Network, Ops,
         base::{Lifecycle, Recreations, Settings},
     },
 };
@@ -59,8 +60,8 @@ impl Embedded {
 
         let lifecycle =
             Lifecycle::new(metrics.open_waits.clone(), limits::OPEN_WAITS as usize).with_recreations(recreations);
-        let resolver = Arc::new(HickoryResolver::new(dns_server));
-        let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
+        let network = Network { resolver: Arc::new(HickoryResolver::new(dns_server)), knocker: Arc::new(TcpKnocker) };
+        let ops = Arc::new(Ops::new(cluster, index, network, settings, lifecycle.clone()));
         let (_, health) = tonic_health::server::health_reporter();
         let memory = (limits::REQUEST_MEMORY_MIB as usize) << 20;
         let routes = grpc::routes(Handlers { ops, metrics }, Auth::Gateway, memory, health).map_err(Error::new)?;

@@ -33,15 +33,17 @@ use crate::{
         kube::{self, KubeCluster},
         memory::{
             MemoryCluster,
-            simulator::{self, SimulatedDns},
+            simulator::{self, SimulatedNetwork},
         },
     },
     dns::{HickoryResolver, Resolver},
     grpc::{self, Handlers},
     index::{Health, Index},
+    knock::TcpKnocker,
     metrics::Metrics,
+    model::reach::Permit,
     ops::{
-        Ops,
+        Network, Ops,
         base::{Lifecycle, Recreations, Settings},
     },
 };
@@ -81,8 +83,9 @@ impl Server {
         let cluster = KubeCluster::new(&settings, slots, metrics.clone()).map_err(Error::new)?;
         cluster.load_credentials().await.map_err(Error::new)?;
         tracing::info!(cluster = %settings.cluster_url, "connecting");
-        let resolver = HickoryResolver::new(flags.dns_server);
-        Self::assemble(flags, Arc::new(cluster), Arc::new(resolver), metrics, Background::default()).await
+        let network =
+            Network { resolver: Arc::new(HickoryResolver::new(flags.dns_server)), knocker: Arc::new(TcpKnocker) };
+        Self::assemble(flags, Arc::new(cluster), network, metrics, Background::default()).await
     }
 
     pub(crate) async fn on_memory(flags: Flags, cluster: MemoryCluster, simulate: bool) -> Result<Self, Error> {
@@ -90,17 +93,23 @@ impl Server {
         if simulate {
             background.spawn("the simulator", simulator::attach(&cluster));
         }
+        let simulated = Arc::new(SimulatedNetwork {
+            cluster: cluster.clone(),
+            cluster_domain: flags.cluster_domain.clone(),
+            clusterset_domain: flags.clusterset_domain.clone(),
+        });
         let resolver: Arc<dyn Resolver> = match flags.dns_server {
             Some(server) => Arc::new(HickoryResolver::new(Some(server))),
-            None => Arc::new(SimulatedDns { cluster: cluster.clone(), domain: flags.clusterset_domain.clone() }),
+            None => simulated.clone(),
         };
-        Self::assemble(flags, Arc::new(cluster), resolver, Arc::default(), background).await
+        Self::assemble(flags, Arc::new(cluster), Network { resolver, knocker: simulated }, Arc::default(), background)
+            .await
     }
 
     async fn assemble(
         flags: Flags,
         cluster: Arc<dyn Cluster>,
-        resolver: Arc<dyn Resolver>,
+        network: Network,
         metrics: Arc<Metrics>,
         mut background: Background,
     ) -> Result<Self, Error> {
@@ -134,8 +143,13 @@ impl Server {
             cluster_domain: flags.cluster_domain.into(),
             clusterset_domain: flags.clusterset_domain,
             node_address: flags.node_address,
+            reach: if flags.allow_reach {
+                Permit::OwnPods { load_balancers: flags.reach_cidr }
+            } else {
+                Permit::Nothing
+            },
         };
-        let ops = Arc::new(Ops::new(cluster, index, resolver, settings, lifecycle.clone()));
+        let ops = Arc::new(Ops::new(cluster, index, network, settings, lifecycle.clone()));
         let routes = grpc::routes(
             Handlers { ops, metrics },
             flags.auth,

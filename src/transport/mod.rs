@@ -1,10 +1,13 @@
 //! What svcops' connections have in common: TLS, and errors that hide their cause inside others.
 
+pub mod any_server;
 pub mod trust;
 
 use std::{error::Error, io, sync::Arc};
 
 use rustls::crypto::CryptoProvider;
+
+pub const USER_AGENT: &str = concat!("svcops/", env!("CARGO_PKG_VERSION"));
 
 /// ring is kube's provider, and the only one that builds with no more than a C compiler.
 pub fn crypto_provider() -> Arc<CryptoProvider> {

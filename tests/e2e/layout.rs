@@ -10,13 +10,14 @@ use std::{
 use imports::Crate;
 
 /// From the lowest.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "model",
     "metrics",
     "shares",
     "transport",
     "call",
     "dns",
+    "knock",
     "cluster",
     "index",
     "ops",

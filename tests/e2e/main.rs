@@ -36,6 +36,7 @@ macro_rules! on_real {
 }
 
 mod access;
+mod addresses;
 mod admission;
 mod adoption;
 mod api_server_trouble;

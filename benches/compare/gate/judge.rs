@@ -16,7 +16,10 @@ pub enum Judge {
     Kubectl,
 }
 
-pub const JUDGES: &[Judge] = &[Judge::Svcops(&["--workloads", "--settle", "10s"]), Judge::Helm, Judge::Kubectl];
+/// It must be right on every release. The lesser levels must only never fail a healthy one.
+pub const STRICT: Judge = Judge::Svcops(&["--strict"]);
+pub const JUDGES: &[Judge] =
+    &[STRICT, Judge::Svcops(&["--workloads", "--settle", "10s"]), Judge::Svcops(&[]), Judge::Helm, Judge::Kubectl];
 
 /// A release on its way into a namespace.
 pub struct Case<'a> {
@@ -91,7 +94,7 @@ fn seconds(time: Duration) -> String {
 impl std::fmt::Display for Judge {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Svcops(flags) => write!(formatter, "`svcops wait {}`", flags.join(" ")),
+            Self::Svcops(flags) => write!(formatter, "`{}`", [&["svcops wait"], *flags].concat().join(" ")),
             Self::Helm => write!(formatter, "`helm --wait --wait-for-jobs`"),
             Self::Kubectl => write!(formatter, "`kubectl rollout status`"),
         }

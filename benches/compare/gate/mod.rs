@@ -49,6 +49,7 @@ pub async fn run(rig: &Rig, only: &[String], report: &mut Report) -> Result {
     let named: Vec<&str> = only.iter().map(String::as_str).collect();
     let releases = release::load(if named.is_empty() { rig.size.gate.releases } else { &named })?;
 
+    let _traefik = truth::start_traefik(rig)?;
     let turnstile = &tokio::sync::Mutex::new(());
     let mut running = stream::iter(&releases)
         .map(async |release| {

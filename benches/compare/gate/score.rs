@@ -1,7 +1,7 @@
 //! Holds the verdicts against the labels, and the labels against the truth.
 
 use super::{
-    judge::{JUDGES, Verdict},
+    judge::{JUDGES, STRICT, Verdict},
     trial::Trial,
     truth::Truth,
 };
@@ -35,7 +35,7 @@ pub fn faults(trial: &Trial) -> Vec<String> {
     if matches!(trial.truth, Truth::Works { .. }) != trial.release.healthy {
         faults.push(format!("{name}: the label '{label}' is wrong: {}", seen(&trial.truth)));
     }
-    for verdict in trial.verdicts_of_svcops() {
+    for verdict in trial.verdicts_of_svcops().filter(|verdict| verdict.judge == STRICT || trial.release.healthy) {
         if !is_right(trial, verdict) {
             faults.push(format!("{name}: {} did not find it {label}", verdict.judge));
         } else if has_words(trial, verdict) == Some(false) {

@@ -2,22 +2,22 @@
 //!
 //! It works if, before the timeout, a stretch of `Plan::proof` begins in which every workload has all its Pods, of the new
 //! revision and available, and none restarts or is replaced, and every Job is complete; and if then every port of its
-//! Services answers a Node, but for those that the release calls `unused`.
+//! Services answers a Node, but for those that the release calls `unused`, and each of its Ingresses' hosts answers through
+//! Traefik.
 
-use std::time::Duration;
+use std::{process::Stdio, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
 use serde_json::Value;
 use tokio::{
-    process::Command,
+    process::Child,
     time::{Instant, sleep},
 };
 
-use super::{judge::Case, object::Object};
+use super::judge::Case;
 use crate::{Result, rig::Rig};
 
-const CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/cluster");
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub enum Truth {
@@ -43,7 +43,7 @@ pub async fn observe(rig: &Rig, case: &Case<'_>) -> Result<Truth> {
             fault = Some("its Pods do not last".into());
         }
         if fault.is_none() && sound_since.elapsed() >= case.plan.proof {
-            fault = silent_service(rig, case).await?;
+            fault = silent_service(rig, case).await?.or(silent_ingress(rig, case).await?);
             if fault.is_none() {
                 return Ok(Truth::Works { after: sound_since - started });
             }
@@ -116,7 +116,8 @@ async fn silent_service(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
     for service in case.release.ships.iter().filter(|object| object.kind == "Service") {
         for port in service.manifest["spec"]["ports"].as_array().into_iter().flatten() {
             let is_used = !case.release.unused.contains(&format!("{}:{}", service.name, port["port"]));
-            if is_used && !answers(rig, case.namespace, service, &port["port"]).await? {
+            let url = format!("http://{}.{}.svc.cluster.local:{}/", service.name, case.namespace, port["port"]);
+            if is_used && !answers(rig, &[&url]).await? {
                 return Ok(Some(format!("{service} does not answer")));
             }
         }
@@ -124,10 +125,32 @@ async fn silent_service(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
     Ok(None)
 }
 
-async fn answers(rig: &Rig, namespace: &str, service: &Object, port: &Value) -> Result<bool> {
-    let url = format!("http://{}.{namespace}.svc.cluster.local:{port}/", service.name);
-    let mut command = Command::new(CLUSTER);
+async fn silent_ingress(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
+    for ingress in case.release.ships.iter().filter(|object| object.kind == "Ingress") {
+        for host in
+            ingress.manifest["spec"]["rules"].as_array().into_iter().flatten().filter_map(|rule| rule["host"].as_str())
+        {
+            if !answers(rig, &["--header", &format!("Host: {host}"), "http://127.0.0.1/"]).await? {
+                return Ok(Some(format!("{ingress} does not answer")));
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn answers(rig: &Rig, request: &[&str]) -> Result<bool> {
     // The static wget crashes when it is given a timeout of its own.
-    command.arg("on").arg(&rig.plane).args(["node-a", "timeout", "5", "busybox", "wget", "-qO-", &url]);
-    Ok(command.kill_on_drop(true).output().await?.stdout == b"ok\n")
+    let output = rig.on_a_node("timeout").args(["5", "busybox", "wget", "-qO-"]).args(request).output().await?;
+    Ok(output.stdout == b"ok\n")
+}
+
+/// It serves every Ingress on the Node that `answers` asks from, for as long as it is kept.
+pub fn start_traefik(rig: &Rig) -> Result<Child> {
+    let flags = [
+        "--global.checknewversion=false",
+        "--global.sendanonymoususage=false",
+        "--entrypoints.web.address=:80",
+        "--providers.kubernetesingress",
+    ];
+    Ok(rig.on_a_node("traefik").args(flags).stdout(Stdio::null()).spawn()?)
 }

@@ -34,6 +34,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   resources: [pods/log]
   verbs: [get]
 {{- end }}
+{{- if .Values.rbac.podProxy }}
+- apiGroups: [""]
+  resources: [pods/proxy]
+  verbs: [get]
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -59,6 +64,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   resources: [rollouts]
   verbs: [list]
 - apiGroups: [networking.k8s.io]
-  resources: [networkpolicies]
+  resources: [networkpolicies, ingresses]
+  verbs: [list]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes, grpcroutes, gateways]
   verbs: [list]
 {{- end }}

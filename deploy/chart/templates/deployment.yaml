@@ -62,6 +62,14 @@ spec:
             {{- if .Values.insecure }}
             - --insecure
             {{- end }}
+            {{- with .Values.reach }}
+            {{- if .enabled }}
+            - --allow-reach
+            {{- range .cidrs }}
+            - {{ print "--reach-cidr=" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}

@@ -145,7 +145,8 @@ pub fn check_level(headers: &MetadataMap, needs_current_server: bool) -> std::re
     let level = headers.get(API_LEVEL_HEADER).and_then(|level| level.to_str().ok()?.parse::<u32>().ok());
     if needs_current_server && level < Some(API_LEVEL) {
         return Err(Status::unimplemented(
-            "the server is too old for --workloads, --skip, --allow-idle, --log-lines or a named object",
+            "the server is too old for --strict, --workloads, --routes, --probe, --reach, --skip, --allow-idle, \
+             --log-lines, --url or a named object",
         ));
     }
     Ok(())

@@ -16,7 +16,10 @@ use self::{journal::FileJournal, remote::RemoteFlags};
 use super::failure::{Failure, Result};
 use crate::{
     cluster::kube::{ConnectError, Loaded, load_config},
-    model::names::{Namespace, ServiceKey},
+    model::{
+        names::{Namespace, ServiceKey},
+        reach::Permit,
+    },
     ops::base::{Recreations, Settings},
     server::{config, embedded::Embedded},
 };
@@ -49,7 +52,7 @@ struct LocalFlags {
     /// The IP or name to give with node ports [default: a ready Node's]
     #[arg(long, value_name = "HOST", value_parser = config::host, hide_short_help = true)]
     node_address: Option<String>,
-    /// The DNS server that resolves exports [default: the system's]
+    /// The DNS server that resolves exports, and names to reach [default: the system's]
     #[arg(long, value_name = "IP:PORT", hide_short_help = true)]
     dns_server: Option<SocketAddr>,
     /// The DNS domain of the cluster set
@@ -113,6 +116,7 @@ impl Connection {
             cluster_domain: local.cluster_domain.clone().into(),
             clusterset_domain: local.clusterset_domain.clone(),
             node_address: local.node_address.clone(),
+            reach: Permit::Anything,
         };
         let config = self.kubeconfig().await.map_err(unusable)?;
         let recreations = Recreations::with_journal(FileJournal);

@@ -1,22 +1,57 @@
-//! Picks the one address of a Service to show.
+//! Spells a Service's addresses.
 
-use crate::pb::{self, AddressKind};
+use crate::{
+    model::{phrases::some_of, service::Scheme},
+    pb::{self, AddressKind},
+};
 
-/// The address that can be reached from furthest away, and of those a web port's. A web port's is a URL.
-pub fn most_useful(service: &pb::Service) -> Option<String> {
-    let reach = |address: &pb::Address| match address.kind() {
-        AddressKind::LoadBalancer => 0,
-        AddressKind::ExternalIp => 1,
-        AddressKind::NodePort => 2,
-        AddressKind::ExternalName => 3,
-        AddressKind::ClusterDns => 4,
-        AddressKind::ClusterIp | AddressKind::Unspecified => 5,
+/// The preferred address. An older server prefers none, and the one that can be reached from furthest away stands in.
+fn preferred(service: &pb::Service) -> Option<&pb::Address> {
+    const FURTHEST_FIRST: [AddressKind; 5] = [
+        AddressKind::LoadBalancer,
+        AddressKind::ExternalIp,
+        AddressKind::NodePort,
+        AddressKind::ExternalName,
+        AddressKind::ClusterDns,
+    ];
+    let stand_in = |kind: AddressKind| {
+        let of_kind = service.addresses.iter().filter(|address| address.kind() == kind);
+        of_kind.min_by_key(|address| scheme(service, address).is_none())
     };
-    let best = service.addresses.iter().min_by_key(|address| (reach(address), scheme(service, address).is_none()))?;
+    service.addresses.iter().find(|address| address.preferred).or_else(|| FURTHEST_FIRST.into_iter().find_map(stand_in))
+}
+
+/// The preferred address, as a URL if its port is declared to be a web port.
+pub fn most_useful(service: &pb::Service) -> Option<String> {
+    let best = preferred(service)?;
     Some(match scheme(service, best) {
-        Some(scheme) => format!("{scheme}://{}", best.address),
+        Some(scheme) => format!("{}://{}", scheme.name(), best.address),
         None => best.address.clone(),
     })
+}
+
+/// The other ports at the preferred address' host, such as ":9121 metrics, :53/UDP dns".
+pub fn other_ports(service: &pb::Service) -> Option<String> {
+    let best = preferred(service)?;
+    let is_beside = |other: &&pb::Address| {
+        (other.kind, &other.host) == (best.kind, &best.host) && other.port_name != best.port_name && other.port != 0
+    };
+    let spell = |other: &pb::Address| {
+        let protocol = if other.protocol == "TCP" { String::new() } else { format!("/{}", other.protocol) };
+        format!(":{}{protocol} {}", other.port, other.port_name)
+    };
+    Some(some_of(service.addresses.iter().filter(is_beside).map(spell), 4)).filter(|ports| !ports.is_empty())
+}
+
+/// A route's URL, or else that of the preferred address, or of a port beside it.
+pub fn best_url<'a>(service: &'a pb::Service, routes: &'a [pb::Route]) -> Option<&'a str> {
+    let best = preferred(service);
+    let beside = service
+        .addresses
+        .iter()
+        .filter(|other| best.is_some_and(|best| (other.kind, &other.host) == (best.kind, &best.host)));
+    let own = best.into_iter().chain(beside).map(|address| &address.url);
+    routes.iter().map(|route| &route.url).chain(own).map(String::as_str).find(|url| !url.is_empty())
 }
 
 /// What is missing, if the Service's type promises an address from outside the cluster and it has none.
@@ -31,11 +66,10 @@ pub fn lack(service: &pb::Service) -> Option<&'static str> {
     }
 }
 
-/// Only where the port's `appProtocol` or name says so: a number alone proves nothing.
-fn scheme(service: &pb::Service, address: &pb::Address) -> Option<&'static str> {
+/// Only where the port's `appProtocol` or name says so: scripts rely on `host:port` for any other.
+fn scheme(service: &pb::Service, address: &pb::Address) -> Option<Scheme> {
     let port = service.spec.as_ref()?.ports.iter().find(|port| port.name == address.port_name)?;
-    let hint = if port.app_protocol.is_empty() { port.name.split('-').next()? } else { &port.app_protocol };
-    ["http", "https"].into_iter().find(|scheme| address.port != 0 && hint.eq_ignore_ascii_case(scheme))
+    Scheme::declared_by(&port.app_protocol, &port.name).filter(|_| address.port != 0)
 }
 
 #[cfg(test)]

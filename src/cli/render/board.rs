@@ -9,11 +9,12 @@ use super::{
     address,
     findings::{Teller, how_long},
     line::{Line, Tone},
+    routes,
 };
 use crate::{
     cli::{exit::Exit, flags::Sets},
     model::{
-        finding::{Cause, Named},
+        finding::{Cause, Named, Warning},
         names::Namespace,
         phrases::{count, some_of},
         readiness::BlockerReason,
@@ -24,6 +25,7 @@ use crate::{
 /// A failed wait's report fits an 80 by 24 screen, with the command, the error and the next prompt.
 const SCREEN_COLUMNS: usize = 80;
 const REPORT_ROWS: usize = 19;
+const MOST_URLS: usize = 3;
 /// In the live table, a longer name is cut, to leave room for the reason.
 const LIVE_NAME_COLUMNS: usize = 30;
 
@@ -32,6 +34,7 @@ pub struct Board<'a> {
     /// By kind and name.
     verdicts: BTreeMap<Namespace, BTreeMap<(String, String), pb::Readiness>>,
     names_namespaces: bool,
+    is_about_routes: bool,
 }
 
 struct Row<'a> {
@@ -41,11 +44,16 @@ struct Row<'a> {
 
 impl<'a> Board<'a> {
     pub fn new(sets: &'a Sets) -> Self {
-        Self { sets, verdicts: BTreeMap::new(), names_namespaces: sets.len() > 1 }
+        Self { sets, verdicts: BTreeMap::new(), names_namespaces: sets.len() > 1, is_about_routes: false }
     }
 
     pub fn naming_namespaces(self, always: bool) -> Self {
         Self { names_namespaces: always || self.names_namespaces, ..self }
+    }
+
+    /// Otherwise routes are shown where they may be read, and not missed where they may not.
+    pub fn about_routes(self, is_about_routes: bool) -> Self {
+        Self { is_about_routes, ..self }
     }
 
     /// `is_complete`: these are all of the namespace's verdicts, and not only those that changed.
@@ -59,7 +67,9 @@ impl<'a> Board<'a> {
         if is_complete {
             known.clear();
         }
-        for verdict in verdicts {
+        for mut verdict in verdicts {
+            let is_worth_saying = self.is_about_routes || !verdict.kind.is_empty();
+            verdict.warnings.retain(|warning| is_worth_saying || warning.reason != Warning::RoutesNotRead.name());
             let absences = [BlockerReason::ServiceNotFound.name(), BlockerReason::ObjectNotFound.name()];
             let is_gone = verdict.blockers.iter().any(|blocker| absences.contains(&blocker.reason.as_str()));
             let key = (verdict.kind.clone(), verdict.name.clone());
@@ -204,7 +214,7 @@ fn height(lines: &[Line]) -> usize {
 
 fn explained<'a>(rows: impl Iterator<Item = &'a Row<'a>> + Clone) -> Vec<Line> {
     let (width, mut teller) = (name_width(rows.clone()), Teller::default());
-    rows.flat_map(|row| [vec![row.heading(width)], teller.tell(row.verdict)].concat()).collect()
+    rows.flat_map(|row| [vec![row.heading(width)], row.ways_in(), teller.tell(row.verdict)].concat()).collect()
 }
 
 fn names_by_kind(rows: &[Row]) -> Vec<Line> {
@@ -244,8 +254,16 @@ impl<'a> Row<'a> {
         let line = Line::of(tone, mark).plain(format!(" {name}  ")).add(Tone::Dim, format!("{endpoints:5} "));
         match &self.verdict.service {
             Some(service) if self.is_ready() => line.plain(address::most_useful(service).unwrap_or_default()),
+            None if self.is_ready() => line.plain(self.verdict.routes.first().map_or("", |route| &route.url)),
             _ => line,
         }
+    }
+
+    /// For a ready Service: its other ports, and the URLs in front of it.
+    fn ways_in(&self) -> Vec<Line> {
+        let Some(service) = self.verdict.service.as_ref().filter(|_| self.is_ready()) else { return Vec::new() };
+        let ports = address::other_ports(service).map(|ports| Line::of(Tone::Dim, format!("also {ports}")).indented(4));
+        ports.into_iter().chain(routes::lines(&self.verdict.routes, MOST_URLS)).collect()
     }
 
     fn live(&self, width: usize) -> Line {

@@ -8,3 +8,4 @@ pub mod line;
 pub mod output;
 pub mod progress;
 pub mod results;
+pub mod routes;

@@ -1,4 +1,4 @@
-//! The three ways to send a request, and the layers that each is made of.
+//! The ways to send a request, and the layers that each is made of.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use kube::{
     Config,
     client::{Body, ConfigExt},
 };
-use tower::{ServiceBuilder, retry::RetryLayer};
+use tower::{Layer, ServiceBuilder, retry::RetryLayer};
 
 use super::{
     connect::{ConnectError, Dialer, Pool, Protocol},
@@ -33,6 +33,9 @@ pub struct Clients {
     callers: Next<Body>,
     /// With svcops' own rights. These requests do not queue behind calls.
     watches: Next<Incoming>,
+    /// What comes back on these two is an app's answer, which must not be taken for the API server's.
+    own_to_pods: Next<Incoming>,
+    callers_to_pods: Next<Incoming>,
     credentials: Arc<Credentials>,
     liveness: Arc<Liveness>,
     watches_pool: Arc<Pool>,
@@ -48,7 +51,9 @@ impl Clients {
         let credentials = Credentials::new(source, vec![own_pool.clone(), watches_pool.clone()]);
         let pools = vec![own_pool.clone(), callers_pool.clone(), watches_pool.clone()];
         let anonymous = wire(&without_credentials(config), callers_pool)?;
-        let prober = anonymous.clone();
+        let (prober, callers_to_pods) = (anonymous.clone(), anonymous.clone());
+        let own_wire = wire(&own_config, own_pool)?;
+        let own_to_pods = from_fn(credentials.clone(), credentials::attach_once).layer(own_wire.clone());
         let liveness = Arc::new(Liveness::new(pools, Box::new(move || Box::pin(answers_at_all(prober.clone())))));
 
         // A request passes these from top to bottom. One that backs off holds no slot.
@@ -63,7 +68,7 @@ impl Clients {
         let own = ServiceBuilder::new()
             .layer(from_fn((), deadline::enforce))
             .layer(from_fn(credentials.clone(), credentials::attach))
-            .service(for_calls.service(wire(&own_config, own_pool)?));
+            .service(for_calls.service(own_wire));
         let callers = ServiceBuilder::new().layer(from_fn((), deadline::enforce)).service(for_calls.service(anonymous));
         let watches = ServiceBuilder::new()
             .layer(from_fn(credentials.clone(), credentials::attach))
@@ -73,7 +78,7 @@ impl Clients {
             .layer(from_fn(metrics.clone(), metrics::count))
             .service(wire(&own_config, watches_pool.clone())?);
 
-        Ok(Self { own, callers, watches, credentials, liveness, watches_pool })
+        Ok(Self { own, callers, watches, own_to_pods, callers_to_pods, credentials, liveness, watches_pool })
     }
 
     pub async fn load_credentials(&self) -> Result<(), ConnectError> {
@@ -91,6 +96,12 @@ impl Clients {
             return Err(Failure::Throttled);
         }
         Answer::read(response, as_caller).await
+    }
+
+    /// Leaves the body to be read.
+    pub async fn send_to_pod(&self, call: &Call, request: Request) -> Result<Response<Incoming>, Failure> {
+        let client = if call.token.is_some() { &self.callers_to_pods } else { &self.own_to_pods };
+        client.run(request.on_behalf_of(call)?).await
     }
 
     /// Starts a watch, or its list, and leaves the body to be read. After a 429 it asks again, for as long as `patience`.

@@ -1,6 +1,6 @@
 //! The backend for a real cluster.
 //!
-//! A method builds a `request` with kube's builders and hands it to one of three `clients`. Each is a stack of
+//! A method builds a `request` with kube's builders and hands it to one of the `clients`. Each is a stack of
 //! our policy (`layers`), svcops' own `credentials`, and a pool of connections (`connect`). What comes back is an
 //! answer, which `replies` reads and which may be a `refusal`, or else a `failure`.
 //!
@@ -12,6 +12,7 @@ mod credentials;
 mod exports;
 mod failure;
 mod layers;
+mod probe;
 mod refusal;
 mod replies;
 mod request;
@@ -23,6 +24,7 @@ mod watch;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use http::StatusCode;
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
@@ -33,7 +35,7 @@ use serde_json::{Value, value::RawValue};
 
 use self::{
     clients::Clients,
-    replies::{List, found},
+    replies::{Answer, List, found},
     request::{Collection, Request, page},
 };
 pub use self::{
@@ -46,6 +48,7 @@ use crate::{
     call::Call,
     metrics::Metrics,
     model::{
+        diagnosis::facts::{Probe, Probed},
         ensure::outcome::Written,
         error::Error,
         export::ServiceExport,
@@ -75,6 +78,14 @@ impl KubeCluster {
     /// Reads svcops' own credentials now, so that bad ones are found at start-up. It does not ask the cluster.
     pub async fn load_credentials(&self) -> Result<(), ConnectError> {
         self.clients.load_credentials().await
+    }
+
+    /// Rights are checked first, so a kind that the cluster does not have may be refused as forbidden.
+    async fn lacks_api(&self, call: &Call, query: &Query, answer: &Answer) -> bool {
+        if answer.status != StatusCode::FORBIDDEN {
+            return answer.is_unserved();
+        }
+        self.clients.send(call, Request::discovery(query.api_version)).await.is_ok_and(|group| group.is_unserved())
     }
 
     async fn write(&self, call: &Call, request: Request) -> Reply<Written> {
@@ -170,14 +181,16 @@ impl Cluster for KubeCluster {
     }
 
     async fn is_allowed(&self, call: &Call, right: Right, namespace: &Namespace) -> Reply<bool> {
-        let verb = match right {
-            Right::Get => "get",
-            Right::List => "list",
+        let (verb, subresource) = match right {
+            Right::Get => ("get", None),
+            Right::List => ("list", None),
+            Right::Proxy => ("get", Some("proxy".into())),
         };
         let attributes = ResourceAttributes {
             namespace: Some(namespace.to_string()),
             verb: Some(verb.into()),
             resource: Some("services".into()),
+            subresource,
             ..ResourceAttributes::default()
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
@@ -220,8 +233,7 @@ impl Cluster for KubeCluster {
         let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
         let answer = self.clients.send(call, request.within(query.most_bytes)).await?;
-        // Built-in kinds have no group with a domain, or one under k8s.io.
-        if answer.is_unserved() && query.api_version.contains('.') && !query.api_version.contains(".k8s.io/") {
+        if query.is_of_an_extension() && self.lacks_api(call, query, &answer).await {
             return Ok(Page { items: Vec::new(), next: String::new(), version: 0 });
         }
         Ok(answer.json::<List<Box<RawValue>>>()?.into())
@@ -229,5 +241,9 @@ impl Cluster for KubeCluster {
 
     async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String> {
         self.clients.send(call, Request::log(query)).await?.text()
+    }
+
+    async fn probe(&self, call: &Call, namespace: &Namespace, probe: &Probe) -> Reply<Probed> {
+        Ok(probe::send(&self.clients, call, namespace, probe).await?)
     }
 }

@@ -19,11 +19,11 @@ use super::failure::Failure;
 use crate::{
     call::Call,
     cluster::{Fence, LogQuery, Paging, Propagation},
-    model::names::Namespace,
+    model::{diagnosis::facts::Probe, names::Namespace},
+    transport::USER_AGENT,
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-const USER_AGENT: &str = concat!("svcops/", env!("CARGO_PKG_VERSION"));
 const FIELD_MANAGER: &str = "svcops";
 /// kube panics if a URL outgrows 64 KiB when the server's path is put before it.
 const LONGEST_URL: usize = 60 << 10;
@@ -195,6 +195,15 @@ impl Request {
         };
         let pods = Collection::new("v1", Some(&query.namespace), "pods");
         Self { resource: "pods/log", ..pods.request(Verb::Get, pods.builder.logs(&query.pod, &params)) }
+    }
+
+    /// Without the last slash, the API server would answer with a redirect of its own.
+    pub fn through_pod_proxy(namespace: &Namespace, Probe { pod, port, scheme }: &Probe) -> Self {
+        let pods = Collection::new("v1", Some(namespace), "pods");
+        let path =
+            format!("{}/{}:{}:{port}/proxy/", pods.builder.url_path, scheme.name(), utf8_percent_encode(pod, ESCAPED));
+        let built = http::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
+        Self { resource: "pods/proxy", ..pods.request(Verb::Get, built) }
     }
 
     /// Asks one of the server's health endpoints, such as `/readyz`.

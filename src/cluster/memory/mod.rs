@@ -27,6 +27,7 @@ use super::{
 use crate::{
     call::Call,
     model::{
+        diagnosis::facts::{Probe, Probed},
         ensure::outcome::Written,
         error::Error,
         export::ServiceExport,
@@ -140,6 +141,7 @@ impl Cluster for MemoryCluster {
         let request = Verb::LookUp.of(query.resource);
         let list = |store: &mut Store| match query.resource {
             "namespaces" => related::page(store.namespaces(query).iter(), query, paging, store.version),
+            "services" => related::page(store.services_as_related(query).iter(), query, paging, store.version),
             _ => related::page(store.all_related(), query, paging, store.version),
         };
         // Tests count the requests in a namespace, as they do from a real audit log.
@@ -151,6 +153,11 @@ impl Cluster for MemoryCluster {
 
     async fn log(&self, _: &Call, query: &LogQuery) -> Reply<String> {
         self.request(Verb::LookUp.of(related::LOGS), |store| related::log(store.all_related(), query)).await
+    }
+
+    async fn probe(&self, _: &Call, namespace: &Namespace, probe: &Probe) -> Reply<Probed> {
+        self.request(Verb::LookUp.of(related::PROXY), |store| Ok(related::probe(store.all_related(), namespace, probe)))
+            .await
     }
 
     fn pod_selector(&self, service: &Service) -> Labels {

@@ -4,11 +4,17 @@ use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     cluster::{Fault, LogQuery, Page, Paging, Query, Reply},
-    model::error::{Error, Reason},
+    model::{
+        diagnosis::facts::{Probe, Probed},
+        error::{Error, Reason},
+        names::Namespace,
+    },
 };
 
 /// The resource of a Pod's log, which is held as an object with the Pod's name and a `text`.
 pub const LOGS: &str = "pods/log";
+/// The resource of a Pod that does not answer: an object with the Pod's name, and whether it `refuses`.
+pub const PROXY: &str = "pods/proxy";
 
 /// An object of another kind than Service or ServiceExport.
 #[derive(Clone)]
@@ -21,6 +27,12 @@ pub struct Related {
 impl Related {
     fn text(&self, path: &str) -> &str {
         path.split('.').fold(&self.json, |json, field| &json[field]).as_str().unwrap_or_default()
+    }
+
+    fn is(&self, resource: &str, namespace: &Namespace, name: &str) -> bool {
+        self.resource == resource
+            && self.text("metadata.namespace") == namespace.as_str()
+            && self.text("metadata.name") == name
     }
 
     fn matches(&self, query: &Query) -> bool {
@@ -58,12 +70,16 @@ pub fn page<'a>(
 }
 
 pub fn log<'a>(mut objects: impl Iterator<Item = &'a Related>, query: &LogQuery) -> Reply<String> {
-    let is_it = |object: &&Related| {
-        object.resource == LOGS
-            && object.text("metadata.namespace") == query.namespace.as_str()
-            && object.text("metadata.name") == query.pod
-    };
+    let is_it = |object: &&Related| object.is(LOGS, &query.namespace, &query.pod);
     let lines: Vec<&str> = objects.find(is_it).ok_or(Fault::Gone)?.text("text").split_inclusive('\n').collect();
     let tail = lines[lines.len().saturating_sub(query.lines)..].concat();
     Ok(tail[..tail.ceil_char_boundary(query.bytes)].into())
+}
+
+pub fn probe<'a>(mut objects: impl Iterator<Item = &'a Related>, namespace: &Namespace, probe: &Probe) -> Probed {
+    match objects.find(|object| object.is(PROXY, namespace, &probe.pod)) {
+        Some(object) if object.json["refuses"] == true => Probed::Refused,
+        Some(_) => Probed::Silent,
+        None => Probed::Answered,
+    }
 }

@@ -45,6 +45,12 @@ pub enum State {
     SeveralWorkloads,
     NetworkPolicyDenies,
     LocalTrafficPolicy,
+    TargetPortAmbiguous,
+    NotListening,
+    NotProbed,
+    Unreachable,
+    Route,
+    RouteBroken,
     Settling,
     ServiceTerminating,
     ClusterUnreachable,
@@ -57,7 +63,7 @@ pub enum State {
     ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 48] = [
+const NAMES: [(&str, State); 54] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -94,6 +100,12 @@ const NAMES: [(&str, State); 48] = [
     ("several-workloads", State::SeveralWorkloads),
     ("network-policy-denies", State::NetworkPolicyDenies),
     ("local-traffic-policy", State::LocalTrafficPolicy),
+    ("target-port-ambiguous", State::TargetPortAmbiguous),
+    ("not-listening", State::NotListening),
+    ("not-probed", State::NotProbed),
+    ("unreachable", State::Unreachable),
+    ("route", State::Route),
+    ("route-broken", State::RouteBroken),
     ("selector-near-miss", State::NoMatchingPods),
     ("image-pull", State::ImagePullBackOff),
     ("settling", State::Settling),

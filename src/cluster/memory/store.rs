@@ -90,6 +90,13 @@ impl Store {
             .collect()
     }
 
+    pub fn services_as_related(&self, query: &Query) -> Vec<Related> {
+        let is_wanted =
+            |key: &ServiceKey| query.namespace.as_ref().is_none_or(|namespace| namespace == key.namespace());
+        let wanted = self.services.iter().filter(|(key, _)| is_wanted(key));
+        wanted.map(|(_, service)| Related { resource: "services", json: service.to_json() }).collect()
+    }
+
     /// Those that a test has put in, and the simulator's.
     pub fn all_related(&self) -> impl Iterator<Item = &Related> {
         self.related.iter().chain(self.workloads.values().flat_map(|workload| &workload.objects))

@@ -51,6 +51,7 @@ pub fn find(request: pb::FindAppServiceRequest) -> Result<FindRequest> {
         namespace: Namespace::new(request.namespace)?,
         group: group("", request.app, request.label_scheme, request.selector)?,
         allow_stale: request.allow_stale,
+        routes: request.routes,
     })
 }
 

@@ -1,13 +1,17 @@
 //! Requests about readiness.
 
-use super::{duration, key, sets};
+use std::collections::BTreeSet;
+
+use super::{duration, given, key, sets};
 use crate::{
     model::{
         error::{Error, Result},
         finding::Warning,
         limits,
         names::{self, Namespace},
+        reach::{HttpPath, Reach},
         readiness::Policy,
+        service::addresses::AddressKind,
     },
     ops::waits::{Scope, Set, WaitRequest},
     pb,
@@ -52,6 +56,9 @@ fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         log_lines,
         allow_idle,
         optional_metrics,
+        probe,
+        reach,
+        routes,
     } = policy.unwrap_or_default();
     let min_ready = min_ready_endpoints.map(usize::try_from).transpose();
     let min_ready = min_ready.map_err(|_| Error::invalid("policy.min_ready_endpoints", "must not be negative"))?;
@@ -64,13 +71,7 @@ fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         return Err(limits::exceeded(format_args!("policy.port_names may hold at most {} names", limits::PORT_NAMES)));
     }
     let settle = duration("policy.settle", settle)?.unwrap_or_default();
-    let block_on = names::all_named("policy.block_on", &block_on)?;
-    if block_on.contains(&Warning::InspectionIncomplete) {
-        return Err(Error::invalid(
-            "policy.block_on",
-            "cannot name INSPECTION_INCOMPLETE; name the warnings that must be ruled out",
-        ));
-    }
+    let block_on = blocking(&block_on, probe)?;
     let fail_fast = duration("policy.fail_fast", fail_fast)?;
     let log_lines = usize::try_from(log_lines).ok().filter(|&lines| lines <= limits::LOG_LINES);
     let log_lines = log_lines
@@ -95,5 +96,40 @@ fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         allow_idle,
         optional_metrics,
         skipped_ports: Default::default(),
+        reach: reach.map(self::reach).transpose()?,
+        routes,
     })
+}
+
+fn blocking(names: &[String], probe: bool) -> Result<BTreeSet<Warning>> {
+    let mut warnings: BTreeSet<Warning> = names::all_named("policy.block_on", names)?;
+    if let Some(gap) = warnings.iter().find(|warning| warning.is_a_gap()) {
+        return Err(Error::invalid(
+            "policy.block_on",
+            format!("cannot name {gap}; name the warnings that must be ruled out"),
+        ));
+    }
+    if warnings.contains(&Warning::NotListening) && !probe {
+        return Err(Error::invalid(
+            "policy.block_on",
+            "cannot name NOT_LISTENING; probe looks for it, and blocks on it",
+        ));
+    }
+    warnings.extend(probe.then_some(Warning::NotListening));
+    Ok(warnings)
+}
+
+fn reach(pb::Reach { kind, http_path }: pb::Reach) -> Result<Reach> {
+    let kind = match pb::AddressKind::try_from(kind) {
+        Ok(pb::AddressKind::Unspecified) => None,
+        Ok(pb::AddressKind::ClusterDns) => Some(AddressKind::ClusterDns),
+        Ok(pb::AddressKind::ClusterIp) => Some(AddressKind::ClusterIp),
+        Ok(pb::AddressKind::NodePort) => Some(AddressKind::NodePort),
+        Ok(pb::AddressKind::LoadBalancer) => Some(AddressKind::LoadBalancer),
+        Ok(pb::AddressKind::ExternalIp) => Some(AddressKind::ExternalIp),
+        Ok(pb::AddressKind::ExternalName) => Some(AddressKind::ExternalName),
+        Err(_) => return Err(Error::invalid("policy.reach.kind", format!("{kind} is not a known kind of address"))),
+    };
+    let http_path = given(http_path).map(|path| HttpPath::new(&path)).transpose();
+    Ok(Reach { kind, http_path: http_path.map_err(|problem| Error::invalid("policy.reach.http_path", problem))? })
 }

@@ -1,4 +1,4 @@
-//! Which Services, workloads and Jobs a request is about.
+//! Which Services and other objects a request is about.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use super::group;
 use crate::{
     model::{
         app::Group,
-        diagnosis::facts::{ObjectName, WorkloadKind},
+        diagnosis::{MemberKind, facts::ObjectName},
         error::{Error, Result},
         limits,
         names::{self, Labels},
@@ -74,8 +74,8 @@ fn wanted(field: &str, entry: &str) -> Result<Wanted> {
     let (entry, is_optional) = entry.strip_suffix('?').map_or((entry, false), |entry| (entry, true));
     let (kind, name) = entry.split_once('/').map_or((entry, None), |(kind, name)| (kind, Some(name)));
     name.into_iter().try_for_each(|name| names::field(field, names::dns_name(name)))?;
-    let known = WorkloadKind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind));
-    let kinds = || some_of(WorkloadKind::ALL.map(WorkloadKind::name), 10);
+    let known = MemberKind::all().find(|known| known.name().eq_ignore_ascii_case(kind));
+    let kinds = || some_of(MemberKind::all().map(MemberKind::name), 10);
     let kind = known.ok_or_else(|| {
         Error::invalid(field, format!("{} is no kind that svcops knows: use one of {}", quoted(kind), kinds()))
     })?;

@@ -14,7 +14,7 @@ use crate::{
         },
         export::{Export, ExportState},
         finding::{Evidence, Finding, Named},
-        readiness::{Blocker, Readiness},
+        readiness::{Blocker, Readiness, RouteUrl},
         service::Service,
     },
     ops::base::Addressed,
@@ -36,6 +36,10 @@ pub fn findings<R: Named>(findings: Vec<Finding<R>>) -> Vec<pb::Finding> {
         pb::Finding { reason: R::name(reason).into(), object, message, log, pod, container, since }
     };
     findings.into_iter().map(encode).collect()
+}
+
+pub fn routes(routes: Vec<RouteUrl>) -> Vec<pb::Route> {
+    routes.into_iter().map(|RouteUrl { url, object, port_name }| pb::Route { url, object, port_name }).collect()
 }
 
 pub fn outcome(outcome: Outcome) -> pb::Outcome {
@@ -101,6 +105,7 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
         namespace: readiness.namespace,
         blockers: readiness.blockers.into_iter().map(blocker).collect(),
         warnings: findings(readiness.warnings),
+        routes: routes(readiness.routes),
         ready_endpoints: int(readiness.ready),
         total_endpoints: int(readiness.total),
         service: readiness.service.map(|live| service::service(Arc::unwrap_or_clone(live), addresses)),

@@ -95,6 +95,8 @@ fn address(address: Address) -> pb::Address {
     pb::Address {
         kind: kind.into(),
         address: address.host_port(),
+        url: address.url().unwrap_or_default(),
+        preferred: address.is_preferred,
         port_name: address.port_name,
         protocol: address.protocol,
         host: address.host,

@@ -6,8 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{
     causes,
-    facts::{Depth, Facts, Gap, ObjectName, Reader, Target, Workload},
-    objects::{self, Search},
+    facts::{Depth, Facts, Gap, ObjectName, Reader, Route, Target, Workload},
+    objects::{self, Object, Search},
+    routes,
     signs::Signs,
     warnings::{self, Inspection},
 };
@@ -23,7 +24,7 @@ use crate::model::{
 #[derive(Clone, Debug)]
 pub enum Subject {
     Service,
-    /// A workload or a Job. An optional one is judged only if it is there.
+    /// A workload, a Job or a route. An optional one is judged only if it is there.
     Object {
         is_optional: bool,
     },
@@ -74,12 +75,17 @@ pub enum Presence {
 /// Whether `diagnose` has anything to add to `verdict`.
 pub fn is_worthwhile(verdict: &Readiness, policy: &Policy, depth: Depth) -> bool {
     let Some(service) = &verdict.service else { return !verdict.has(BlockerReason::ClusterUnreachable) };
-    (inspects(policy, depth) && service.spec.selects_pods())
+    (inspects(policy, depth) && warnings::can_inspect(service))
+        || reads_routes(policy, depth)
         || verdict.blockers.iter().any(|blocker| causes::can_trace(blocker.reason, service))
 }
 
 fn inspects(policy: &Policy, depth: Depth) -> bool {
     if depth == Depth::All { policy.inspects() } else { policy.blocks_on_look_ups() }
+}
+
+fn reads_routes(policy: &Policy, depth: Depth) -> bool {
+    (policy.routes && depth == Depth::All) || policy.block_on.contains(&Warning::RouteBroken)
 }
 
 /// One diagnosis for each case, and then one for each further object that a search has found. The answer is final if
@@ -100,16 +106,17 @@ pub fn diagnose(cases: &[Case], question: &Question, facts: &Facts) -> Result<Ve
             (Subject::Service, None) => diagnosis.note_missing_namespace(&reader),
             (Subject::Object { is_optional }, _) => diagnosis.of_object(*is_optional, &mut reader)?,
             (Subject::Search(search), _) => {
-                found.extend(diagnosis.of_search(search, &mut reader)?.into_iter().map(|workload| (workload, target)));
+                found.extend(diagnosis.of_search(search, &mut reader)?.into_iter().map(|object| (object, target)));
             }
         }
         diagnosis.has_gaps |= reader.has_gaps();
         diagnoses.push(diagnosis);
     }
     let mut known: BTreeSet<(&str, &str)> = cases.iter().map(|case| (case.verdict.kind, &*case.verdict.name)).collect();
-    for (workload, target) in found.into_iter().filter(|(found, _)| known.insert((found.kind.name(), &found.name))) {
-        let mut diagnosis = Diagnosis::new(Readiness::of_object(workload.kind.name(), &workload.name), question.depth);
-        diagnosis.of_workload(workload, &Reader::new(facts, target))?;
+    for (object, target) in found.into_iter().filter(|(found, _)| known.insert(found.kind_and_name())) {
+        let (kind, name) = object.kind_and_name();
+        let mut diagnosis = Diagnosis::new(Readiness::of_object(kind, name), question.depth);
+        diagnosis.of_present(object, &Reader::new(facts, target))?;
         diagnoses.push(diagnosis);
     }
     Ok(diagnoses)
@@ -129,8 +136,17 @@ impl Diagnosis {
 
     fn of_service(&mut self, service: &Service, reader: &mut Reader) -> Result<()> {
         causes::explain(service, &mut self.readiness, &mut self.signs, reader);
-        if inspects(reader.target.policy, self.depth) && service.spec.selects_pods() {
-            warnings::inspect(service, Inspection::new(&mut self.readiness, &mut self.signs), reader)?;
+        let policy = reader.target.policy;
+        let is_inspected = inspects(policy, self.depth) && warnings::can_inspect(service);
+        let mut inspection = Inspection::new(&mut self.readiness, &mut self.signs);
+        if is_inspected {
+            warnings::inspect(service, &mut inspection, reader)?;
+        }
+        if reads_routes(policy, self.depth) {
+            routes::add_to(service, &mut inspection, reader)?;
+        }
+        inspection.finish();
+        if is_inspected && service.spec.selects_pods() {
             self.note_when_ready(reader);
         }
         Ok(())
@@ -138,8 +154,8 @@ impl Diagnosis {
 
     fn of_object(&mut self, is_optional: bool, reader: &mut Reader) -> Result<()> {
         let object = ObjectName::new(self.readiness.kind, &self.readiness.name);
-        if let Some(workload) = reader.workload(&object) {
-            return self.of_workload(workload, reader);
+        if let Some(found) = Object::read(&object, reader) {
+            return self.of_present(found, reader);
         }
         if !self.is_unread(&object.to_string(), reader)? && reader.has_read(&object) {
             self.presence = Presence::Absent;
@@ -148,6 +164,21 @@ impl Diagnosis {
                 self.note_missing_namespace(reader);
             }
         }
+        Ok(())
+    }
+
+    fn of_present<'a>(&mut self, object: Object<'a>, reader: &Reader<'a>) -> Result<()> {
+        match object {
+            Object::Workload(workload) => self.of_workload(workload, reader),
+            Object::Route(route) => self.of_route(route, &mut reader.aside()),
+        }
+    }
+
+    fn of_route(&mut self, route: &Route, reader: &mut Reader) -> Result<()> {
+        let mut inspection = Inspection::new(&mut self.readiness, &mut self.signs);
+        routes::judge(route, &mut inspection, reader)?;
+        inspection.finish();
+        self.has_gaps |= reader.has_gaps();
         Ok(())
     }
 
@@ -165,9 +196,8 @@ impl Diagnosis {
         Ok(())
     }
 
-    fn of_search<'a>(&mut self, search: &Search, reader: &mut Reader<'a>) -> Result<Vec<&'a Workload>> {
-        let mut found = reader.workloads(&[search.kind]).unwrap_or_default();
-        found.retain(|workload| search.finds(workload));
+    fn of_search<'a>(&mut self, search: &Search, reader: &mut Reader<'a>) -> Result<Vec<Object<'a>>> {
+        let found = search.run(reader);
         match self.is_unread(&format!("the {}", search.kind.plural()), reader) {
             Ok(true) => {}
             Err(refusal) if !search.is_optional => return Err(refusal),

@@ -4,8 +4,8 @@
 //! reads nothing itself. Where it lacks a fact it notes the need, and whoever called it reads that and calls again. So the
 //! rules alone decide what is read, and a healthy Service costs little.
 //!
-//! `causes` and `warnings` have the rules. `tracker`, `clocks` and `schedule` are the state of a wait: what is known
-//! of each Service, how long its faults have lasted, and when to look again.
+//! `causes`, `warnings` and `routes` have the rules. `tracker`, `clocks`, `reaching` and `schedule` are the state of a wait:
+//! what is known of each Service, how long its faults have lasted, whether its address answers, and when to look again.
 
 mod causes;
 mod clocks;
@@ -14,6 +14,8 @@ pub mod facts;
 pub mod log;
 mod near_miss;
 mod objects;
+pub mod reaching;
+mod routes;
 pub mod schedule;
 mod signs;
 #[cfg(test)]
@@ -24,6 +26,6 @@ mod warnings;
 pub use self::{
     clocks::Others,
     diagnose::{Case, Diagnosis, Question, Subject, diagnose, is_worthwhile, rolled_out},
-    objects::Search,
+    objects::{MemberKind, Search},
     warnings::add_free as add_free_warnings,
 };

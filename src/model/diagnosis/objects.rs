@@ -1,4 +1,5 @@
-//! The verdict on a workload or a Job that is a member of a set. Nothing watches those, so a look-up alone decides.
+//! The members of a set that are not Services, and the verdict on a workload or a Job. Nothing watches those, so a look-up
+//! alone decides.
 
 use std::{
     collections::BTreeSet,
@@ -7,7 +8,7 @@ use std::{
 
 use super::{
     causes::jobs,
-    facts::{Ending, ObjectName, Pod, Reader, Workload, WorkloadKind},
+    facts::{Ending, ObjectName, Pod, Reader, Route, RouteKind, Workload, WorkloadKind},
     warnings::{Inspection, restarts, rollouts},
 };
 use crate::model::{
@@ -17,19 +18,79 @@ use crate::model::{
     readiness::BlockerReason,
 };
 
-/// All workloads of one kind that have some labels.
+/// A kind of object that can be a member of a set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemberKind {
+    Workload(WorkloadKind),
+    Route(RouteKind),
+}
+
+/// A member that a look-up has read.
+#[derive(Clone, Copy)]
+pub(super) enum Object<'a> {
+    Workload(&'a Workload),
+    Route(&'a Route),
+}
+
+/// All objects of one kind that have some labels.
 #[derive(Clone, Debug)]
 pub struct Search {
-    pub kind: WorkloadKind,
+    pub kind: MemberKind,
     pub labels: Labels,
     pub skipped: BTreeSet<ObjectName>,
     /// It finds nothing, rather than fail, if the caller may not list the kind.
     pub is_optional: bool,
 }
 
+impl MemberKind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        WorkloadKind::ALL.into_iter().map(Self::Workload).chain(RouteKind::ALL.map(Self::Route))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Workload(kind) => kind.name(),
+            Self::Route(kind) => kind.name(),
+        }
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Workload(kind) => kind.plural(),
+            Self::Route(kind) => kind.plural(),
+        }
+    }
+}
+
+impl<'a> Object<'a> {
+    pub fn read(name: &ObjectName, reader: &mut Reader<'a>) -> Option<Self> {
+        reader.workload(name).map(Self::Workload).or_else(|| reader.route(name).map(Self::Route))
+    }
+
+    pub fn kind_and_name(self) -> (&'static str, &'a str) {
+        match self {
+            Self::Workload(workload) => (workload.kind.name(), &workload.name),
+            Self::Route(route) => (route.kind.name(), &route.name),
+        }
+    }
+}
+
 impl Search {
-    pub(super) fn finds(&self, workload: &Workload) -> bool {
-        selects(&self.labels, &workload.labels) && !workload.is_scheduled && !self.skipped.contains(&workload.object())
+    pub(super) fn run<'a>(&self, reader: &mut Reader<'a>) -> Vec<Object<'a>> {
+        let is_wanted =
+            |labels: &Labels, name: ObjectName| selects(&self.labels, labels) && !self.skipped.contains(&name);
+        match self.kind {
+            MemberKind::Workload(kind) => {
+                let all = reader.workloads(&[kind]).unwrap_or_default().into_iter();
+                all.filter(|found| !found.is_scheduled && is_wanted(&found.labels, found.object()))
+                    .map(Object::Workload)
+                    .collect()
+            }
+            MemberKind::Route(kind) => {
+                let all = reader.routes(kind).unwrap_or_default().iter();
+                all.filter(|found| is_wanted(&found.labels, found.object())).map(Object::Route).collect()
+            }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a wait knows about one of its Services. Times are counted from the start of the wait.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -10,10 +10,13 @@ use super::{
     diagnose::Presence,
     facts::{Depth, LONGEST_SHORT_RUN, ObjectName},
     is_worthwhile,
+    reaching::{Reached, Reaching},
 };
 use crate::model::{
     finding::{Cause, Evidence, Warning},
+    reach::AttemptPace,
     readiness::{BlockerReason, Policy, Readiness, settling::Settling},
+    service::Service,
 };
 
 #[derive(Debug)]
@@ -36,6 +39,7 @@ pub struct Tracker {
     /// Since when the watches have said ready, or not ready.
     verdict_since: Duration,
     clocks: Clocks,
+    reaching: Reaching,
 }
 
 /// How much a verdict has changed.
@@ -64,6 +68,7 @@ impl Tracker {
             looked_at: now,
             verdict_since: now,
             clocks: Clocks::default(),
+            reaching: Reaching::default(),
         }
     }
 
@@ -87,6 +92,7 @@ impl Tracker {
         }
         if change != Change::None {
             self.settling.observe(verdict.is_ready().then_some(verdict.fingerprint), now);
+            self.reaching.note_change();
         }
         self.verdict = verdict;
         self.has_news |= change != Change::None;
@@ -140,6 +146,19 @@ impl Tracker {
         self.rolling.extend(diagnosis.signs.rolling.iter().cloned());
         self.diagnosis = Some(Box::new(diagnosis));
         self.looked_at = began;
+    }
+
+    /// The Service, if its address is to be tried. Until the watches call it ready, there is no point.
+    fn to_reach(&self, policy: &Policy) -> Option<&Arc<Service>> {
+        self.verdict.service.as_ref().filter(|_| policy.reach.is_some() && self.verdict.is_ready())
+    }
+
+    pub fn begin_reaching(&mut self, policy: &Policy, now: Duration) -> Option<(Arc<Service>, AttemptPace)> {
+        Some((self.to_reach(policy)?.clone(), self.reaching.begin(now)?))
+    }
+
+    pub fn accept_reached(&mut self, reached: Reached, now: Duration) {
+        self.reaching.accept(reached, now);
     }
 
     fn is_object(&self) -> bool {
@@ -219,15 +238,22 @@ impl Tracker {
         self.settled_at(policy, timeout).is_some_and(|settled| settled <= now)
     }
 
-    /// When the watches' verdict will count as ready, if nothing changes. Ready but unsettled at the timeout is a success.
+    /// When the watches' verdict will count as ready, if nothing changes. Ready but unsettled at the timeout is a success,
+    /// and an address that has not answered is not.
     pub fn settled_at(&self, policy: &Policy, timeout: Duration) -> Option<Duration> {
         let settle = if self.is_hidden() { Duration::ZERO } else { policy.settle };
-        self.settling.settled_at(settle).map(|settled| settled.min(timeout))
+        let settled = self.settling.settled_at(settle)?.min(timeout);
+        Some(if self.to_reach(policy).is_some() { settled.max(self.reaching.passed_at()?) } else { settled })
     }
 
     /// Whether the watches say ready, and the look-up that may say otherwise has yet to come.
     pub fn is_unchecked(&self, policy: &Policy) -> bool {
         self.verdict.is_ready() && self.diagnosis.is_none() && is_worthwhile(&self.verdict, policy, Depth::Blockers)
+    }
+
+    /// Whether the first attempt at its address has yet to end.
+    pub fn is_untried(&self, policy: &Policy) -> bool {
+        self.to_reach(policy).is_some() && self.reaching.is_untried()
     }
 
     /// Whether all that the policy asks about has been looked up, and what may block no earlier than `since`. A container
@@ -249,6 +275,7 @@ impl Tracker {
         if let Some(diagnosis) = &self.diagnosis {
             readiness.blockers.clone_from(&diagnosis.readiness.blockers);
             readiness.warnings.clone_from(&diagnosis.readiness.warnings);
+            readiness.routes.clone_from(&diagnosis.readiness.routes);
             if self.is_object() {
                 (readiness.ready, readiness.total) = (diagnosis.readiness.ready, diagnosis.readiness.total);
             }
@@ -260,6 +287,9 @@ impl Tracker {
                         .because("it has not been looked up since it last changed"),
                 },
             );
+        }
+        if self.to_reach(policy).is_some() {
+            self.reaching.add_to(&mut readiness);
         }
         if readiness.is_ready() && !is_settled {
             readiness.blockers.push(policy.still_settling());

@@ -1,25 +1,25 @@
 //! Finds the Services in a manifest, as people really save it.
 
 mod invisible;
+mod listed;
 mod node;
 mod refusal;
 mod scalar;
 mod schema;
 mod text;
-mod workloads;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+pub use self::{
+    listed::{Listed, objects_in},
+    yaml::Size,
+};
 use self::{
     refusal::{refuse, refuse_whole},
     schema::{Record, Shape},
-};
-pub use self::{
-    workloads::{Listed, workloads_in},
-    yaml::Size,
 };
 use super::{
     ensure::definition::{Definition, Origin, Original},

@@ -7,6 +7,6 @@ pub mod slice;
 mod verdict;
 
 pub use self::{
-    report::{Blocker, BlockerReason, MemberKey, Policy, Readiness},
-    verdict::{Tally, shortfall, verdict},
+    report::{Blocker, BlockerReason, MemberKey, Policy, Readiness, RouteUrl},
+    verdict::{Tally, as_in_a_slice, shortfall, verdict},
 };

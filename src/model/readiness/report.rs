@@ -6,6 +6,7 @@ use crate::model::{
     finding::{Cause, Evidence, Finding, Named, Warning},
     names::ServiceKey,
     phrases::one_line,
+    reach::Reach,
     service::{Port, Service},
 };
 
@@ -28,6 +29,9 @@ pub struct Policy {
     pub optional_metrics: bool,
     /// Each is a Service's name, and the name or number of one of its ports.
     pub skipped_ports: BTreeSet<(String, String)>,
+    pub reach: Option<Reach>,
+    /// Give the routes that lead to each Service.
+    pub routes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +44,7 @@ pub struct Readiness {
     /// Empty when ready.
     pub blockers: Vec<Blocker>,
     pub warnings: Vec<Finding<Warning>>,
+    pub routes: Vec<RouteUrl>,
     /// The endpoints that are serving and not terminating.
     pub ready: usize,
     /// Those that are neither.
@@ -49,6 +54,15 @@ pub struct Readiness {
     pub service: Option<Arc<Service>>,
     /// Changes when the set of ready endpoints does.
     pub fingerprint: u64,
+}
+
+/// One way in which a route leads to a Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RouteUrl {
+    /// Empty if there is none to give.
+    pub url: String,
+    pub object: String,
+    pub port_name: String,
 }
 
 /// A kind and a name.
@@ -79,6 +93,7 @@ pub enum BlockerReason {
     PortNotFound,
     TargetPortUnresolved,
     LoadBalancerPending,
+    Unreachable,
     /// One that the policy names in `block_on`.
     Warning(Warning),
 }
@@ -99,6 +114,7 @@ impl BlockerReason {
             Self::PortNotFound => "PORT_NOT_FOUND",
             Self::TargetPortUnresolved => "TARGET_PORT_UNRESOLVED",
             Self::LoadBalancerPending => "LOAD_BALANCER_PENDING",
+            Self::Unreachable => "UNREACHABLE",
             Self::Warning(warning) => warning.name(),
         }
     }
@@ -111,6 +127,11 @@ impl BlockerReason {
 impl Policy {
     pub fn inspects(&self) -> bool {
         self.inspect == Some(true) || !self.block_on.is_empty()
+    }
+
+    /// Whether Pods are asked if they listen. What is found out that way always blocks.
+    pub fn probes(&self) -> bool {
+        self.block_on.contains(&Warning::NotListening)
     }
 
     /// Whether a look-up can turn a ready verdict into an unready one.
@@ -147,7 +168,7 @@ impl Policy {
 }
 
 impl Readiness {
-    /// For a workload or a Job that has yet to be looked up.
+    /// For a workload, a Job or a route that has yet to be looked up.
     pub fn of_object(kind: &'static str, name: &str) -> Self {
         Self {
             namespace: String::new(),
@@ -155,6 +176,7 @@ impl Readiness {
             name: name.into(),
             blockers: Vec::new(),
             warnings: Vec::new(),
+            routes: Vec::new(),
             ready: 0,
             unready: 0,
             total: 0,

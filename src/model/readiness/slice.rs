@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
 };
 
 use serde::Deserialize;
 
 use crate::model::{
     app::record::GENERATION_LABEL,
-    service::{IpFamily, Metadata, Port, Protocol, Service},
+    service::{IpFamily, Metadata, Port, Protocol, Service, addresses::TargetNumbers},
 };
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -32,8 +33,8 @@ pub struct Slice {
     source: Source,
     /// `FQDN` is `Other`.
     pub family: IpFamily,
-    /// The name and protocol of each port that every endpoint here serves. One with no number carries no traffic.
-    ports: Box<[(Box<str>, Protocol)]>,
+    /// The name, protocol and number of each port that every endpoint here serves. One with no number carries no traffic.
+    ports: Box<[(Box<str>, Protocol, i32)]>,
     pub endpoints: Box<[Endpoint]>,
     /// Some of the Nodes that have a ready endpoint.
     pub nodes: Box<[Box<str>]>,
@@ -98,9 +99,30 @@ impl Slice {
         *by_controller || generation.as_deref().is_some_and(|generation| Some(generation) != current)
     }
 
-    pub fn serves(&self, port: &Port) -> bool {
-        self.ports.iter().any(|(name, protocol)| **name == port.name && *protocol == port.protocol)
+    /// Whether the EndpointSlice controller wrote it, so that it lists only selected Pods.
+    pub fn is_from_selector(&self) -> bool {
+        matches!(self.source, Source::Selector { .. })
     }
+
+    pub fn serves(&self, port: &Port) -> bool {
+        self.number_of(port).is_some()
+    }
+
+    fn number_of(&self, port: &Port) -> Option<i32> {
+        let own = self.ports.iter().find(|(name, protocol, _)| **name == port.name && *protocol == port.protocol);
+        own.map(|&(.., number)| number)
+    }
+}
+
+/// The numbers on which all of a Service's Pods agree.
+pub fn target_numbers(service: &Service, slices: &[Arc<Slice>]) -> TargetNumbers {
+    let current = || slices.iter().filter(|slice| slice.is_current_for(service) && !slice.endpoints.is_empty());
+    let agreed = |port: &Port| {
+        let mut numbers = current().filter_map(|slice| slice.number_of(port));
+        let first = numbers.next()?;
+        numbers.all(|number| number == first).then(|| (port.name.clone(), first))
+    };
+    service.spec.ports.iter().filter_map(agreed).collect()
 }
 
 #[derive(Default, Deserialize)]
@@ -160,7 +182,9 @@ impl From<Wire> for Slice {
         let endpoints = endpoints.unwrap_or_default();
         let ready = endpoints.iter().filter(|&wire| Endpoint::from(wire).is_ready());
         let nodes: BTreeSet<&str> = ready.filter_map(|wire| wire.node_name.as_deref()).collect();
-        let numbered = ports.into_iter().flatten().filter(|port| port.port.is_some());
+        let numbered = |port: WirePort| {
+            Some((port.name.unwrap_or_default().into(), port.protocol.unwrap_or_default(), port.port?))
+        };
         Self {
             family: address_type.unwrap_or(IpFamily::V4),
             nodes: nodes.into_iter().take(MOST_NODES).map(Box::from).collect(),
@@ -168,9 +192,7 @@ impl From<Wire> for Slice {
             name: metadata.name.as_str().into(),
             service: label(SERVICE_LABEL).unwrap_or_default().into(),
             source,
-            ports: numbered
-                .map(|port| (port.name.unwrap_or_default().into(), port.protocol.unwrap_or_default()))
-                .collect(),
+            ports: ports.into_iter().flatten().filter_map(numbered).collect(),
             endpoints: endpoints.iter().map(Endpoint::from).collect(),
         }
     }

@@ -38,6 +38,8 @@ impl Tally {
             slices.iter().map(Arc::as_ref).filter(|slice| slice.is_current_for(service)).collect();
         let (usable, foreign): (Vec<&Slice>, Vec<&Slice>) =
             current.iter().partition(|slice| slice.is_of_family_for(service));
+        let (usable, misnamed): (Vec<&Slice>, Vec<&Slice>) =
+            usable.iter().partition(|slice| can_carry_traffic(slice, service));
         let ids = |slices: &[&Slice], counts: fn(Endpoint) -> bool| -> HashSet<u64> {
             slices
                 .iter()
@@ -59,9 +61,41 @@ impl Tally {
             fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
-            left_out: why_left_out(service, &usable, &foreign),
+            left_out: why_left_out(service, &usable, &foreign).or_else(|| why_misnamed(service, &misnamed)),
         }
     }
+
+    pub fn left_out(&self) -> Option<&str> {
+        self.left_out.as_deref()
+    }
+
+    /// The ports that no ready endpoint serves.
+    pub fn unserved<'a>(&self, service: &'a Service) -> impl Iterator<Item = &'a Port> {
+        service.spec.ports.iter().zip(&self.by_port).filter(|(_, served)| **served == 0).map(|(port, _)| port)
+    }
+}
+
+/// A proxy matches a slice's ports with the Service's by name. Selected Pods that lack a port have a blocker of their own.
+fn can_carry_traffic(slice: &Slice, service: &Service) -> bool {
+    let spec = &service.spec;
+    spec.selects_pods()
+        || spec.is_headless()
+        || spec.ports.is_empty()
+        || spec.ports.iter().any(|port| slice.serves(port))
+}
+
+fn why_misnamed(service: &Service, misnamed: &[&Slice]) -> Option<String> {
+    let slice = misnamed.iter().find(|slice| !slice.endpoints.is_empty())?;
+    Some(format!(
+        "EndpointSlice/{} does not count, as it must list a port {}",
+        slice.name,
+        as_in_a_slice(service.spec.ports.first()?)
+    ))
+}
+
+/// How an EndpointSlice must list the port.
+pub fn as_in_a_slice(port: &Port) -> String {
+    format!("under the name {:?}, with a number and the protocol {}", port.name, port.protocol)
 }
 
 fn endpoints<'a>(slice: &'a Slice, service: &Service) -> impl Iterator<Item = Endpoint> + 'a {
@@ -128,6 +162,7 @@ pub fn verdict(service: Arc<Service>, tally: &Tally, policy: &Policy) -> Readine
         name: service.metadata.name.clone(),
         blockers,
         warnings,
+        routes: Vec::new(),
         ready,
         unready,
         total,
@@ -175,7 +210,7 @@ fn unserved_port(service: &Service, port: &Port, shortfall: String) -> Blocker {
             "port {label} has {shortfall}, as it targets a container port named {target:?} ({protocol}) that ready Pods lack"
         )),
         _ => BlockerReason::NoEndpoints.because(format!(
-            "port {label} has {shortfall}; an EndpointSlice must list it under the name {name:?}, with a number and the protocol {protocol}"
+            "port {label} has {shortfall}; an EndpointSlice must list it {}", as_in_a_slice(port)
         )),
     };
     Blocker { port: Some(name.clone()), ..blocker }

@@ -6,6 +6,7 @@ mod json;
 pub mod managers;
 mod metadata;
 pub mod nodes;
+mod port_use;
 mod spec;
 mod status;
 pub mod validate;
@@ -17,6 +18,7 @@ use serde_json::Value;
 pub use self::{
     json::{Object, is_empty},
     metadata::{Metadata, Owner},
+    port_use::Scheme,
     spec::{HEADLESS, Port, SessionAffinityConfig, Spec, TargetPort},
     status::{Condition, Ingress, LoadBalancerStatus, Status},
     vocabulary::{IpFamily, IpFamilyPolicy, Protocol, ServiceType, SessionAffinity, TrafficPolicy, Vocabulary},

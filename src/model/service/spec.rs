@@ -213,13 +213,6 @@ impl Port {
         if let Some(TargetPort::Number(number)) = self.target_port { Some(number) } else { None }
     }
 
-    /// Whether its name, or its target's, says that it is there to be scraped.
-    pub fn is_for_metrics(&self) -> bool {
-        const WORDS: [&str; 7] = ["metrics", "metric", "prometheus", "prom", "exporter", "telemetry", "monitoring"];
-        let names = [Some(self.name.as_str()), self.target_name()];
-        names.into_iter().flatten().flat_map(|name| name.split('-')).any(|word| WORDS.contains(&word))
-    }
-
     /// How to speak of the port in a message: by its name, or else its number.
     pub fn label(&self) -> String {
         if self.name.is_empty() { self.port.to_string() } else { self.name.clone() }

@@ -2,18 +2,23 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use tokio::time::timeout_at;
 
 use super::{answer::Addressed, backend::Base, concurrency::concurrently};
 use crate::{
     call::Call,
+    cluster::{Paging, Query},
     model::{
         ensure::outcome::ServiceResult,
         limits,
-        readiness::Readiness,
+        readiness::{
+            Readiness,
+            slice::{self, SERVICE_LABEL},
+        },
         service::{
             Service, TrafficPolicy,
-            addresses::{self, Address, AddressKind, NO_NODE_ADDRESS},
+            addresses::{self, Address, AddressKind, NO_NODE_ADDRESS, TargetNumbers},
             nodes::{Node, NodeAddresses},
         },
     },
@@ -58,6 +63,20 @@ impl Base {
         if own.is_empty() { NodeAddresses::pick(&self.nodes.get(None).await) } else { NodeAddresses::pick(&own) }
     }
 
+    /// From the index, or where that does not watch, with the caller's rights. An address is worth giving without them.
+    async fn target_numbers(&self, call: &Call, service: &Service) -> TargetNumbers {
+        let key = service.key();
+        let slices = match self.index.slices_of(&key) {
+            Some(slices) => slices,
+            None => {
+                let query = Query::all::<EndpointSlice>(Some(key.namespace()))
+                    .labelled([(SERVICE_LABEL.into(), key.name().into())].into());
+                query.page(&*self.cluster, call, Paging::default()).await.map(|page| page.items).unwrap_or_default()
+            }
+        };
+        slice::target_numbers(service, &slices)
+    }
+
     /// The addresses, and whether some were left out. Nodes are read only for a Service that has node ports.
     async fn addresses(&self, call: &Call, service: Option<&Service>, room: &mut Room) -> (Vec<Address>, bool) {
         let Some(service) = service else { return (Vec::new(), false) };
@@ -67,15 +86,27 @@ impl Base {
             Default::default()
         };
         let most = room.0.clamp(FEW_ADDRESSES, limits::ADDRESSES_OF_ONE_SERVICE);
-        let mut addresses = addresses::addresses(service, &self.settings.cluster_domain, &nodes, most + 1);
+        let targets = if addresses::needs_target_numbers(service) {
+            Box::pin(self.target_numbers(call, service)).await
+        } else {
+            Default::default()
+        };
+        let mut addresses = addresses::addresses(service, &self.settings.cluster_domain, &nodes, &targets, most + 1);
         let is_cut = addresses.len() > most;
         addresses.truncate(most);
+        if let Some(best) = addresses::most_useful(&service.spec, &addresses) {
+            addresses[best].is_preferred = true;
+        }
         room.0 = room.0.saturating_sub(addresses.len());
         (addresses, is_cut)
     }
 
+    pub async fn addresses_of(&self, call: &Call, service: &Service) -> Vec<Address> {
+        self.addresses(call, Some(service), &mut Room::default()).await.0
+    }
+
     pub async fn address_service(&self, call: &Call, service: Service) -> Addressed<Service> {
-        Addressed { addresses: self.addresses(call, Some(&service), &mut Room::default()).await.0, value: service }
+        Addressed { addresses: self.addresses_of(call, &service).await, value: service }
     }
 
     pub async fn address_services(&self, call: &Call, services: Vec<Service>) -> Vec<Addressed<Service>> {

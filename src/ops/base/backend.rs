@@ -11,6 +11,7 @@ use crate::{
         ensure::plan,
         error::Result,
         names::{Labels, Namespace, ServiceKey},
+        reach::Permit,
         service::Service,
     },
 };
@@ -19,6 +20,7 @@ pub struct Settings {
     pub cluster_domain: Arc<str>,
     pub clusterset_domain: String,
     pub node_address: Option<String>,
+    pub reach: Permit,
 }
 
 pub struct Base {

@@ -153,7 +153,7 @@ async fn a_hundred_pending_exports_are_polled_less_as_they_age() {
 
 #[tokio::test(start_paused = true)]
 async fn the_polls_of_different_exports_do_not_come_in_bursts() {
-    let no_dns = simulator::SimulatedDns { cluster: MemoryCluster::default(), domain: String::new() };
+    let no_dns = simulator::SimulatedNetwork::default();
     let polls = Polls::new(Arc::new(MemoryCluster::default()), Arc::new(no_dns));
     let window = Window { start: Instant::now(), end: Instant::now() + seconds(3600.0) };
     sleep(seconds(100.0)).await;

@@ -17,13 +17,15 @@ use crate::{
     call::{Call, CallerId},
     model::{
         diagnosis::{
-            Case, Diagnosis, Question, diagnose,
-            facts::{Facts, Need, ObjectName, Read},
+            Case, Diagnosis, Question, Subject, diagnose,
+            facts::{Depth, Facts, Need, ObjectName, Read},
             rolled_out,
             schedule::Cost,
         },
         error::{Error, Reason, Result},
         names::Namespace,
+        readiness::{Policy, Readiness},
+        service::Service,
     },
     ops::base::{Base, Flights},
     shares::{Shares, Tenant},
@@ -80,6 +82,22 @@ impl LookUps {
             logs.add_to(&*self.base.cluster, &inquiry.call, &inquiry.namespace, &mut diagnoses, lines).await;
         }
         Ok((diagnoses, cost))
+    }
+
+    /// A verdict that has only the Service's routes, and the warnings about them.
+    pub async fn routes_to(&self, inquiry: &Inquiry, service: Service) -> Result<Readiness> {
+        let policy = Arc::new(Policy { routes: true, ..Policy::default() });
+        let question = Question { namespace: inquiry.namespace.clone(), policy, depth: Depth::All };
+        let verdict = Readiness::of_object("", &service.metadata.name);
+        let verdict = Readiness { service: Some(Arc::new(service)), ..verdict };
+        let case = Case {
+            subject: Subject::Service,
+            verdict: verdict.clone(),
+            pod_selector: Default::default(),
+            rolling: Default::default(),
+        };
+        let (mut diagnoses, _) = self.diagnose(inquiry, vec![case], question, &Logs::default()).await?;
+        Ok(diagnoses.pop().map_or(verdict, |diagnosis| diagnosis.readiness))
     }
 
     /// Those of `workloads` that have rolled out.
@@ -144,8 +162,8 @@ impl LookUps {
             return None;
         }
         let key = (call.caller(), call.tenant.clone(), namespace.clone(), need.clone());
-        let (lists, tenant) = (self.room.lists().clone(), call.tenant.clone());
-        let turn = async move { lists.take(&tenant, None).await };
+        let (places, tenant) = (self.room.places_for(need).clone(), call.tenant.clone());
+        let turn = async move { places.take(&tenant, None).await };
         let (base, room, namespace, need) = (self.base.clone(), self.room.clone(), namespace.clone(), need.clone());
         let own_call = call.renewed(LONGEST_READ);
         let read = async move {

@@ -4,7 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{
     Resource,
-    api::{apps::v1 as apps, batch::v1::Job, core::v1 as core, networking::v1::NetworkPolicy},
+    api::{
+        apps::v1 as apps,
+        batch::v1::Job,
+        core::v1 as core,
+        networking::v1::{Ingress, NetworkPolicy},
+    },
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -13,10 +18,14 @@ use crate::{
     call::Call,
     cluster::Query,
     model::{
-        diagnosis::facts::{Events, Fact, List, Need, Pod, PodLabels, Rollout, Weight, Workload, WorkloadKind},
+        diagnosis::facts::{
+            Events, Fact, GatewayName, List, Need, OtherService, Pod, PodLabels, Rollout, Route, RouteKind, Weight,
+            Workload, WorkloadKind,
+            gateway_api::{self, WireGateway, WireRoute},
+        },
         error::{Reason, Result},
         names::{Labels, Namespace},
-        service::Metadata,
+        service::{Metadata, Service},
     },
     ops::base::Base,
 };
@@ -77,6 +86,17 @@ impl FactReader<'_> {
             }
             Need::Nodes => self.nodes(None).await?,
             Need::Node(name) => self.nodes(Some(name)).await?,
+            Need::Routes(kind) => Fact::Routes(self.routes(*kind, None).await?),
+            Need::Route(kind, name) => Fact::Routes(self.routes(*kind, Some(name)).await?),
+            Need::Gateway(GatewayName { namespace, name }) => {
+                let query = Query::of(gateway_api::API_VERSION, "gateways", Some(&Namespace::new(namespace)?))
+                    .named(Some(name));
+                Fact::Gateways(self.pages.list(self.call, &query, SMALL_PAGE, <WireGateway as Into<_>>::into).await?)
+            }
+            Need::Services => self.services(None).await?,
+            Need::Service(name) => self.services(Some(name)).await?,
+            Need::ServicesWithExternalIps => Fact::Services(self.services_with_external_ips().await?),
+            Need::Probe(probe) => Fact::Probed(self.pages.probe(self.call, self.namespace, probe).await?),
         })
     }
 
@@ -118,6 +138,40 @@ impl FactReader<'_> {
         }?;
         list.items.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Fact::Workloads(list))
+    }
+
+    async fn routes(&self, kind: RouteKind, name: Option<&str>) -> Result<List<Route>> {
+        let (resource, reduce): (_, fn(WireRoute) -> Route) = match kind {
+            RouteKind::Ingress => return self.named::<Ingress, _>(name).await,
+            RouteKind::Http => ("httproutes", WireRoute::into_http),
+            RouteKind::Grpc => ("grpcroutes", WireRoute::into_grpc),
+        };
+        let query = Query::of(gateway_api::API_VERSION, resource, Some(self.namespace)).named(name);
+        self.pages.list(self.call, &query, DECIDING, reduce).await
+    }
+
+    async fn services(&self, name: Option<&str>) -> Result<Fact> {
+        let query = self.all::<core::Service>().named(name);
+        self.pages.list(self.call, &query, DECIDING, <Service as Into<_>>::into).await.map(Fact::Services)
+    }
+
+    /// Those of every namespace that svcops serves, or if the caller may not list them, of this one.
+    async fn services_with_external_ips(&self) -> Result<List<OtherService>> {
+        let reduce =
+            |service: Service| (!service.spec.external_ips.is_empty()).then(|| Box::new(OtherService::from(service)));
+        let list = match self.pages.list(self.call, &Query::all::<core::Service>(None), DECIDING, reduce).await {
+            Err(error) if error.reason == Reason::Forbidden => {
+                self.pages.list(self.call, &self.all::<core::Service>(), DECIDING, reduce).await
+            }
+            all => all,
+        }?;
+        let is_served = |service: &OtherService| {
+            Namespace::new(&service.namespace).and_then(|namespace| self.base.serves(&namespace)).is_ok()
+        };
+        Ok(List {
+            items: list.items.into_iter().flatten().map(|service| *service).filter(is_served).collect(),
+            truncated: list.truncated,
+        })
     }
 
     async fn events(&self, query: Query) -> Result<Fact> {

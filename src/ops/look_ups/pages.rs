@@ -14,10 +14,11 @@ use crate::{
     cluster::{Cluster, Fault, Page, Paging, Query},
     model::{
         diagnosis::{
-            facts::{List, Weight},
+            facts::{List, Need, Probe, Probed, Weight},
             schedule::Cost,
         },
         error::{Error, Reason, Result},
+        names::Namespace,
     },
     ops::base::persistently,
     shares::{Lease, Shares, Shed},
@@ -33,6 +34,8 @@ const KEPT_BYTES: usize = 80 << 20;
 /// What all look-ups of a replica share. Explaining must not crowd out the calls that do the work, nor one tenant another.
 pub struct Room {
     lists: Arc<Shares>,
+    /// Apart from the lists, as one that gets no answer holds its place for seconds.
+    probes: Arc<Shares>,
     large_pages: Arc<Shares>,
     kept_bytes: Arc<Shares>,
 }
@@ -53,13 +56,18 @@ pub struct Spent {
 
 impl Default for Room {
     fn default() -> Self {
-        Self { lists: Shares::new(16, 1), large_pages: Shares::new(4, 1), kept_bytes: Shares::new(KEPT_BYTES, 7) }
+        Self {
+            lists: Shares::new(16, 1),
+            probes: Shares::new(128, 3),
+            large_pages: Shares::new(4, 1),
+            kept_bytes: Shares::new(KEPT_BYTES, 7),
+        }
     }
 }
 
 impl Room {
-    pub fn lists(&self) -> &Arc<Shares> {
-        &self.lists
+    pub fn places_for(&self, need: &Need) -> &Arc<Shares> {
+        if matches!(need, Need::Probe(_)) { &self.probes } else { &self.lists }
     }
 }
 
@@ -122,6 +130,11 @@ impl<'a> Pages<'a> {
         let mut items = Vec::new();
         self.keep(&query, &page.items, reduce, &mut items).await?;
         Ok(Some(items))
+    }
+
+    pub async fn probe(&self, call: &Call, namespace: &Namespace, probe: &Probe) -> Result<Probed> {
+        self.spent.lock().cost += Cost { requests: 1, bytes: 0 };
+        Ok(self.cluster.probe(call, namespace, probe).await?)
     }
 
     /// `None` if the answer is larger than `room`.

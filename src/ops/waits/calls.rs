@@ -4,10 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::{
+    attempts::Attempts,
     members::Members,
+    reach::Reacher,
     set::Set,
     source::{Scope, Source},
     wait::{Wait, WaitRequest},
@@ -21,6 +23,7 @@ use crate::{
         error::Result,
         limits,
         names::Namespace,
+        reach::AttemptPace,
         readiness::{BlockerReason, Policy, Readiness},
     },
     ops::{
@@ -34,21 +37,22 @@ const NAMESPACES_AT_ONCE: usize = 4;
 pub struct Waits {
     pub(super) base: Arc<Base>,
     pub(super) look_ups: Arc<LookUps>,
+    pub(super) reacher: Arc<Reacher>,
 }
 
 impl Waits {
-    pub fn new(base: Arc<Base>, look_ups: Arc<LookUps>) -> Self {
-        Self { base, look_ups }
+    pub fn new(base: Arc<Base>, look_ups: Arc<LookUps>, reacher: Arc<Reacher>) -> Self {
+        Self { base, look_ups, reacher }
     }
 
     /// Every verdict, by name, once all are ready.
     pub async fn await_ready(&self, call: &Call, request: WaitRequest) -> Answer<Vec<Addressed<Readiness>>> {
-        let mut wait = Box::pin(Wait::begin(&self.base, &self.look_ups, call, request, false)).await?;
+        let mut wait = Box::pin(Wait::begin(&self.base, &self.look_ups, &self.reacher, call, request, false)).await?;
         Ok(wait.next().await?.verdicts)
     }
 
     pub async fn watch_readiness(&self, call: &Call, request: WaitRequest) -> Answer<Wait> {
-        Ok(Wait::begin(&self.base, &self.look_ups, call, request, true).await?)
+        Ok(Wait::begin(&self.base, &self.look_ups, &self.reacher, call, request, true).await?)
     }
 
     /// The verdicts, by name. A single Service that does not exist is an error, and one of a set is not ready.
@@ -90,6 +94,7 @@ impl Waits {
 
     async fn check(&self, call: &Call, scope: Scope, policy: Policy) -> Result<Vec<Readiness>> {
         let (fresh_since, now) = (Instant::now(), Duration::ZERO);
+        self.reacher.admit(call, scope.namespace(), &policy).await?;
         let mut slot = self.base.lifecycle.open_wait(call)?;
         let mut members = Members::new(&scope, Policy { inspect: policy.inspect.or(Some(true)), ..policy }, now);
         let mut source = Source::open(&self.base, call, scope).await?;
@@ -110,6 +115,12 @@ impl Waits {
                 Question { namespace: namespace.clone(), policy: members.policy().clone(), depth: Depth::All };
             let inquiry = Inquiry { call, namespace, fresh_since };
             members.accept(stamps, self.look_ups.diagnose(&inquiry, cases, question, &Logs::default()).await?.0);
+        }
+        let mut attempts = Attempts::new(self.reacher.clone());
+        attempts.begin(call, &mut members, Some(AttemptPace::ONLY_ONCE), now);
+        let end = Instant::now() + call.remaining().mul_f64(0.8);
+        while let Ok(Some(reached)) = timeout_at(end, attempts.next()).await {
+            members.accept_reached(reached?, now);
         }
         Ok(members.reports(now))
     }

@@ -14,10 +14,13 @@ use crate::model::{
     diagnosis::{
         Case, Diagnosis, Others, Search, Subject,
         facts::{Depth, ObjectName},
+        reaching::Reached,
         tracker::{Change, Tracker},
     },
     names::Namespace,
+    reach::AttemptPace,
     readiness::{BlockerReason, MemberKey, Policy, Readiness},
+    service::Service,
 };
 
 /// Times are counted from the start of the wait.
@@ -129,7 +132,7 @@ impl Members {
         Change::Reasons
     }
 
-    /// Whether it has, or may have, a workload or a Job.
+    /// Whether it has, or may have, a workload, a Job or a route.
     fn has_objects(&self) -> bool {
         self.by_name
             .iter()
@@ -170,9 +173,27 @@ impl Members {
         }
     }
 
-    /// Whether the watches call one ready that a look-up may yet block.
+    /// Whether the watches call one ready that a look-up, or a first attempt at its address, may yet block.
     pub fn have_unchecked(&self) -> bool {
-        self.trackers().any(|tracker| tracker.is_unchecked(&self.policy))
+        self.trackers().any(|tracker| tracker.is_unchecked(&self.policy) || tracker.is_untried(&self.policy))
+    }
+
+    /// The Services whose addresses are to be tried now.
+    pub fn begin_reaching(&mut self, now: Duration) -> Vec<(MemberKey, Arc<Service>, AttemptPace)> {
+        if self.policy.reach.is_none() {
+            return Vec::new();
+        }
+        let begin = |(key, member): (&MemberKey, &mut Box<Member>)| {
+            member.tracker.begin_reaching(&self.policy, now).map(|(service, pace)| (key.clone(), service, pace))
+        };
+        self.by_name.iter_mut().filter_map(begin).collect()
+    }
+
+    pub fn accept_reached(&mut self, (key, reached): (MemberKey, Reached), now: Duration) {
+        if let Some(member) = self.by_name.get_mut(&key) {
+            member.tracker.accept_reached(reached, now);
+            member.is_touched = true;
+        }
     }
 
     pub fn blocked(&self) -> u32 {

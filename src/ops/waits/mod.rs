@@ -1,9 +1,11 @@
 //! Waits for a Service, or a set of them, to be ready, or checks them once.
 
+mod attempts;
 mod calls;
 mod failure;
 mod looking;
 mod members;
+mod reach;
 mod set;
 mod source;
 #[cfg(test)]
@@ -12,6 +14,7 @@ mod wait;
 
 pub use self::{
     calls::Waits,
+    reach::Reacher,
     set::{ServiceSet, Set, Wanted},
     source::Scope,
     wait::{Progress, Wait, WaitRequest},

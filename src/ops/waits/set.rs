@@ -10,7 +10,7 @@ use crate::{
     index::{SetSubscription, Snapshot},
     model::{
         app::Group,
-        diagnosis::facts::{ObjectName, WorkloadKind},
+        diagnosis::{MemberKind, facts::ObjectName},
         error::Result,
         limits,
         names::{Labels, Namespace, selects},
@@ -32,7 +32,7 @@ pub struct Set {
 /// One object, or all of a kind.
 #[derive(Clone, Debug)]
 pub struct Wanted {
-    pub kind: WorkloadKind,
+    pub kind: MemberKind,
     pub name: Option<String>,
     pub is_optional: bool,
 }
@@ -79,11 +79,11 @@ impl Set {
     }
 
     pub fn describe_empty(&self, namespace: &Namespace) -> String {
-        let what = if self.objects.is_empty() { "Service" } else { "Service or workload" };
+        let what = if self.objects.is_empty() { "Service" } else { "Service or other member" };
         match &self.services {
             ServiceSet::Group(group) if !group.labels().is_empty() => format!("{group} has no {what} in {namespace}"),
             ServiceSet::Group(_) => format!("the namespace {namespace} has no {what}"),
-            ServiceSet::Names(_) => format!("the namespace {namespace} has no such workload"),
+            ServiceSet::Names(_) => format!("the namespace {namespace} has no such object"),
         }
     }
 }

@@ -147,7 +147,7 @@ fn judge(namespace: &Namespace, name: String, sight: Sight, policy: &Policy) -> 
             None => Readiness::missing(&ServiceKey::stored(namespace.as_str(), &name)),
             Some(service) => {
                 let mut readiness = verdict(service, &seen.tally, policy);
-                add_free_warnings(&mut readiness, policy);
+                add_free_warnings(&mut readiness, &seen.tally, policy);
                 readiness
             }
         },

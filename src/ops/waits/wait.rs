@@ -1,16 +1,18 @@
 //! Waits for a Service, or a set of them, to be ready. Awaiting and watching, one or many, are this one loop.
 //!
 //! The loop takes verdicts from its `source`, keeps them in `members`, and sleeps until the index changes, a look-up ends,
-//! or a timer is due. `looking` starts the look-ups.
+//! an address has been tried, or a timer is due. `looking` starts the look-ups, and `attempts` the connections.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
 use super::{
+    attempts::Attempts,
     failure,
     looking::Looking,
     members::{Members, Standing},
+    reach::Reacher,
     source::{Scope, Source},
 };
 use crate::{
@@ -65,6 +67,7 @@ pub struct Wait {
     source: Source,
     members: Members,
     looking: Looking,
+    attempts: Attempts,
     slot: WaitSlot,
 }
 
@@ -72,12 +75,14 @@ impl Wait {
     pub(super) async fn begin(
         base: &Arc<Base>,
         look_ups: &Arc<LookUps>,
+        reacher: &Arc<Reacher>,
         call: &Call,
         request: WaitRequest,
         is_stream: bool,
     ) -> Result<Wait> {
         let WaitRequest { scope, policy, timeout } = request;
         let started = Instant::now();
+        Box::pin(reacher.admit(call, scope.namespace(), &policy)).await?;
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         let call = call.waiting(timeout);
         let (pace, has_one) = (LookUpPace::of(&policy, is_stream, scope.has_objects()), matches!(scope, Scope::One(_)));
@@ -105,6 +110,7 @@ impl Wait {
             source,
             members,
             looking: Looking::new(look_ups.clone(), schedule, started, last_time),
+            attempts: Attempts::new(reacher.clone()),
             slot,
         })
     }
@@ -146,6 +152,7 @@ impl Wait {
             let change = self.members.update(updates, now);
             self.slot.hold_services(self.members.len())?;
             self.looking.observe(change, now);
+            self.attempts.begin(&self.call, &mut self.members, None, now);
             if let Some(step) = self.decide(now) {
                 return Ok(step);
             }
@@ -156,6 +163,7 @@ impl Wait {
                 () = self.source.changed() => {}
                 () = sleep_until(self.started + wake.unwrap_or(now)), if wake.is_some() => {}
                 outcome = self.looking.outcome() => self.looking.take_in(outcome?, &mut self.members, self.started.elapsed()),
+                Some(reached) = self.attempts.next() => self.members.accept_reached(reached?, self.started.elapsed()),
                 () = self.base.lifecycle.draining.cancelled() => return Err(shutting_down()),
             }
         }

@@ -14,6 +14,9 @@ use crate::support::{
 
 pub const SERVE: &str = "exec httpd -f -p 8080 -h /www";
 pub const BAD_IMAGE: &str = "registry.example/app:typo";
+/// Where the tests, the control plane and CoreDNS run, and the first Node.
+pub const HUB: &str = "198.18.0.1";
+pub const NODE_A: &str = "198.18.0.11";
 pub const LONGEST_WAIT: Duration = Duration::from_secs(200);
 
 /// It serves HTTP on port 8080, and has no probe.
@@ -125,20 +128,31 @@ impl World {
         command
     }
 
-    /// Waits until a request from a Node to `address` gets the app's page.
+    /// Whether a request from a Node to `address` gets the app's page.
+    pub async fn answers(&self, address: &str) -> bool {
+        let mut get = self.cluster("on");
+        get.args(["node-a", "timeout", "3", "busybox", "wget", "-qO-", &format!("http://{address}/")]);
+        get.output().await.unwrap().stdout == b"ok\n"
+    }
+
     pub async fn until_answered(&self, address: &str) {
-        until("the Service answers", async || {
-            let mut get = self.cluster("on");
-            get.args(["node-a", "timeout", "3", "busybox", "wget", "-qO-", &format!("http://{address}/")]);
-            get.output().await.unwrap().stdout == b"ok\n"
-        })
-        .await;
+        until("the Service answers", async || self.answers(address).await).await;
+    }
+
+    pub fn dns_name(&self, service: &str) -> String {
+        format!("{service}.{}.svc.cluster.local", self.ns)
+    }
+
+    /// Ships a healthy Service, and waits until it answers. By then kube-proxy knows of all that was there before.
+    pub async fn until_proxied(&self) {
+        self.ship(&app(Kind::Deployment, "witness")).await;
+        self.until_answered(&self.dns_name("witness")).await;
     }
 
     /// The wait must succeed, and the Service "web" must then answer.
     pub async fn passes(&self, arguments: &str) {
         self.svcops(arguments).await.expect(0, &["✓ web"]);
-        self.until_answered(&format!("web.{}.svc.cluster.local", self.ns)).await;
+        self.until_answered(&self.dns_name("web")).await;
     }
 
     /// Spares the Nodes the Pods of a test that has ended.

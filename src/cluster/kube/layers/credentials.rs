@@ -11,10 +11,7 @@ use crate::cluster::kube::credentials::{Credentials, CredentialsError, Identity}
 const PATIENCE: Duration = Duration::from_secs(12);
 
 pub async fn attach<B: 'static>(credentials: Arc<Credentials>, request: Request, next: Next<B>) -> Outcome<B> {
-    let identity = match credentials.fresh() {
-        Some(identity) => identity,
-        None => wait_for(credentials.get()).await?,
-    };
+    let identity = current(&credentials).await?;
     let spare = duplicate(&request);
     let response = send_as(&identity, request, &next).await?;
     if response.status() != StatusCode::UNAUTHORIZED {
@@ -25,6 +22,18 @@ pub async fn attach<B: 'static>(credentials: Arc<Credentials>, request: Request,
     match spare {
         Some(request) if !renewed.is_same(&identity) => send_as(&renewed, request, &next).await,
         _ => Ok(response),
+    }
+}
+
+/// For a request whose 401 may be someone else's.
+pub async fn attach_once<B: 'static>(credentials: Arc<Credentials>, request: Request, next: Next<B>) -> Outcome<B> {
+    send_as(&*current(&credentials).await?, request, &next).await
+}
+
+async fn current(credentials: &Arc<Credentials>) -> Result<Arc<Identity>, Failure> {
+    match credentials.fresh() {
+        Some(identity) => Ok(identity),
+        None => wait_for(credentials.get()).await,
     }
 }
 

@@ -1,36 +1,31 @@
 //! Plays a cluster's controllers for the memory backend: Pods start, load balancers get addresses, exports resolve.
 
+mod network;
 mod pod;
 mod workload;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    net::IpAddr,
     time::Duration,
 };
 
-use async_trait::async_trait;
 use serde_json::json;
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval},
 };
 
-pub use self::workload::pod_selector;
-use self::workload::{NODES, PODS};
+use self::workload::NODES;
+pub use self::{network::SimulatedNetwork, workload::pod_selector};
 use super::{
     MemoryCluster,
     related::Related,
     scenario::{Scenario, State},
     store::Store,
 };
-use crate::{
-    dns::Resolver,
-    model::{
-        export::ExportState,
-        names::ServiceKey,
-        service::{Condition, Ingress, LoadBalancerStatus, Service, Status},
-    },
+use crate::model::{
+    names::ServiceKey,
+    service::{Condition, Ingress, LoadBalancerStatus, Service, Status},
 };
 
 /// Controllers take a moment, so that a wait has something to wait for.
@@ -165,30 +160,4 @@ fn export_conditions(scenario: &Scenario) -> Vec<Condition> {
         condition("Conflict", "True", "PortConflict", "a simulated cluster exports this Service with other ports");
     let exported = [condition("Valid", "True", "Valid", ""), condition("Ready", "True", "Exported", "")];
     exported.into_iter().chain(scenario.has(State::ExportConflict).then_some(conflict)).collect()
-}
-
-/// Answers for exported Services as a cluster set's DNS would, with their cluster IPs.
-pub struct SimulatedDns {
-    pub cluster: MemoryCluster,
-    pub domain: String,
-}
-
-#[async_trait]
-impl Resolver for SimulatedDns {
-    async fn resolve(&self, name: &str) -> Result<Vec<IpAddr>, String> {
-        let store = self.cluster.store.lock();
-        let find = || {
-            let mut labels = name.strip_suffix(&format!(".svc.{}", self.domain))?.rsplit('.');
-            let key = ServiceKey::stored(labels.next()?, labels.next()?);
-            let service = store.services.get(&key)?;
-            let scenario = Scenario::of(service).unwrap_or_default();
-            let is_exported = store.exports.get(&key)?.state() == ExportState::Exported;
-            let resolves = is_exported || scenario.has(State::ExportUnconfirmed);
-            (resolves && !scenario.has(State::ExportNoDns)).then_some(service)
-        };
-        let service = find().ok_or("no such name (NXDOMAIN)")?;
-        let ips: Vec<IpAddr> = service.spec.ips().filter_map(|ip| ip.parse().ok()).collect();
-        // A headless Service resolves to its Pods.
-        Ok(if ips.is_empty() { (1..=PODS as u8).map(|n| IpAddr::from([10, 244, 0, n])).collect() } else { ips })
-    }
 }

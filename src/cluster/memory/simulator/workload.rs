@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::pod::{self, LOG};
 use crate::{
     cluster::memory::{
-        related::{LOGS, Related},
+        related::{LOGS, PROXY, Related},
         scenario::{Scenario, State},
         store::Workload,
     },
@@ -64,6 +64,7 @@ pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
         let message = "Error syncing load balancer: the simulated address pool is empty";
         builder.event("Service", &service.metadata.name, &service.metadata.uid, "SyncLoadBalancerFailed", message);
     }
+    builder.ingress();
     if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
         return Workload { slice: None, objects: builder.objects };
     }
@@ -148,6 +149,20 @@ impl Builder<'_> {
         }
     }
 
+    fn ingress(&mut self) {
+        let is_broken = self.scenario.has(State::RouteBroken);
+        let Some(port) = self.service.spec.ports.first().filter(|_| is_broken || self.scenario.has(State::Route))
+        else {
+            return;
+        };
+        let own = &self.service.metadata;
+        let port = if is_broken { json!({"name": "missing"}) } else { json!({"number": port.port}) };
+        let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": own.name, "port": port}}});
+        let host = format!("{}.{}.example", own.name, own.namespace);
+        let spec = json!({"tls": [{"hosts": [host]}], "rules": [{"host": host, "http": {"paths": [path]}}]});
+        self.add("ingresses", &own.name, json!({"metadata": {"labels": own.labels}, "spec": spec}));
+    }
+
     fn job(&mut self) {
         let has_failed = self.scenario.has(State::JobFailed);
         if !has_failed && !self.scenario.has(State::JobComplete) {
@@ -192,12 +207,20 @@ impl Builder<'_> {
         let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": "", "controller": true});
         let mut pod = json!({
             "metadata": {"labels": labels, "ownerReferences": [owner], "creationTimestamp": pod::ago(60)},
-            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:missing", "ports": self.container_ports()}]},
+            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:missing", "ports": self.container_ports(self.scenario.has(State::TargetPortUndeclared).into())}]},
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if trouble.is_some() { "False" } else { "True" }}]},
         });
         let state = trouble.or(self.scenario.has(State::Restarting).then_some(State::Restarting));
         let event = state.and_then(|state| pod::put_in(state, &mut pod, deployment));
         self.add(LOGS, &name, json!({"text": LOG}));
+        if self.scenario.has(State::NotListening) || self.scenario.has(State::NotProbed) {
+            self.add(PROXY, &name, json!({"refuses": self.scenario.has(State::NotListening)}));
+        }
+        if let Some(containers) =
+            pod["spec"]["containers"].as_array_mut().filter(|_| self.scenario.has(State::TargetPortAmbiguous))
+        {
+            containers.push(json!({"name": "sidecar", "ports": self.container_ports(1)}));
+        }
         let is_listed = !pod["spec"]["nodeName"].is_null()
             && trouble != Some(State::Evicted)
             && ![State::NoMatchingPods, State::NoEndpoints, State::PodsInOtherNamespace]
@@ -228,8 +251,8 @@ impl Builder<'_> {
         self.scenario.has(State::TargetPortUnresolved) && port.target_name().is_some()
     }
 
-    fn container_ports(&self) -> Value {
-        let shift = i32::from(self.scenario.has(State::TargetPortUndeclared));
+    /// With a `shift`, they have other numbers than the Service's targets.
+    fn container_ports(&self, shift: i32) -> Value {
         let declare = |port: &Port| {
             let name = if self.is_unresolved(port) { Some("other") } else { port.target_name() };
             json!({"name": name, "protocol": port.protocol, "containerPort": port.target_number().unwrap_or(8080) + 10_000 * shift})

@@ -9,14 +9,18 @@ mod argo;
 mod container;
 mod crash;
 mod events;
+pub mod gateway_api;
 mod jobs;
 mod merge;
 mod need;
 mod network;
 mod object;
 mod pods;
+mod probe;
 mod reader;
+mod route;
 mod runtime_error;
+mod services;
 mod storage;
 mod store;
 mod trouble;
@@ -32,8 +36,11 @@ pub use self::{
     network::NetworkPolicy,
     object::ObjectName,
     pods::{Pod, PodLabels},
+    probe::{Probe, Probed},
     reader::{Depth, Gap, Reader, Selected, Target},
+    route::{Backend, BackendPort, Front, Gateway, GatewayName, Listener, Parent, Route, RouteKind},
     runtime_error::gist,
+    services::OtherService,
     storage::Claim,
     store::Facts,
     trouble::{Trouble, is_ready, is_refusal},

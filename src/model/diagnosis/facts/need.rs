@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Claim, Events, NetworkPolicy, ObjectName, Pod, PodLabels, Workload, WorkloadKind};
+use super::{
+    Claim, Events, Gateway, GatewayName, NetworkPolicy, ObjectName, OtherService, Pod, PodLabels, Probe, Probed, Route,
+    RouteKind, Workload, WorkloadKind,
+};
 use crate::model::{error::Error, names::Labels, service::nodes::Node};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +42,15 @@ pub enum Need {
     Node(String),
     /// The namespace itself.
     Namespace,
+    Routes(RouteKind),
+    Route(RouteKind, String),
+    Gateway(GatewayName),
+    Services,
+    Service(String),
+    /// Those of all namespaces, as far as the caller may know.
+    ServicesWithExternalIps,
+    /// It sorts after all that is only read.
+    Probe(Probe),
 }
 
 #[derive(Debug)]
@@ -51,6 +63,10 @@ pub enum Fact {
     Claims(List<Claim>),
     NetworkPolicies(List<NetworkPolicy>),
     Nodes(List<Node>),
+    Routes(List<Route>),
+    Gateways(List<Gateway>),
+    Services(List<OtherService>),
+    Probed(Probed),
 }
 
 #[derive(Debug)]
@@ -74,6 +90,10 @@ impl Need {
             Self::NetworkPolicies => "NetworkPolicies",
             Self::Nodes | Self::Node(_) => "Nodes",
             Self::Namespace => "Namespaces",
+            Self::Routes(kind) | Self::Route(kind, _) => kind.plural(),
+            Self::Gateway(_) => "Gateways",
+            Self::Services | Self::Service(_) | Self::ServicesWithExternalIps => "Services",
+            Self::Probe(_) => "Pods' ports",
         }
     }
 
@@ -84,6 +104,8 @@ impl Need {
             Self::Events(object) => Some(Self::EventsOfKind(object.kind.clone())),
             Self::Warnings(_) => Some(Self::AllWarnings),
             Self::Claim(_) => Some(Self::Claims),
+            Self::Route(kind, _) => Some(Self::Routes(*kind)),
+            Self::Service(_) => Some(Self::Services),
             Self::Node(_) => Some(Self::Nodes),
             _ => None,
         }
@@ -110,8 +132,11 @@ impl Fact {
             | Self::Events(Events { truncated, .. })
             | Self::Claims(List { truncated, .. })
             | Self::NetworkPolicies(List { truncated, .. })
+            | Self::Routes(List { truncated, .. })
+            | Self::Gateways(List { truncated, .. })
+            | Self::Services(List { truncated, .. })
             | Self::Nodes(List { truncated, .. }) => *truncated,
-            Self::Namespaces(_) => false,
+            Self::Namespaces(_) | Self::Probed(_) => false,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString, jiff::Timestamp};
 
 use super::{
     Container, Crash, ObjectName, Trouble,
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{
     names::Labels,
-    service::{IpFamily, Protocol},
+    service::{IpFamily, Port, Protocol},
 };
 
 /// Proxies that a mesh injects. They declare ports of their own, which say nothing about the application's.
@@ -30,6 +30,8 @@ pub struct Pod {
     /// The families of its IPs.
     pub families: Vec<IpFamily>,
     pub ports: Vec<ContainerPort>,
+    /// The numbers of the ports that its readiness probes connect to.
+    pub probed_ports: Vec<i32>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
     /// `None` if the Pod is ready.
@@ -48,6 +50,7 @@ pub struct ContainerPort {
     pub number: i32,
     pub protocol: Protocol,
     pub is_injected: bool,
+    pub container: String,
 }
 
 /// The labels of a namespace's Pods.
@@ -84,6 +87,18 @@ impl Pod {
         REVISION_LABELS.iter().find_map(|&label| self.labels.get(label)).map(String::as_str)
     }
 
+    /// Its ports that have the name which `port` targets. The first one gets the traffic.
+    pub fn ports_named_by(&self, port: &Port) -> impl Iterator<Item = &ContainerPort> {
+        self.ports.iter().filter(|own| {
+            own.name.is_some() && own.name.as_deref() == port.target_name() && own.protocol == port.protocol
+        })
+    }
+
+    /// The number of its port that `port` leads to.
+    pub fn target_of(&self, port: &Port) -> Option<i32> {
+        port.target_number().or_else(|| Some(self.ports_named_by(port).next()?.number))
+    }
+
     /// Whether it has neither finished nor been deleted.
     pub fn is_alive(&self) -> bool {
         !matches!(self.trouble, Some(Trouble::Terminating { .. } | Trouble::Finished { .. }))
@@ -114,6 +129,7 @@ impl From<core::Pod> for Pod {
             uses_host_network: spec.host_network == Some(true),
             families: ips.map(|ip| IpFamily::of(&ip.ip)).collect(),
             ports: ports(&spec),
+            probed_ports: spec.containers.iter().chain(sidecars(&spec)).filter_map(probed_port).collect(),
             claims: claims(&name, &spec),
             node: spec.node_name,
             name,
@@ -144,10 +160,26 @@ fn ports(spec: &core::PodSpec) -> Vec<ContainerPort> {
             number: port.container_port,
             protocol: port.protocol.clone().map(Protocol::from).unwrap_or_default(),
             is_injected: INJECTED.contains(&container.name.as_str()),
+            container: container.name.clone(),
         };
         container.ports.iter().flatten().map(port).collect()
     };
     spec.containers.iter().chain(sidecars(spec)).flat_map(of_container).collect()
+}
+
+fn probed_port(container: &core::Container) -> Option<i32> {
+    let probe = container.readiness_probe.as_ref()?;
+    let by_http = probe.http_get.as_ref().map(|get| (&get.host, &get.port));
+    let Some((host, port)) = by_http.or(probe.tcp_socket.as_ref().map(|socket| (&socket.host, &socket.port))) else {
+        return Some(probe.grpc.as_ref()?.port);
+    };
+    match port {
+        _ if host.is_some() => None,
+        IntOrString::Int(number) => Some(*number),
+        IntOrString::String(name) => {
+            Some(container.ports.iter().flatten().find(|own| own.name.as_ref() == Some(name))?.container_port)
+        }
+    }
 }
 
 fn claims(pod: &str, spec: &core::PodSpec) -> Vec<String> {

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Claim, Event, Fact, Facts, List, Need, NetworkPolicy, ObjectName, Pod, PodLabels, Workload, WorkloadKind};
+use super::{
+    Claim, Event, Fact, Facts, Gateway, GatewayName, List, Need, NetworkPolicy, ObjectName, OtherService, Pod,
+    PodLabels, Probe, Probed, Route, RouteKind, Workload, WorkloadKind,
+};
 use crate::model::{
     error::{Error, Reason},
     names::{Labels, selects},
@@ -175,10 +178,47 @@ impl<'a> Reader<'a> {
         fact!(self, need, Workloads)?.named(&object.name)
     }
 
-    /// Whether `workload` would have given it, if it existed.
+    /// All of the namespace's.
+    pub fn routes(&mut self, kind: RouteKind) -> Option<&'a [Route]> {
+        Some(&fact!(self, Need::Routes(kind), Routes)?.items)
+    }
+
+    /// `None` also if there is no such route, or `object` is of another kind.
+    pub fn route(&mut self, object: &ObjectName) -> Option<&'a Route> {
+        let need = Need::Route(RouteKind::named(&object.kind)?, object.name.clone());
+        fact!(self, need, Routes)?.items.iter().find(|route| route.name == object.name)
+    }
+
+    /// Whether `workload` or `route` would have given it, if it existed.
     pub fn has_read(&self, object: &ObjectName) -> bool {
-        WorkloadKind::named(&object.kind)
-            .is_some_and(|kind| self.facts.known(&Need::Workload(kind, object.name.clone())).is_some())
+        let workload = WorkloadKind::named(&object.kind).map(|kind| Need::Workload(kind, object.name.clone()));
+        let route = || RouteKind::named(&object.kind).map(|kind| Need::Route(kind, object.name.clone()));
+        workload.or_else(route).is_some_and(|need| self.facts.known(&need).is_some())
+    }
+
+    /// `Some(None)` if it is known not to exist.
+    pub fn gateway(&mut self, name: &GatewayName) -> Option<Option<&'a Gateway>> {
+        Some(fact!(self, Need::Gateway(name.clone()), Gateways)?.items.first())
+    }
+
+    /// `Some(None)` if it is known not to exist.
+    pub fn service(&mut self, name: &str) -> Option<Option<&'a OtherService>> {
+        let services = fact!(self, Need::Service(name.into()), Services)?;
+        let service = services.items.iter().find(|service| service.name == name);
+        (service.is_some() || !services.truncated).then_some(service)
+    }
+
+    pub fn services_with_external_ips(&mut self) -> Option<&'a [OtherService]> {
+        Some(&fact!(self, Need::ServicesWithExternalIps, Services)?.items)
+    }
+
+    /// Whether what is still to be read may yet show a blocker.
+    pub fn has_more_to_read(&self) -> bool {
+        self.facts.has_more_to_read()
+    }
+
+    pub fn probe(&mut self, probe: Probe) -> Option<Probed> {
+        fact!(self, Need::Probe(probe), Probed).copied()
     }
 
     pub fn has_namespace(&mut self) -> Option<bool> {

@@ -75,6 +75,8 @@ impl Facts {
             Ok(Fact::Pods(list)) => list.items.len() + 1,
             Ok(Fact::PodLabels(labels)) => labels.sets.len(),
             Ok(Fact::Workloads(list)) => list.items.len(),
+            Ok(Fact::Routes(list)) => list.items.iter().map(|route| route.backends.len()).sum(),
+            Ok(Fact::Services(list)) => list.items.len(),
             _ => 0,
         };
         self.read.values().map(size).sum::<usize>() < 100
@@ -97,6 +99,11 @@ impl Facts {
             self.needs.borrow_mut().insert(need.clone());
         }
         read
+    }
+
+    /// Whether a rule has asked in vain for something other than a probe.
+    pub(super) fn has_more_to_read(&self) -> bool {
+        self.needs.borrow().first().is_some_and(|need| !matches!(need, Need::Probe(_)))
     }
 
     /// Whether this search of other namespaces is among the first `most` that were asked for.

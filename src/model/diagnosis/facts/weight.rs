@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Claim, Event, NetworkPolicy, Pod, Workload};
+use super::{Claim, Event, Front, Gateway, NetworkPolicy, OtherService, Pod, Route, Workload};
 use crate::model::{
     limits::bytes_of,
     names::{Labels, Namespace},
@@ -27,7 +27,7 @@ impl Weight for Labels {
 
 impl Weight for Arc<Pod> {
     fn bytes(&self) -> usize {
-        OBJECT * (1 + self.restarts.len()) + self.labels.bytes() + 80 * (self.ports.len() + self.claims.len())
+        OBJECT * (1 + self.restarts.len()) + self.labels.bytes() + 120 * (self.ports.len() + self.claims.len())
     }
 }
 
@@ -46,6 +46,37 @@ impl Weight for Event {
 impl Weight for NetworkPolicy {
     fn bytes(&self) -> usize {
         OBJECT + 100 * self.size()
+    }
+}
+
+impl Weight for Route {
+    fn bytes(&self) -> usize {
+        let paths =
+            self.backends.iter().map(|backend| 200 + backend.host.len() + backend.path.as_ref().map_or(0, String::len));
+        let front = match &self.front {
+            Front::Ingress { tls_hosts, .. } => tls_hosts.len(),
+            Front::Gateways { parents, hostnames } => parents.len() + hostnames.len(),
+        };
+        OBJECT + self.labels.bytes() + paths.sum::<usize>() + 200 * front
+    }
+}
+
+impl Weight for Gateway {
+    fn bytes(&self) -> usize {
+        OBJECT + 200 * self.listeners.len()
+    }
+}
+
+impl Weight for OtherService {
+    fn bytes(&self) -> usize {
+        OBJECT + 200 * (self.ports.len() + self.external_ips.len())
+    }
+}
+
+/// For an object that turns out not to matter.
+impl<T: Weight> Weight for Option<Box<T>> {
+    fn bytes(&self) -> usize {
+        self.as_deref().map_or(size_of::<Self>(), T::bytes)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The verdict and its diagnosis, for tables of Services, slices and what stands behind them.
 
+mod addresses;
 mod histories;
 mod rig;
 
@@ -68,7 +69,7 @@ const VERDICTS: &str = r#"
   slices: [{metadata: null, ports: [{name: www, port: 80}]}]
   min: 1
   blockers: [NO_ENDPOINTS]
-  counts: [1, 1]
+  counts: [0, 0]
   says: under the name "http"
 - {case: an ExternalName with a selector, service: {spec: {type: ExternalName}}, slices: [], counts: [0, 0]}
 - {case: terminating, service: {metadata: {deletionTimestamp: now, finalizers: [a/b]}}, slices: [{}], blockers: [SERVICE_TERMINATING], counts: [1, 1], says: a/b}
@@ -379,10 +380,10 @@ fn each_member_of_a_release_gets_its_verdict() {
 
 #[test]
 fn what_may_not_be_read_is_never_taken_as_fine() {
-    for &warning in
-        Warning::ALL.iter().filter(|warning| !matches!(warning, Warning::InspectionIncomplete | Warning::Idle))
-    {
-        let service = serde_json::from_value(json!({"spec": {"internalTrafficPolicy": "Local"}})).unwrap();
+    for &warning in Warning::ALL.iter().filter(|&&warning| !warning.is_a_gap() && warning != Warning::Idle) {
+        let service =
+            serde_json::from_value(json!({"spec": {"internalTrafficPolicy": "Local", "externalIPs": ["192.0.2.1"]}}))
+                .unwrap();
         let row = Row { service, block_on: vec![warning.to_string()], ..Row::default() };
         let (_, explained) = row.diagnose(&row.policy(false));
         assert_eq!(

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     diagnosis::{
-        facts::{Depth, Events, Fact, Facts, List, Need, Pod, PodLabels, Rollout, WorkloadKind},
+        facts::{Depth, Events, Fact, Facts, List, Need, Pod, PodLabels, Probed, Rollout, WorkloadKind},
         *,
     },
     ensure::diff::apply_patch,
@@ -90,6 +90,10 @@ pub struct Row {
     /// There are more Pods than these.
     pub is_cut_short: bool,
     pub elsewhere: Vec<String>,
+    /// Other Services.
+    pub services: Vec<Value>,
+    /// What each port's number gives when it is probed. Any other must not be probed.
+    pub probes: std::collections::BTreeMap<i32, String>,
 
     pub blockers: Vec<String>,
     pub causes: Vec<String>,
@@ -187,6 +191,13 @@ impl Row {
                     self.nodes.iter().map(node),
                 ))
             }
+            Need::ServicesWithExternalIps => Fact::Services(list::<Service, _>(SERVICE, self.services.clone())),
+            Need::Probe(probe) => Fact::Probed(match self.probes[&probe.port].as_str() {
+                "refused" => Probed::Refused,
+                "silent" => Probed::Silent,
+                "forbidden" => Probed::Forbidden,
+                _ => Probed::Answered,
+            }),
             other => panic!("one Service does not need {other:?}"),
         })
     }
@@ -209,8 +220,9 @@ impl Row {
         let service: Arc<Service> = patched(SERVICE, &json!(self.service));
         let slices: Vec<_> =
             self.slices.clone().unwrap_or(vec![json!({})]).iter().map(|patch| patched(SLICE, patch)).collect();
-        let mut plain = verdict(service.clone(), &Tally::of(&service, &slices), policy);
-        add_free_warnings(&mut plain, policy);
+        let tally = Tally::of(&service, &slices);
+        let mut plain = verdict(service.clone(), &tally, policy);
+        add_free_warnings(&mut plain, &tally, policy);
         let pod_selector = service.spec.selector.clone();
         let (subject, plain) = match self.member.as_deref().and_then(WorkloadKind::named) {
             Some(kind) => (Subject::Object { is_optional: false }, Readiness::of_object(kind.name(), "web")),

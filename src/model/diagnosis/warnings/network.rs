@@ -1,10 +1,10 @@
-//! Warnings about the way from a Service to its Pods' ports.
+//! Warnings about the way to a Service, and from there to its Pods' ports.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::found::{Found, own_name};
 use crate::model::{
-    diagnosis::facts::{NetworkPolicy, ObjectName, Pod, Reader},
+    diagnosis::facts::{NetworkPolicy, ObjectName, OtherService, Pod, Reader},
     phrases::{count, some_of},
     service::{Port, Service, TrafficPolicy},
 };
@@ -39,6 +39,50 @@ pub fn undeclared_ports(service: &Service, reader: &mut Reader) -> Vec<Found> {
     vec![Found::new(object, statement)]
 }
 
+pub fn ambiguous_ports(service: &Service, reader: &mut Reader) -> Vec<Found> {
+    let Some(selected) = reader.pods() else { return Vec::new() };
+    let in_pod = |port: &Port, pod: &Pod| {
+        let mut named = pod.ports_named_by(port);
+        let first = named.next()?;
+        let other = named.find(|other| other.number != first.number)?;
+        let statement = format!(
+            "port {} targets the name {:?}, which {} has twice: traffic goes to {} of the container {}, and none to {} of {}\nrename one, or target it by number",
+            port.label(),
+            port.target_name()?,
+            pod.workload(),
+            first.number,
+            first.container,
+            other.number,
+            other.container
+        );
+        Some(Found::new(pod.workload(), statement))
+    };
+    reader.target.policy.ports(service).filter_map(|port| selected.alive().find_map(|pod| in_pod(port, pod))).collect()
+}
+
+pub fn shared_external_ips(service: &Service, reader: &mut Reader) -> Vec<Found> {
+    let (own, spec) = (&service.metadata, &service.spec);
+    let clash = |other: &OtherService| {
+        let ip = spec.external_ips.iter().find(|ip| other.external_ips.contains(ip))?;
+        let is_taken =
+            |port: &&Port| other.ports.iter().any(|its| (its.port, &its.protocol) == (port.port, &port.protocol));
+        let port = spec.ports.iter().find(is_taken)?;
+        let name = if other.namespace == own.namespace {
+            other.name.clone()
+        } else {
+            format!("{}/{}", other.namespace, other.name)
+        };
+        Some(format!(
+            "the Service {name} has the external IP {ip} with port {}/{} too, and only one of the two gets the traffic",
+            port.port, port.protocol
+        ))
+    };
+    let others = reader.services_with_external_ips().unwrap_or_default().iter();
+    let statement =
+        others.filter(|other| (&other.namespace, &other.name) != (&own.namespace, &own.name)).find_map(clash);
+    Vec::from_iter(statement.map(|statement| Found::new(own_name(service), statement)))
+}
+
 pub fn denying_policies(service: &Service, reader: &mut Reader) -> Vec<Found> {
     let (selected, policies) = (reader.pods(), reader.network_policies());
     // A policy that was not read may be the one that admits.
@@ -55,7 +99,7 @@ pub fn denying_policies(service: &Service, reader: &mut Reader) -> Vec<Found> {
         }
         let mut shut: Vec<String> = Vec::new();
         for port in reader.target.policy.ports(service) {
-            let Some(number) = target_number(port, pod) else { continue };
+            let Some(number) = pod.target_of(port) else { continue };
             if !isolating.iter().any(|policy| policy.admits(pod, number, &port.protocol)) {
                 shut.push(format!("port {number}/{}", port.protocol));
             }
@@ -76,12 +120,6 @@ pub fn denying_policies(service: &Service, reader: &mut Reader) -> Vec<Found> {
         some_of(closed, 5)
     );
     vec![Found::new(first, statement)]
-}
-
-/// The number of the Pod's port that `port` leads to.
-fn target_number(port: &Port, pod: &Pod) -> Option<i32> {
-    let named = || pod.ports.iter().find(|own| own.name.is_some() && own.name.as_deref() == port.target_name());
-    port.target_number().or_else(|| Some(named()?.number))
 }
 
 pub fn nodes_without_pods(service: &Service, reader: &mut Reader) -> Vec<Found> {

@@ -1,21 +1,25 @@
-//! The workloads and Jobs in a manifest, as far as a wait needs to know them.
+//! The workloads, Jobs and routes in a manifest, as far as a wait needs to know them.
 
 use serde_json::Value;
 
 use crate::model::names::Labels;
 
 /// Each API group, and its kinds that svcops can wait for.
-const KINDS: [(&str, &str); 5] = [
+const KINDS: [(&str, &str); 8] = [
     ("apps", "Deployment"),
     ("apps", "StatefulSet"),
     ("apps", "DaemonSet"),
     ("batch", "Job"),
     ("argoproj.io", "Rollout"),
+    ("networking.k8s.io", "Ingress"),
+    ("gateway.networking.k8s.io", "HTTPRoute"),
+    ("gateway.networking.k8s.io", "GRPCRoute"),
 ];
 const HOOKS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
 
 pub struct Listed {
     pub kind: &'static str,
+    pub is_route: bool,
     /// `None` if the cluster is to generate it.
     pub name: Option<String>,
     pub namespace: Option<String>,
@@ -28,9 +32,9 @@ pub struct Listed {
     pub stands_in_for: Option<String>,
 }
 
-pub fn workloads_in(documents: &[Value]) -> Vec<Listed> {
+pub fn objects_in(documents: &[Value]) -> Vec<Listed> {
     let of_document = |document: &Value| match document.as_array().or(document["items"].as_array()) {
-        Some(items) => workloads_in(items),
+        Some(items) => objects_in(items),
         None => Vec::from_iter(listed(document)),
     };
     documents.iter().flat_map(of_document).collect()
@@ -44,6 +48,7 @@ fn listed(object: &Value) -> Option<Listed> {
     let labels = spec["template"]["metadata"]["labels"].as_object().or(spec["selector"]["matchLabels"].as_object());
     Some(Listed {
         kind,
+        is_route: group.ends_with("networking.k8s.io"),
         name: text(&metadata["name"]),
         namespace: text(&metadata["namespace"]),
         may_be_absent: HOOKS.iter().any(|hook| !metadata["annotations"][hook].is_null())

@@ -1,0 +1,137 @@
+//! Tries a Service's address from this process: picks it, asks whether that is permitted, resolves it and connects.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use tokio::time::sleep;
+
+use crate::{
+    call::Call,
+    cluster::Right,
+    dns::Resolver,
+    knock::{Knock, Knocker},
+    model::{
+        diagnosis::reaching::Reached,
+        error::{Error, Reason, Result},
+        names::Namespace,
+        reach::{ANSWERS_IN_A_ROW, AttemptPace, Permit, Reach, Targets},
+        readiness::Policy,
+        service::{
+            Service,
+            addresses::{Address, AddressKind},
+        },
+    },
+    ops::{base::Base, callers::Grants},
+    shares::Shares,
+};
+
+/// Each attempt has one connection open at a time, and one tenant gets at most half of these.
+const ATTEMPTS_AT_ONCE: usize = 64;
+/// Of a name's IPs, as many as a client would try.
+const MOST_IPS: usize = 4;
+
+pub struct Reacher {
+    base: Arc<Base>,
+    grants: Arc<Grants>,
+    resolver: Arc<dyn Resolver>,
+    knocker: Arc<dyn Knocker>,
+    places: Arc<Shares>,
+}
+
+impl Reacher {
+    pub fn new(base: Arc<Base>, grants: Arc<Grants>, resolver: Arc<dyn Resolver>, knocker: Arc<dyn Knocker>) -> Self {
+        Self { base, grants, resolver, knocker, places: Shares::new(ATTEMPTS_AT_ONCE, 1) }
+    }
+
+    fn permit(&self) -> &Permit {
+        &self.base.settings.reach
+    }
+
+    /// Refuses what can be refused before any Service is read.
+    pub(super) async fn admit(&self, call: &Call, namespace: &Namespace, policy: &Policy) -> Result<()> {
+        let Some(reach) = &policy.reach else { return Ok(()) };
+        self.permit().check_any()?;
+        self.base.serves(namespace)?;
+        if reach.http_path.is_some() && !self.grants.has(&*self.base.cluster, call, Right::Proxy, namespace).await? {
+            let message = format!(
+                "reach with an http_path sends a request for the caller, and so takes get on services/proxy in {namespace}"
+            );
+            return Err(Error::new(Reason::Forbidden, message));
+        }
+        Ok(())
+    }
+
+    /// One attempt, which ends at its first miss. Fails if svcops may not connect there.
+    pub(super) async fn attempt(
+        &self,
+        call: &Call,
+        policy: &Policy,
+        service: &Service,
+        pace: AttemptPace,
+    ) -> Result<Reached> {
+        let Some(reach) = &policy.reach else { return Ok(Reached::Answered) };
+        sleep(pace.pause).await;
+        self.permit().check_service(service, None)?;
+        let ports: Vec<_> = policy.ports(service).collect();
+        let addresses = self.base.addresses_of(call, service).await;
+        let targets = match reach.targets(service, &addresses, &ports, !policy.port_names.is_empty()) {
+            Targets::Some(targets) => targets,
+            Targets::NoTcpPort => return Ok(Reached::NoTcpPort),
+            Targets::Missing(why) => return Ok(Reached::Failed(why)),
+        };
+        let _place = self.places.take(&call.tenant, None).await.map_err(|shed| shed.into_error("attempts to reach"))?;
+        for address in &targets {
+            for _ in 0..ANSWERS_IN_A_ROW {
+                if let Err(what) = self.try_once(reach, service, address, pace).await? {
+                    return Ok(Reached::Failed(what));
+                }
+            }
+        }
+        Ok(Reached::Answered)
+    }
+
+    /// The inner error says what happened in place of an answer.
+    async fn try_once(
+        &self,
+        reach: &Reach,
+        service: &Service,
+        address: &Address,
+        pace: AttemptPace,
+    ) -> Result<Result<(), String>> {
+        let Some(slices) = self.base.index.slices_of(&service.key()) else {
+            return Ok(Err("its EndpointSlices cannot be seen right now".into()));
+        };
+        let foreign = slices.iter().find(|slice| !slice.is_from_selector());
+        self.permit().check_service(service, foreign.map(|slice| &*slice.name))?;
+        self.permit().check_kind(service, address.kind)?;
+        let ips = match self.resolve(address).await {
+            Ok(ips) => ips,
+            Err(what) => return Ok(Err(what)),
+        };
+
+        let path = reach.http_path.as_ref();
+        let port = address.port.and_then(|port| port.try_into().ok()).unwrap_or_default();
+        let mut what =
+            format!("{} gives another IP than the Service's own, and a server connects to no other", address.host);
+        for ip in ips.into_iter().take(MOST_IPS) {
+            if self.permit().admits(service, address, ip)? {
+                let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience: pace.patience };
+                let Err(miss) = self.knocker.knock(knock).await else { return Ok(Ok(())) };
+                what = format!("{}{} {miss}", address.host_port(), path.map_or("", |path| path.as_str()));
+            }
+        }
+        Ok(Err(what))
+    }
+
+    async fn resolve(&self, Address { host, kind, .. }: &Address) -> Result<Vec<IpAddr>, String> {
+        if let Ok(ip) = host.parse() {
+            return Ok(vec![ip]);
+        }
+        let is_outside = *kind == AddressKind::ClusterDns && matches!(self.permit(), Permit::Anything);
+        let remark = if is_outside { "\na Service's own name answers only inside its cluster" } else { "" };
+        let resolved = self.resolver.resolve(host.trim_end_matches('.')).await;
+        resolved.map_err(|why| format!("{host} does not resolve: {why}{remark}"))
+    }
+}
