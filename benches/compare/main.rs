@@ -15,6 +15,7 @@ mod figures;
 #[path = "../../tests/e2e/support/front.rs"]
 mod front;
 mod gate;
+mod json;
 mod look_ups;
 mod measure;
 mod memory;
@@ -79,6 +80,8 @@ struct Arguments {
 enum Part {
     /// EnsureService with nothing to change
     Unchanged,
+    /// The same as JSON
+    Json,
     /// EnsureService with a new port
     Changed,
     /// The same, with the API server 10 ms away
@@ -211,6 +214,7 @@ async fn main() -> Result {
 async fn run(part: Part, rig: &Rig, arguments: &Arguments, report: &mut Report) -> Result {
     match part {
         Part::Unchanged => ensure::unchanged(rig, report).await,
+        Part::Json => json::unchanged(rig, report).await,
         Part::Changed => ensure::changed(rig, report).await,
         Part::Distant => ensure::distant(rig, report).await,
         Part::Known => ensure::known(rig, report).await,

@@ -1,7 +1,7 @@
 replicaCount: 2
 
 image:
-  # No image is published. Build deploy/Dockerfile, push it, and name it here.
+  # Push the image of a release, or one built from deploy/Dockerfile, and name it here.
   repository: svcops
   # The chart's appVersion if empty.
   tag: ""
@@ -21,6 +21,8 @@ tls:
   existingSecret: ""
   # More DNS names for the certificate that the chart makes.
   extraNames: []
+  # Raise this to replace that certificate and its CA. docs/deployment.md says what clients need for that.
+  rotation: 0
   # A Secret whose ca.crt must have signed each client's certificate (mutual TLS).
   clientCASecret: ""
 
@@ -58,6 +60,9 @@ rbac:
   podLogs: false
   # In gateway mode, let svcops use the API server's Pod proxy, which `probe` needs.
   podProxy: false
+  # Who may read the ConfigMap <name>-ca, which holds nothing secret.
+  caReaders:
+    - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
   # More rules for svcops' account, in its ClusterRole or in each namespace's Role.
   extraRules: []
 

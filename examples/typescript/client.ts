@@ -1,9 +1,11 @@
 // Ensures a Service, shows the wait's progress, and reads an error's reason.
 //
-// Usage: npm start -- [HOST:PORT]
+// Usage: npm start -- [--json] [HOST:PORT]
 
-import { type CallOptions, type Client, ConnectError, createClient } from "@connectrpc/connect";
-import { createGrpcTransport } from "@connectrpc/connect-node";
+import { parseArgs } from "node:util";
+
+import { type CallOptions, type Client, ConnectError, createClient, type Transport } from "@connectrpc/connect";
+import { createConnectTransport, createGrpcTransport } from "@connectrpc/connect-node";
 
 import { ErrorInfoSchema } from "./gen/error_info_pb.js";
 import { ReadinessState } from "./gen/svcops/v1/readiness_pb.js";
@@ -12,7 +14,8 @@ import { ServiceOps } from "./gen/svcops/v1/service_ops_pb.js";
 import { withRetries } from "./retry.js";
 
 const namespace = "default";
-const name = "typescript-example";
+const { values, positionals } = parseArgs({ options: { json: { type: "boolean" } }, allowPositionals: true });
+const name: string = values.json ? "typescript-json-example" : "typescript-example";
 
 /** The stable reason, or undefined for an error that did not come from svcops, such as a refused connection. */
 function reasonOf(error: unknown): string | undefined {
@@ -40,8 +43,11 @@ async function wait(client: Client<typeof ServiceOps>, options: CallOptions): Pr
   }
 }
 
-const address: string = process.argv[2] ?? "127.0.0.1:50051";
-const client = createClient(ServiceOps, createGrpcTransport({ baseUrl: `http://${address}` }));
+const baseUrl: string = `http://${positionals[0] ?? "127.0.0.1:50051"}`;
+const transport: Transport = values.json
+  ? createConnectTransport({ baseUrl, httpVersion: "1.1", useBinaryFormat: false })
+  : createGrpcTransport({ baseUrl });
+const client = createClient(ServiceOps, transport);
 console.log(await withRetries(30_000, (options) => ensure(client, name, options)));
 // A retry starts the request's timeout anew, so only a deadline bounds the wait. The server answers just before it.
 await withRetries(35_000, (options) => wait(client, options));

@@ -116,10 +116,7 @@ impl Tally {
         while !bytes.is_empty() {
             self.values += 1;
             if self.values > limits::REQUEST_VALUES {
-                return Err(limits::exceeded(format_args!(
-                    "a request may hold at most {} values",
-                    limits::REQUEST_VALUES
-                )));
+                return Err(limits::too_many_values());
             }
             let (number, wire_type) = decode_key(&mut bytes).map_err(malformed)?;
             let length = match wire_type {

@@ -8,6 +8,7 @@ mod encode;
 mod gate;
 mod generated;
 mod handlers;
+pub mod json;
 mod observe;
 mod outcomes;
 mod progress;

@@ -24,6 +24,8 @@ use crate::{
 // message is sent twice, once percent-encoded and once in the details, and the details are sent in base64.
 const ENCODED_MESSAGE_BYTES: usize = 2_000;
 const DETAILS_BYTES: usize = 4_200;
+/// gRPC's own retries read this, and not the details.
+pub const PUSHBACK_HEADER: &str = "grpc-retry-pushback-ms";
 
 pub fn code(reason: Reason) -> Code {
     use Reason::*;
@@ -85,8 +87,7 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
 
     let mut metadata = MetadataMap::new();
     if let Some(delay) = error.retry_after {
-        // gRPC's own retries read this, and not the details.
-        metadata.insert("grpc-retry-pushback-ms", i32::try_from(delay.as_millis()).unwrap_or(i32::MAX).into());
+        metadata.insert(PUSHBACK_HEADER, i32::try_from(delay.as_millis()).unwrap_or(i32::MAX).into());
         status.details.push(google("RetryInfo", &rpc::RetryInfo { retry_delay: delay.try_into().ok() }));
     }
     if !error.violations.is_empty() {

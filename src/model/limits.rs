@@ -47,6 +47,14 @@ pub fn exceeded(what: impl std::fmt::Display) -> Error {
     Error::new(Reason::LimitExceeded, format!("limit exceeded: {what}"))
 }
 
+pub fn too_large() -> Error {
+    exceeded(format_args!("a request may be at most {} MiB", REQUEST_BYTES >> 20))
+}
+
+pub fn too_many_values() -> Error {
+    exceeded(format_args!("a request may hold at most {REQUEST_VALUES} values"))
+}
+
 pub fn too_many_services() -> Error {
     exceeded(format_args!("a call may hold at most {SERVICES_PER_CALL} Services; split it into several calls"))
 }

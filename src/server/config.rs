@@ -33,7 +33,7 @@ pub(crate) struct Flags {
     #[arg(long = "namespace", env = "SVCOPS_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
     pub namespaces: Vec<Namespace>,
 
-    /// The address for gRPC
+    /// The address for gRPC and JSON
     #[arg(long, env = "SVCOPS_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:50051")]
     pub listen: SocketAddr,
     /// The address for /livez, /readyz and /metrics, in plain HTTP [default: off]

@@ -1,26 +1,36 @@
-//! Serves gRPC on one connection, and decides when the connection ends.
+//! Serves gRPC and JSON on one connection, and decides when the connection ends.
 //!
 //! This uses hyper directly. tonic's server can neither bound a stream's send buffer nor close one idle connection.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use hyper::{body::Incoming, server::conn::http2, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use futures::{FutureExt, TryFutureExt};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::conn::auto,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tonic::{service::Routes, transport::server::Connected};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
+use tonic::{body::Body, service::Routes, transport::server::Connected};
 use tower::{BoxError, ServiceExt};
 
-use super::gather;
-use crate::model::limits;
+use super::{gather, linger::lingering};
+use crate::{grpc::json, model::limits};
 
 /// A caller that vanishes without closing its connection is noticed after these two, and its waits are freed.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// HTTP/1.1 has no pings, and its clients connect again as they need to.
+const HTTP1_IDLE_TIME: Duration = Duration::from_secs(120);
 const FIRST_CALL_TIME: Duration = Duration::from_secs(10);
 /// For a client that was about to make its first call when it was told to go.
 const PARTING_TIME: Duration = Duration::from_secs(1);
@@ -39,13 +49,15 @@ const STREAMS: u32 = 25_000;
 /// What all connections share.
 pub struct Connections {
     pub routes: Routes,
+    pub is_on_loopback: bool,
     pub max_age: Option<Duration>,
     /// Tells connections with no call in progress that a new one is waiting for a place.
     pub crowded: Arc<Notify>,
     pub stop: CancellationToken,
 }
 
-/// hyper runs each call as a task, until its last message is sent. So the tasks tell whether a connection is idle.
+/// hyper runs each call over HTTP/2 as a task, until its last message is sent. So the tasks tell whether a connection is
+/// idle. A call over HTTP/1.1 holds a token in place of one.
 #[derive(Clone, Default)]
 struct Calls(TaskTracker);
 
@@ -60,17 +72,26 @@ impl Connections {
         let calls = Calls::default();
         let first_call = CancellationToken::new();
         let service = service_fn({
-            let routes = self.routes.clone();
+            let (routes, is_on_loopback, calls) = (self.routes.clone(), self.is_on_loopback, calls.clone());
             let peer = io.connect_info();
             let first_call = first_call.clone();
             move |mut request: http::Request<Incoming>| {
                 first_call.cancel();
                 request.extensions_mut().insert(peer.clone());
-                routes.clone().oneshot(request)
+                if json::is_grpc(&request) {
+                    return routes.clone().oneshot(request).left_future();
+                }
+                let (request, token) = match request.version() {
+                    http::Version::HTTP_2 => (request.map(Body::new), None),
+                    _ => (lingering(request), Some(calls.0.token())),
+                };
+                let answering = json::serve(routes.clone(), is_on_loopback, request);
+                answering.map_ok(|response| response.map(|body| holding(token, body))).boxed().right_future()
             }
         });
         let (socket, outbox) = gather::split(io);
-        let mut connection = pin!(http2_settings(calls.clone()).serve_connection(TokioIo::new(socket), service));
+        let settings = settings(calls.clone());
+        let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), service));
         let is_busy = || calls.0.len() > 1;
 
         tokio::select! {
@@ -108,9 +129,23 @@ impl Connections {
     }
 }
 
-fn http2_settings(calls: Calls) -> http2::Builder<Calls> {
-    let mut settings = http2::Builder::new(calls);
+/// `body`, which keeps `token` until it is dropped.
+fn holding(token: Option<TaskTrackerToken>, body: Body) -> Body {
+    Body::new(body.map_err(move |error| {
+        let _held = &token;
+        error
+    }))
+}
+
+fn settings(calls: Calls) -> auto::Builder<Calls> {
+    let mut settings = auto::Builder::new(calls);
     settings
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HTTP1_IDLE_TIME)
+        .max_buf_size(2 * HEADER_BYTES as usize);
+    settings
+        .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)

@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{MissedTickBehavior, interval, sleep, timeout},
@@ -12,6 +13,9 @@ use super::{connection::Connections, places::Places, tls::Tls};
 use crate::shares::Tenant;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// HTTP/1.1 has no pings, so only this frees the wait of a caller that has vanished.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
 /// While connections wait, how often they look for a place, and idle ones are asked to leave.
 const CROWDED_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -21,6 +25,7 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
             Ok((connection, peer)) => {
                 // Without this, each call takes 40 ms.
                 let _ = connection.set_nodelay(true);
+                let _ = SockRef::from(&connection).set_tcp_keepalive(&KEEPALIVE);
                 return (connection, peer);
             }
             Err(error) => {

@@ -8,6 +8,7 @@ mod descriptors;
 pub(crate) mod embedded;
 mod error;
 mod gather;
+mod linger;
 mod listen;
 mod otlp;
 mod places;
@@ -163,6 +164,7 @@ impl Server {
         let stop_listening = CancellationToken::new();
         let connections = Connections {
             routes: routes.prepare(),
+            is_on_loopback: address.ip().to_canonical().is_loopback(),
             max_age: Some(flags.max_connection_age).filter(|age| !age.is_zero()),
             crowded: Arc::default(),
             stop: stop_listening.clone(),
@@ -173,7 +175,7 @@ impl Server {
         Ok(Self { address, admin_address, synced, lifecycle, health, stop_listening, grpc, background, failure: None })
     }
 
-    /// Where gRPC is served. With port 0 in `--listen`, this has the port that was chosen.
+    /// Where gRPC and JSON are served. With port 0 in `--listen`, this has the port that was chosen.
     pub fn address(&self) -> SocketAddr {
         self.address
     }

@@ -115,7 +115,7 @@ impl Contents {
         let mut config = (ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions())
             .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
             .map_err(|error| format!("--tls-cert and --tls-key do not go together: {error}"))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         metrics.certificate_expires(expires);
         Ok(Arc::new(config))
     }

@@ -20,11 +20,12 @@ on_real!(
     the_default_install_serves_callers_over_tls,
     a_namespaced_gateway_has_just_the_rights_it_needs,
     the_image_the_user_and_more_rights_can_be_chosen,
-    unsafe_or_misspelt_values_are_refused
+    unsafe_or_misspelt_values_are_refused,
+    a_client_that_has_the_cas_outlasts_new_names_and_the_next_rotation,
 );
 
 /// Returns what helm printed to standard error.
-async fn helm(w: &World, values: &[&str]) -> Result<String, String> {
+pub async fn helm(w: &World, values: &[&str]) -> Result<String, String> {
     let home = TempDir::new().unwrap();
     let mut command = Command::new("helm");
     command.args([
@@ -133,6 +134,7 @@ async fn the_default_install_serves_callers_over_tls(w: World) {
         assert!(!w.may(&account, verb, resource).await, "it may {verb} {resource}");
     }
     let before = ca().await;
+    assert_eq!(before.matches("BEGIN CERTIFICATE").count(), 2);
     helm(&w, &["replicaCount=3"]).await.unwrap();
     assert_eq!(ca().await, before, "an upgrade replaced the CA");
 }
@@ -212,5 +214,41 @@ async fn unsafe_or_misspelt_values_are_refused(w: World) {
     ] {
         let printed = helm(&w, &[value]).await.unwrap_err();
         assert!(printed.contains(words), "{value}: {printed}");
+    }
+}
+
+async fn a_client_that_has_the_cas_outlasts_new_names_and_the_next_rotation(w: World) {
+    // As version 0.1.0 left it: a certificate whose CA has no key any more.
+    helm(&w, &[]).await.unwrap();
+    let (old, data) = (Ca::new(), |text: &str| base64::prelude::BASE64_STANDARD.encode(text));
+    let (cert, key) = old.issue();
+    let patch = json!({"data": {"ca.crt": data(&old.pem()), "tls.crt": data(&cert), "tls.key": data(&key)}});
+    w.plane().patch(&w.path("secrets/svcops-tls?fieldManager=helm"), patch).await;
+    w.plane().delete(&w.path("secrets/svcops-ca")).await;
+
+    let mut bundles = vec![old.pem()];
+    // For each upgrade: which of the bundles so far, the oldest first, vouch for what is then served.
+    for (values, expected) in [
+        ("replicaCount=2", &[true, true][..]),
+        ("tls.extraNames={a.example}", &[false, true, true]),
+        ("tls.extraNames={b.example}", &[false, true, true, true]),
+        ("tls.rotation=1", &[false, false, true, true, true]),
+        ("tls.rotation=0", &[false, false, true, true, true, true]),
+        ("tls.rotation=2", &[false, false, false, false, true, true, true]),
+    ] {
+        let (deployment, root) = (install(&w, &[values]).await, TempDir::new().unwrap());
+        bundles.push(
+            w.plane().get(&w.path("configmaps/svcops-ca")).await.unwrap()["data"]["ca.crt"].as_str().unwrap().into(),
+        );
+        let svcops = run(&w, &deployment, &root).await;
+        let mut trusted = Vec::new();
+        for bundle in &bundles {
+            let mut client = Client::new(tls_channel(svcops.address, "localhost", bundle, None));
+            trusted.push(
+                client.ensure_service(w.request(web("ClusterIP"))).await.unwrap_err().code()
+                    == tonic::Code::Unauthenticated,
+            );
+        }
+        assert_eq!(trusted, expected, "{values}");
     }
 }

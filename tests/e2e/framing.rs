@@ -16,7 +16,13 @@ on_real!(a_page_token_from_the_future_is_an_invalid_field);
 async fn gzip_works_both_ways(w: World) {
     let text = "x".repeat(100_000);
     let request = w.request(web("ClusterIP").annotated(&format!("large={text}")));
-    let response = w.client().send_compressed(Gzip).accept_compressed(Gzip).ensure_service(request).await.unwrap();
+    let response = grpc_only(w.server.address())
+        .await
+        .send_compressed(Gzip)
+        .accept_compressed(Gzip)
+        .ensure_service(request)
+        .await
+        .unwrap();
     assert_eq!(response.metadata().get("grpc-encoding").unwrap(), "gzip");
     assert_eq!(response.into_inner().result.unwrap().live().annotations["large"], text);
 }
@@ -25,7 +31,7 @@ async fn gzip_works_both_ways(w: World) {
 async fn the_size_limit_holds_as_sent_and_once_decompressed() {
     let w = World::memory().await;
     let request = pb::EnsureAppServicesRequest { manifest: "#".repeat(17 << 20), ..Default::default() };
-    for mut client in [w.client(), w.client().send_compressed(Gzip)] {
+    for mut client in [w.client(), grpc_only(w.server.address()).await.send_compressed(Gzip)] {
         refused(client.ensure_app_services(request.clone()).await, Code::ResourceExhausted, "LIMIT_EXCEEDED", "16 MiB");
     }
     let metrics = w.admin("/metrics").await.1;

@@ -2,12 +2,18 @@
 //!
 //! Those that need a real control plane are ignored by `cargo test`; `scripts/test-real` runs them.
 
-/// Runs each `async fn(World)` on the memory backend and on the real control plane.
+/// Runs each `async fn(World)` on the memory backend, over gRPC and as JSON, and on the real control plane.
 macro_rules! on_both {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
             #[tokio::test]
             async fn memory() {
+                super::$name(crate::support::World::memory().await).await;
+            }
+
+            #[tokio::test]
+            async fn json() {
+                crate::support::json::IS_ON.set(true);
                 super::$name(crate::support::World::memory().await).await;
             }
 
@@ -65,6 +71,7 @@ mod grpcurl;
 mod intercept;
 #[cfg(unix)]
 mod interrupted_recreation;
+mod json;
 mod large;
 mod layout;
 mod limits;

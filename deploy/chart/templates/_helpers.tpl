@@ -70,3 +70,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   resources: [httproutes, grpcroutes, gateways]
   verbs: [list]
 {{- end }}
+
+{{/* Takes a name and a dict, and adds a new CA to the dict. Some clients tell CAs apart by their names alone. */}}
+{{- define "svcops.addNextCA" -}}
+{{- $ca := genCA (printf "%s-ca-%s" (first . | trunc 50) (randAlphaNum 8 | lower)) 7300 -}}
+{{- $_ := set (last .) "next.crt" (b64enc $ca.Cert) -}}
+{{- $_ := set (last .) "next.key" (b64enc $ca.Key) -}}
+{{- end }}

@@ -5,12 +5,13 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use bytes::{Bytes, BytesMut};
 use futures::stream;
 use http_body::Frame;
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use tokio::time::{Instant, timeout_at};
 use tonic::{Status, body::Body};
 
 use crate::{
     call::Call,
+    grpc::json::messages::PREFIX,
     model::{
         error::{Error, Reason, Result},
         limits,
@@ -20,8 +21,6 @@ use crate::{
 
 /// One tenant alone gets 7/8 of the memory.
 pub const GREED: usize = 7;
-/// A gRPC message starts with a byte that says whether it is compressed, and four of length.
-const PREFIX: usize = 5;
 /// What any call is charged covers a request of this size.
 const SMALL_REQUEST: usize = 2 << 10;
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
@@ -57,7 +56,7 @@ impl Upload {
 
     /// Reads the request's one message. Its length comes first, so nothing more is read unless there is room for all of it.
     /// Whatever is wrong with the framing is left for tonic to find.
-    pub async fn read(mut self, call: &Call) -> Result<Body> {
+    pub async fn read(mut self, call: &Call) -> Result<Bytes> {
         let read = async {
             let mut is_open = true;
             while is_open && self.received.len() < PREFIX {
@@ -68,10 +67,26 @@ impl Upload {
                 self.received.reserve((PREFIX + length).saturating_sub(self.received.len()));
                 while self.received.len() <= PREFIX + length && self.receive().await? {}
             }
-            Ok(Body::new(Full::new(self.received.freeze())))
+            Ok(self.received.freeze())
         };
-        let too_slow = |_| Error::new(Reason::UploadTimeout, "the request did not arrive in time");
-        timeout_at(call.deadline.min(Instant::now() + UPLOAD_TIME), read).await.map_err(too_slow)?
+        in_time(call, read).await
+    }
+
+    /// Reads a body that has no framing, and whose length may have been `announced` in a header.
+    pub async fn read_unframed(mut self, announced: Option<usize>, call: &Call) -> Result<Bytes> {
+        let read = async {
+            loop {
+                let length = self.received.len().max(announced.unwrap_or(0));
+                if length > limits::REQUEST_BYTES {
+                    return Err(limits::too_large());
+                }
+                call.ticket.reserve_memory(weight_of_request(length, 0))?;
+                if !self.receive().await? {
+                    return Ok(self.received.freeze());
+                }
+            }
+        };
+        in_time(call, read).await
     }
 
     fn announced_length(&self) -> Option<usize> {
@@ -87,6 +102,11 @@ impl Upload {
         self.received.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
         Ok(true)
     }
+}
+
+async fn in_time(call: &Call, read: impl Future<Output = Result<Bytes>>) -> Result<Bytes> {
+    let too_slow = |_| Error::new(Reason::UploadTimeout, "the request did not arrive in time");
+    timeout_at(call.deadline.min(Instant::now() + UPLOAD_TIME), read).await.map_err(too_slow)?
 }
 
 /// Bytes that keep their lease until HTTP/2 has sent them, however long the caller takes to read.
@@ -127,7 +147,7 @@ pub fn charge_response(body: Body, memory: Arc<Shares>, tenant: Tenant, has_writ
     Body::new(StreamBody::new(frames))
 }
 
-fn trailers(status: Status) -> Result<Frame<Bytes>, Status> {
+pub fn trailers(status: Status) -> Result<Frame<Bytes>, Status> {
     let mut trailers = http::HeaderMap::new();
     status.add_header(&mut trailers)?;
     Ok(Frame::trailers(trailers))

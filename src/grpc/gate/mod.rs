@@ -4,6 +4,7 @@
 mod memory;
 mod peer;
 pub mod public;
+mod transcode;
 
 use std::{
     convert::Infallible,
@@ -13,13 +14,18 @@ use std::{
 
 use futures::future::BoxFuture;
 use http::{Request, Response};
+use http_body_util::Full;
 use tonic::{Status, body::Body, server::NamedService};
 use tower::{Service, ServiceExt};
 
-use self::memory::{Upload, weight_of_request};
+use self::{
+    memory::{Upload, weight_of_request},
+    transcode::Transcoder,
+};
 use super::{
     call::{self, Auth},
     codec,
+    json::messages::JsonCall,
     observe::Record,
 };
 use crate::{
@@ -39,12 +45,21 @@ struct Keeper {
     ops: Arc<Ops>,
     auth: Auth,
     memory: Arc<Shares>,
+    transcoder: Transcoder,
 }
 
 impl<S> Gate<S> {
     /// `memory` is how many bytes all requests and responses in flight may come to.
     pub fn new(inner: S, ops: Arc<Ops>, auth: Auth, memory: usize) -> Self {
-        Self { keeper: Arc::new(Keeper { ops, auth, memory: Shares::new(memory, memory::GREED) }), inner }
+        Self {
+            keeper: Arc::new(Keeper {
+                ops,
+                auth,
+                memory: Shares::new(memory, memory::GREED),
+                transcoder: Transcoder::default(),
+            }),
+            inner,
+        }
     }
 }
 
@@ -75,9 +90,12 @@ impl Keeper {
             record.set_caller(&call.tenant);
         }
         call.ticket = Arc::new(self.ticket_for(&call)?);
-        let body = upload.read(&call).await?;
+        let message = match head.extensions.get::<JsonCall>() {
+            None => upload.read(&call).await?,
+            Some(json) => Box::pin(self.transcoder.request(json, &head.headers, upload, &call)).await?,
+        };
         head.extensions.insert(call.clone());
-        Ok((Request::from_parts(head, body), call))
+        Ok((Request::from_parts(head, Body::new(Full::new(message))), call))
     }
 
     /// Until the token's user is known, what the call takes is charged to the peer.
@@ -115,9 +133,15 @@ where
                 Ok(admitted) => admitted,
                 Err(error) => return Ok(Status::from(error).into_http()),
             };
+            let in_json = request.extensions().get::<JsonCall>().and_then(|json| Some(json.method()?.output()));
             let response = inner.oneshot(request).await?;
             let has_written = call.ticket.has_begun(true);
-            Ok(response.map(|body| memory::charge_response(body, keeper.memory.clone(), call.tenant, has_written)))
+            let charged = |body| memory::charge_response(body, keeper.memory.clone(), call.tenant.clone(), has_written);
+            Ok(response.map(|body| match in_json {
+                None => charged(body),
+                // A message may have to wait for its turn, and is larger afterwards.
+                Some(kind) => charged(keeper.transcoder.clone().response(kind, charged(body), call.tenant.clone())),
+            }))
         })
     }
 }

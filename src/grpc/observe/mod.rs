@@ -124,9 +124,7 @@ fn noticing_trailers(body: Body, record: Arc<Record>) -> Body {
 fn explain(refusal: &Status) -> Error {
     match refusal.code() {
         // The first is for the size as sent, the second for the size once decompressed.
-        Code::OutOfRange | Code::ResourceExhausted => {
-            limits::exceeded(format_args!("a request may be at most {} MiB", limits::REQUEST_BYTES >> 20))
-        }
+        Code::OutOfRange | Code::ResourceExhausted => limits::too_large(),
         Code::Unimplemented if refusal.metadata().contains_key("grpc-accept-encoding") => {
             Error::new(Reason::Unsupported, "the request's compression is not supported; use gzip or none")
         }

@@ -34,7 +34,7 @@ impl<T: AsyncWrite + Unpin> Outbox<T> {
     /// it, as they may have more for it to send. It never waits for one that is not ready.
     pub async fn drive(
         &self,
-        mut connection: impl Future<Output = hyper::Result<()>> + Unpin,
+        mut connection: impl Future<Output = Result<(), BoxError>> + Unpin,
         is_busy: impl Fn() -> bool,
     ) -> Result<(), BoxError> {
         loop {
@@ -42,7 +42,7 @@ impl<T: AsyncWrite + Unpin> Outbox<T> {
             // Even after a failure: a client that speaks another protocol learns that from the first bytes.
             let flushed = futures::poll!(poll_fn(|cx| Pin::new(&mut *self.0.lock()).poll_flush(cx)));
             match (state, flushed) {
-                (Poll::Ready(ended), _) => return Ok(ended?),
+                (Poll::Ready(ended), _) => return ended,
                 (_, Poll::Ready(Err(error))) => return Err(error.into()),
                 _ => futures::pending!(),
             }

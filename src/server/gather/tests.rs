@@ -94,7 +94,8 @@ impl tower::Service<Request<Body>> for Together {
 /// Serves on `pipe`, and gives the count of its writes.
 fn serve(pipe: DuplexStream, calls: usize, answer: Bytes) -> Arc<AtomicUsize> {
     let routes = Routes::new(Together { calls: Arc::new(Barrier::new(calls)), answer });
-    let connections = Connections { routes, max_age: None, crowded: Arc::default(), stop: Default::default() };
+    let connections =
+        Connections { routes, is_on_loopback: true, max_age: None, crowded: Arc::default(), stop: Default::default() };
     let writes = Arc::<AtomicUsize>::default();
     let io = Counted(pipe, writes.clone());
     tokio::spawn(async move { connections.serve(io).await });
@@ -110,7 +111,10 @@ async fn writes_for(calls: usize, answer_bytes: usize, pipe_bytes: usize) -> usi
         hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.unwrap();
     tokio::spawn(connection);
     let call = async |_| {
-        let request = Request::post("http://svcops/test.Together/Call").body(Empty::<Bytes>::new()).unwrap();
+        let request = Request::post("http://svcops/test.Together/Call")
+            .header("content-type", "application/grpc")
+            .body(Empty::<Bytes>::new())
+            .unwrap();
         let response = client.clone().send_request(request).await.unwrap();
         assert_eq!(response.collect().await.unwrap().to_bytes(), answer);
     };
@@ -136,12 +140,11 @@ async fn the_last_bytes_reach_a_client_that_takes_few_at_a_time() {
 }
 
 #[tokio::test]
-async fn a_client_of_another_protocol_gets_the_servers_settings() {
-    const SETTINGS: u8 = 4;
+async fn a_client_of_another_protocol_gets_an_answer() {
     let (mut near, far) = tokio::io::duplex(1000);
-    near.write_all(b"GET / HTTP/1.1\r\nHost: svcops\r\n\r\n").await.unwrap();
+    near.write_all(b"\x16\x03\x01\0\0").await.unwrap();
     serve(far, 1, Bytes::new());
     let mut received = Vec::new();
     near.read_to_end(&mut received).await.unwrap();
-    assert_eq!(received.get(3), Some(&SETTINGS));
+    assert!(received.starts_with(b"HTTP/1.1 400"));
 }

@@ -18,6 +18,7 @@ macro_rules! on_nodes {
 
 mod calls;
 mod causes;
+mod chart;
 mod crashes;
 mod logs;
 mod messages;

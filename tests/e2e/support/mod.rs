@@ -9,6 +9,7 @@ pub mod dns;
 pub mod front;
 pub mod gateways;
 mod held;
+pub mod json;
 pub mod kubeconfig;
 pub mod kubelet;
 pub mod mcs;
@@ -30,7 +31,7 @@ use tonic_types::StatusExt;
 
 pub use self::{
     build::*,
-    world::{Client, Verdicts, World, connect},
+    world::{Client, Verdicts, World, connect, grpc_only},
 };
 
 /// Long enough for any condition on a busy machine. A test that passes never waits this long.

@@ -11,7 +11,7 @@ use svcops::{
 use tokio::sync::Mutex;
 use tonic::{Status, transport::Channel};
 
-use super::{PATIENCE, dns::Dns, plane::Plane, seconds, until};
+use super::{PATIENCE, dns::Dns, json, plane::Plane, seconds, until};
 
 pub type Client = ServiceOpsClient<Channel>;
 
@@ -33,6 +33,10 @@ pub struct World {
 }
 
 pub async fn connect(address: SocketAddr) -> Client {
+    grpc_only(if json::IS_ON.get() { json::relay_to(address).await } else { address }).await
+}
+
+pub async fn grpc_only(address: SocketAddr) -> Client {
     Client::connect(format!("http://{address}")).await.unwrap().max_decoding_message_size(64 << 20)
 }
 
