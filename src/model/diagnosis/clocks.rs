@@ -6,13 +6,15 @@
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::signs::{Outlook, Sign, Signs};
 use crate::model::finding::Cause;
 
 /// For how many times `fail_fast` a crash is put down to others that are still starting.
 const MOST_EXCUSED: u32 = 3;
+/// A Pod that has become ready gets no traffic until the proxies have caught up.
+const PROXY_LAG: SignedDuration = SignedDuration::from_secs(3);
 
 /// What the other members of a wait are doing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +59,11 @@ impl Clocks {
             let tries = clock.sign.tries;
             if others.are_starting || tries.has_starting_neighbour {
                 clock.excused_runs = Some(tries.begun);
-            } else if tries.last.is_some() && tries.last < others.ready_since {
+            } else if tries
+                .last
+                .zip(others.ready_since.max(tries.peers_ready_since))
+                .is_some_and(|(last, ready)| last.duration_since(ready) < PROXY_LAG)
+            {
                 // That may have been before the wait began.
                 clock.excused_runs = clock.excused_runs.max(Some(tries.failed));
             }

@@ -57,6 +57,8 @@ pub struct Tries {
     pub last: Option<Timestamp>,
     /// Another container of its Pod, or another member of its StatefulSet, is still starting.
     pub has_starting_neighbour: bool,
+    /// When the last of its StatefulSet's ready members became so.
+    pub peers_ready_since: Option<Timestamp>,
 }
 
 impl Signs {

@@ -25,8 +25,9 @@ const LAST_LINE_BYTES: usize = 1 << 10;
 const READS_PER_LOOK_UP: usize = 32;
 const ATTEMPTS: u32 = 3;
 const MOST_KEPT: usize = 256;
-/// The kubelet answers 200 with this if the run that is asked for has been cleared away.
-const NOT_KEPT: &str = "unable to retrieve container logs for";
+/// The kubelet answers 200 with one of these if the run that is asked for, or its whole Pod, has been cleared away.
+const NOT_KEPT: [&str; 3] =
+    ["unable to retrieve container logs for", "failed to try resolving symlinks in path", "failed to open log file"];
 
 /// What one wait has read.
 #[derive(Default)]
@@ -100,7 +101,7 @@ impl Logs {
 /// `None` if the kubelet has moved on since the Pod was read, so that the next look-up must ask in another way.
 async fn failed_runs_log(cluster: &dyn Cluster, call: &Call, query: &LogQuery) -> Reply<Option<String>> {
     let mut text = cluster.log(call, query).await?;
-    if text.starts_with(NOT_KEPT) && query.is_previous {
+    if is_not_kept(&text) && query.is_previous {
         text = cluster.log(call, &LogQuery { is_previous: false, ..query.clone() }).await?;
     }
     // The limit cuts off the end, and that is the part that matters.
@@ -108,5 +109,9 @@ async fn failed_runs_log(cluster: &dyn Cluster, call: &Call, query: &LogQuery) -
         text = cluster.log(call, &LogQuery { lines: 1, bytes: LAST_LINE_BYTES, ..query.clone() }).await?;
     }
     let is_of_next_run = text.is_empty() && !query.is_previous;
-    Ok(Some(text).filter(|text| !is_of_next_run && !text.starts_with(NOT_KEPT)))
+    Ok(Some(text).filter(|text| !is_of_next_run && !is_not_kept(text)))
+}
+
+fn is_not_kept(text: &str) -> bool {
+    NOT_KEPT.iter().any(|words| text.starts_with(words))
 }

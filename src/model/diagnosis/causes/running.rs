@@ -114,6 +114,7 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
             failed: crash.failed_runs(),
             last: crash.started,
             has_starting_neighbour: pod.starting.is_some(),
+            peers_ready_since: None,
         },
         ..symptom.since(since)
     }

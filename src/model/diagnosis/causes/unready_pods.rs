@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     diagnosis::{
         facts::{Afterwards, ObjectName, PROOF, Pod, Reader, Role, Trouble},
-        signs::Outlook,
+        signs::{Outlook, Tries},
     },
     finding::Cause,
     phrases::some_of,
@@ -60,7 +60,7 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
             }
             let mut symptom = symptom(pod, &mut trace, reader);
             if let Ok(symptom) = &mut symptom {
-                symptom.tries.has_starting_neighbour |= has_starting_peer(pod, &pods);
+                note_peers(&mut symptom.tries, pod, &pods);
             }
             match symptom {
                 // Whatever a young replacement is busy with, it is about to go the same way.
@@ -90,11 +90,14 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
 }
 
 /// A StatefulSet's members may need one another, where a Deployment's are all alike.
-fn has_starting_peer(pod: &Pod, pods: &[&Pod]) -> bool {
+fn note_peers(tries: &mut Tries, pod: &Pod, pods: &[&Pod]) {
     let is_starting = |peer: &&Pod| {
         matches!(peer.trouble, Some(Trouble::Starting { .. } | Trouble::Initializing { .. } | Trouble::NotReady { .. }))
     };
-    pod.workload().kind == "StatefulSet" && pods.iter().any(is_starting)
+    if pod.workload().kind == "StatefulSet" {
+        tries.has_starting_neighbour |= pods.iter().any(is_starting);
+        tries.peers_ready_since = pods.iter().filter(|peer| peer.trouble.is_none()).filter_map(|peer| peer.since).max();
+    }
 }
 
 /// A Pod that is leaving is of no interest, unless it fails to.

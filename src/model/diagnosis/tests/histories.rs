@@ -89,8 +89,13 @@ impl History {
 
 #[test]
 fn each_history_ends_as_it_should() {
-    let of =
-        |runs, start_up, wait_from, fail_fast| History { runs, start_up, wait_from, fail_fast, others_start_until: 0 };
+    let of = |runs, start_up, wait_from, fail_fast| History {
+        runs,
+        start_up,
+        wait_from,
+        fail_fast,
+        others_start_until: -60,
+    };
     let for_want_of_another = |runs, others_start_until| History { others_start_until, ..of(runs, 5, 0, 20) };
     const UNTIL_49: Runs = &[(0, Some(0)), (2, Some(2)), (15, Some(15)), (49, None)];
     for (case, history, expected) in [
@@ -110,13 +115,14 @@ fn each_history_ends_as_it_should() {
         ),
         ("a restart is outlived", of(&[(0, Some(12)), (13, None)], 0, 13, 5), "ready at 36"),
         ("a long run's end holds nothing up", of(&[(-500, Some(0)), (1, None)], 0, 1, 5), "ready at 1"),
-        ("alone, it gets no more time", for_want_of_another(UNTIL_49, 0), "stuck at 20"),
+        ("alone, it gets no more time", for_want_of_another(UNTIL_49, -60), "stuck at 20"),
         ("one more try after another member has started", for_want_of_another(UNTIL_49, 17), "ready at 60"),
         (
             "the same, in a wait that begins afterwards",
             History { wait_from: 20, ..for_want_of_another(UNTIL_49, 17) },
             "ready at 60",
         ),
+        ("a try that begins before the proxies have caught up", for_want_of_another(UNTIL_49, 14), "ready at 60"),
         ("the clock runs once that try has failed", for_want_of_another(LOOP, 10), "stuck at 41"),
         ("another member that never starts", for_want_of_another(LOOP, 999), "stuck at 83"),
     ] {

@@ -81,8 +81,8 @@ const VERDICTS: &str = r#"
 - {case: neither, service: {spec: {type: LoadBalancer}}, slices: [{endpoints: []}], blockers: [NO_ENDPOINTS, LOAD_BALANCER_PENDING], counts: [0, 0]}
 - {case: an FQDN slice, service: {spec: {selector: null}}, slices: [{metadata: null, addressType: FQDN}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0], says: addressType is FQDN}
 - {case: another family, service: {spec: {selector: null}}, slices: [{metadata: null, addressType: IPv6}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0], says: addressType is IPv6}
-- {case: a port with no number, service: {spec: {selector: null}}, slices: [{metadata: null, ports: [{name: http}]}], min: 1, blockers: [NO_ENDPOINTS], counts: [1, 1]}
-- {case: another protocol, service: {spec: {selector: null}}, slices: [{metadata: null, ports: [{name: http, port: 80, protocol: UDP}]}], min: 1, blockers: [NO_ENDPOINTS], counts: [1, 1], says: the protocol TCP}
+- {case: a port with no number, service: {spec: {selector: null}}, slices: [{metadata: null, ports: [{name: http}]}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0]}
+- {case: another protocol, service: {spec: {selector: null}}, slices: [{metadata: null, ports: [{name: http, port: 80, protocol: UDP}]}], min: 1, blockers: [NO_ENDPOINTS], counts: [0, 0], says: the protocol TCP}
 - case: mirrored leftovers of a selector, beside an endpoint that someone wrote
   service: {spec: {selector: null}}
   slices:
