@@ -124,6 +124,9 @@ pub fn not_empty(text: &str) -> Result<String, &'static str> {
 
 /// A Service's name, alone or as `kubectl get -o name` prints it.
 pub fn name(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('/') {
+        return Err("it is no name; a path to reach goes after an equals sign, as in --reach=/healthz");
+    }
     not_empty(["service/", "services/", "svc/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
 }
 

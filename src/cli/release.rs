@@ -8,7 +8,8 @@ use super::flags::{Sets, not_empty};
 use crate::{
     model::{
         ensure::definition::Definition,
-        manifest::Listed,
+        finding::{Named, Warning},
+        manifest::{Listed, Sort},
         names::{Namespace, selects},
         phrases::some_of,
     },
@@ -52,6 +53,7 @@ pub struct Release {
     remedies: BTreeSet<&'static str>,
     /// The user asked about routes, so it matters if some cannot be read.
     pub is_about_routes: bool,
+    blocks_on_routes: bool,
 }
 
 impl MemberFlags {
@@ -64,7 +66,11 @@ impl MemberFlags {
     }
 
     pub fn judges(&self, object: &Listed) -> bool {
-        if object.is_route { self.has_routes() } else { self.has_workloads() }
+        match object.sort {
+            Sort::Workload => self.has_workloads(),
+            Sort::Route => self.has_routes(),
+            Sort::Other => false,
+        }
     }
 
     fn finish(&self, mut release: Release) -> Release {
@@ -81,12 +87,14 @@ impl MemberFlags {
     }
 
     pub fn release_in(&self, namespace: Namespace, mut set: pb::ServiceSet) -> Release {
-        // Whoever names members means no others.
-        if set.names.is_empty() && set.objects.is_empty() {
+        // Whoever names members means no others, so the routes that lead to those are judged with them.
+        let has_names = !set.names.is_empty() || !set.objects.is_empty();
+        if !has_names {
             set.objects.extend(ALL_WORKLOADS.map(String::from).into_iter().filter(|_| self.has_workloads()));
             set.objects.extend(ALL_ROUTES.map(String::from).into_iter().filter(|_| self.has_routes()));
         }
-        self.finish(Release { sets: [(namespace, set)].into(), ..Release::default() })
+        let blocks_on_routes = has_names && self.has_routes();
+        self.finish(Release { sets: [(namespace, set)].into(), blocks_on_routes, ..Release::default() })
     }
 
     pub fn release_of(&self, services: &[&Definition], objects: &[(Namespace, Listed)]) -> Release {
@@ -113,13 +121,18 @@ impl MemberFlags {
                     .entry(namespace.clone())
                     .or_insert_with(|| pb::ServiceSet { no_services: true, ..Default::default() });
                 set.objects.push(if listed.may_be_absent { format!("{object}?") } else { object });
-            } else if (listed.kind == "Job" || !services.iter().any(is_served)) && !self.skip.contains(&object) {
+                continue;
+            }
+            // Such a Pod is a Helm test, which runs only when it is asked to.
+            let is_a_test = listed.sort == Sort::Other && listed.may_be_absent;
+            if (listed.kind == "Job" || !services.iter().any(is_served)) && !self.skip.contains(&object) && !is_a_test {
                 release.unchecked.push(object);
-                release.remedies.extend((!self.judges(listed)).then_some(if listed.is_route {
-                    "--routes"
-                } else {
-                    "--workloads"
-                }));
+                let flag = match listed.sort {
+                    Sort::Workload => Some("--workloads"),
+                    Sort::Route => Some("--routes"),
+                    Sort::Other => None,
+                };
+                release.remedies.extend(flag.filter(|_| !self.judges(listed)));
             }
         }
         self.finish(release)
@@ -127,7 +140,8 @@ impl MemberFlags {
 }
 
 impl Release {
-    pub fn policy_in(&self, namespace: &Namespace, policy: pb::ReadinessPolicy) -> pb::ReadinessPolicy {
+    pub fn policy_in(&self, namespace: &Namespace, mut policy: pb::ReadinessPolicy) -> pb::ReadinessPolicy {
+        policy.block_on.extend(self.blocks_on_routes.then(|| Warning::RouteBroken.name().into()));
         pb::ReadinessPolicy { allow_idle: self.idle.get(namespace).cloned().unwrap_or_default(), ..policy }
     }
 

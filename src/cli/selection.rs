@@ -16,7 +16,7 @@ use crate::pb;
 #[derive(Args)]
 pub struct Selection {
     /// Services by name, or objects such as Job/migrate [default: all Services in the namespace]
-    #[arg(value_name = "NAME", group = "which", value_parser = name, conflicts_with_all = ["workloads", "routes"])]
+    #[arg(value_name = "NAME", group = "which", value_parser = name, conflicts_with = "workloads")]
     names: Vec<String>,
     /// All of this app's Services
     #[arg(long, group = "which", value_parser = not_empty)]

@@ -134,9 +134,8 @@ impl WaitFlags {
             Some(Reason::NotReady) => "timed out",
             Some(Reason::Stuck) => "gave up",
             Some(Reason::ReachRefused) => {
-                return Err(failure.with_hint(
-                    "--skip and --reach-kind choose what is reached; with no --server, this process connects",
-                ));
+                return Err(failure
+                    .with_hint("with no --server, this process connects; --skip and --reach-kind choose to what"));
             }
             _ if self.no_rollout
                 || self.members.has_workloads()

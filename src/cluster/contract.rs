@@ -31,7 +31,6 @@ contract!(
     a_name_ip_or_node_port_is_given_out_once,
     an_unknown_field_is_refused_before_anything_else,
     writes_are_fenced_by_uid_and_version,
-    a_read_with_a_copy_at_hand_still_gives_what_is_live,
     a_patch_merges_maps_and_replaces_lists,
     a_dry_run_stores_nothing,
     a_field_is_recorded_as_its_writers,
@@ -201,22 +200,6 @@ async fn writes_are_fenced_by_uid_and_version(b: Backend) {
     }
     assert!(b.delete(&second).await.unwrap().is_none());
     assert!(matches!((b.patch(&second, change).await, b.delete(&second).await), (Err(Fault::Gone), Err(Fault::Gone))));
-}
-
-async fn a_read_with_a_copy_at_hand_still_gives_what_is_live(b: Backend) {
-    let again = async |copy: &Service| b.cluster.get_again(&b.call, copy.clone()).await.unwrap();
-    let first = b.create("web").await;
-    assert_eq!(again(&first).await.as_ref(), Some(&first));
-
-    let lookalike = json!({"uid": first.metadata.uid, "resourceVersion": first.metadata.resource_version});
-    let second = b.patch(&first, json!({"metadata": {"labels": lookalike}})).await.unwrap();
-    let mut impostor = second.clone();
-    impostor.metadata.uid = "another".into();
-    for stale in [&first, &impostor] {
-        assert_eq!(again(stale).await.as_ref(), Some(&second));
-    }
-    b.delete(&second).await.unwrap();
-    assert_eq!(again(&second).await, None);
 }
 
 async fn a_patch_merges_maps_and_replaces_lists(b: Backend) {

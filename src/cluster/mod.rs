@@ -129,10 +129,6 @@ pub enum Right {
 #[async_trait]
 pub trait Cluster: Send + Sync {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>>;
-    /// As `get`, for someone who has a copy. If the cluster still has that version, a backend may hand the copy back.
-    async fn get_again(&self, call: &Call, copy: Service) -> Reply<Option<Service>> {
-        self.get(call, &copy.key()).await
-    }
     /// The Services that have these labels.
     async fn list(
         &self,

@@ -117,7 +117,7 @@ async fn an_ingress_gives_its_url_or_is_broken(w: World) {
         ("wait -f release.yaml --routes --fail-fast 1s", 1, "✗ Ingress/admin 0/1 ROUTE_BROKEN", "(STUCK)"),
         ("status --routes", 1, "✓ Ingress/front 1/1 https://shop.example/api", ""),
         ("wait -f release.yaml --routes --skip Ingress/admin", 0, "✓ Ingress/front", ""),
-        ("status web --block-on ROUTE_BROKEN", 1, "ROUTE_BROKEN", ""),
+        ("status web --routes", 1, "✗ web 1/1 ROUTE_BROKEN", ""),
         ("status HTTPRoute/front", 1, "OBJECT_NOT_FOUND", ""),
     ])
     .await;
@@ -195,6 +195,8 @@ async fn the_simulator_is_probed_and_reached_and_has_routes() {
             ("status ready --reach --reach-kind external-ip", 1, "it has no external IP to try", ""),
             ("status --strict", 1, "✗ Ingress/route-broken", ""),
             ("wait ready --reach=healthz", 2, "", "must begin with /"),
+            ("wait ready --reach /healthz", 2, "", "--reach=/healthz"),
+            ("wait route-broken --strict --fail-fast 1s", 1, "ROUTE_BROKEN", "(STUCK)"),
         ])
         .await;
 
@@ -203,4 +205,16 @@ async fn the_simulator_is_probed_and_reached_and_has_routes() {
         w.ensure(service("unreachable", "LoadBalancer")).await;
     };
     tokio::join!(w.wait("unreachable", 60.0, reaching(AddressKind::ClusterIp, "")), mend).0.unwrap();
+}
+
+#[tokio::test]
+async fn a_bare_pod_is_named_as_unchecked_unless_it_is_served_or_a_test() {
+    let w = World::memory().await;
+    w.ensure(web("ClusterIP")).await;
+    let pod = |metadata: &str| format!("---\n{{apiVersion: v1, kind: Pod, metadata: {{{metadata}}}}}\n");
+    let pods =
+        ["name: alone", "name: served, labels: {app: web}", "name: test, annotations: {helm.sh/hook: test}"].map(pod);
+    let cli = w.cli();
+    cli.write("release.yaml", manifest("web", 80, "") + &pods.concat());
+    cli.expect(&[("wait -f release.yaml --workloads", 0, "✓ web", "not checked: Pod/alone\n")]).await;
 }

@@ -222,9 +222,15 @@ async fn a_client_that_has_the_cas_outlasts_new_names_and_the_next_rotation(w: W
     helm(&w, &[]).await.unwrap();
     let (old, data) = (Ca::new(), |text: &str| base64::prelude::BASE64_STANDARD.encode(text));
     let (cert, key) = old.issue();
-    let patch = json!({"data": {"ca.crt": data(&old.pem()), "tls.crt": data(&cert), "tls.key": data(&key)}});
-    w.plane().patch(&w.path("secrets/svcops-tls?fieldManager=helm"), patch).await;
+    let mut secret = w.plane().get(&w.path("secrets/svcops-tls")).await.unwrap();
+    (secret["metadata"]["managedFields"], secret["data"]["ca.crt"]) = (Value::Null, data(&old.pem()).into());
+    (secret["data"]["tls.crt"], secret["data"]["tls.key"]) = (data(&cert).into(), data(&key).into());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, secret.to_string()).unwrap();
+    kubeconfig::succeeds(w.kubectl().args(["apply", "--server-side", "--field-manager=helm", "-f"]).arg(file.path()))
+        .await;
     w.plane().delete(&w.path("secrets/svcops-ca")).await;
+    assert!(helm(&w, &["tls.rotation=1"]).await.unwrap_err().contains("have clients fetch"));
 
     let mut bundles = vec![old.pem()];
     // For each upgrade: which of the bundles so far, the oldest first, vouch for what is then served.

@@ -124,6 +124,7 @@ async fn what_is_not_a_call_is_refused_with_the_reason() {
         (Bytes::from(r#"{"namespace": "shop", "servcie": {}}"#), "servcie"),
         (r#"{"service": {"spec": {"prots": []}}}"#.into(), "prots"),
         (r#"{"namespace": 7}"#.into(), "line 1 column"),
+        (r#"{"service": {"spec": {"ports": [{"targetPort": "http"}]}}}"#.into(), "service.spec.ports[0].targetPort"),
         (r#"{"namespace": "shop",}"#.into(), "trailing comma"),
         (format!("{ENSURE}{ENSURE}").into(), "trailing characters"),
         ("".into(), "EOF"),

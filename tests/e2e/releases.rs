@@ -132,7 +132,7 @@ async fn a_kind_alone_is_all_that_have_the_labels(w: World) {
         w.wait_all(set.clone(), 1.0, Default::default()).await,
         Code::DeadlineExceeded,
         "NOT_READY",
-        "no such workload",
+        "no such object",
     );
 
     let waiting = w.wait_all(set.clone(), 60.0, Default::default());

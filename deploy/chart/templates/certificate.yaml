@@ -15,6 +15,9 @@ new certificate. So neither a rotation nor a new name locks out a client.
 {{- $cas = dict "current.crt" (get $served "ca.crt") }}
 {{- end }}
 {{- if not (get $cas "next.key") }}
+{{- if and $served .Values.tls.rotation }}
+{{- fail "no client can know the next CA yet; upgrade without tls.rotation, have clients fetch ca.crt, and then rotate" }}
+{{- end }}
 {{- include "svcops.addNextCA" (list $name $cas) }}
 {{- end }}
 
@@ -57,7 +60,10 @@ metadata:
   labels: {{- include "svcops.labels" . | nindent 4 }}
 data:
   ca.crt: {{ $bundle | quote }}
-{{- if and .Values.rbac.create .Values.rbac.caReaders }}
+{{- /* An upgrade with --reuse-values has none of the newer values. */}}
+{{- $everyone := dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" "system:authenticated" }}
+{{- $readers := dig "caReaders" (list $everyone) .Values.rbac }}
+{{- if and .Values.rbac.create $readers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -81,6 +87,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: {{ $name }}-ca
-subjects: {{- toYaml .Values.rbac.caReaders | nindent 2 }}
+subjects: {{- toYaml $readers | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -41,7 +41,11 @@ impl<'a> Teller<'a> {
             lines.extend(self.untold(&blocker.message).into_iter().map(fact));
             lines.extend(flag_for(blocker, &verdict.name).as_deref().map(hint));
         }
+        // Routes that cannot be read are the same for all of a namespace's Services.
         for warning in &verdict.warnings {
+            if warning.reason == Warning::RoutesNotRead.name() && !self.causes.insert(&warning.message) {
+                continue;
+            }
             lines.extend(self.finding(Line::of(Tone::Warning, format!("warning {}: ", warning.reason)), warning));
             lines.extend(flag_for_warning(&warning.reason));
         }

@@ -114,12 +114,6 @@ impl Cluster for KubeCluster {
         found(self.clients.send(call, services(key.namespace()).get(key.name())).await?.json())
     }
 
-    async fn get_again(&self, call: &Call, copy: Service) -> Reply<Option<Service>> {
-        let key = copy.key();
-        let answer = self.clients.send(call, services(key.namespace()).get(key.name())).await?;
-        if answer.is_same_version_as(&copy.metadata) { Ok(Some(copy)) } else { found(answer.json()) }
-    }
-
     async fn list(
         &self,
         call: &Call,

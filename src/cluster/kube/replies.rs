@@ -14,7 +14,6 @@ use crate::{
     model::{
         error::{Error, Reason},
         phrases::clip,
-        service::Metadata,
     },
 };
 
@@ -41,20 +40,6 @@ pub struct ListMetadata {
     pub resource_version: String,
     #[serde(rename = "continue")]
     pub next: String,
-}
-
-/// Of an object, only what tells one version from another.
-#[derive(Deserialize)]
-struct Versioned<'a> {
-    #[serde(borrow)]
-    metadata: Version<'a>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version<'a> {
-    uid: &'a str,
-    resource_version: &'a str,
 }
 
 fn null_as_empty<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
@@ -92,14 +77,6 @@ impl Answer {
 
     pub fn text(&self) -> Reply<String> {
         if self.status.is_success() { Ok(String::from_utf8_lossy(&self.body).into()) } else { Err(self.fault()) }
-    }
-
-    /// Whether it holds this very version of the object. Finding that out costs much less than reading the object.
-    pub fn is_same_version_as(&self, known: &Metadata) -> bool {
-        self.status.is_success()
-            && serde_json::from_slice(&self.body).is_ok_and(|Versioned { metadata }| {
-                metadata.uid == known.uid && metadata.resource_version == known.resource_version
-            })
     }
 
     fn api_status(&self) -> Option<Status> {

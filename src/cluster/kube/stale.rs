@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{clients::Clients, request::Request};
 
-const INTERVAL: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_secs(4);
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// The API server gives its own check of etcd two seconds.
 const PROBE_TIME: Duration = Duration::from_secs(3);

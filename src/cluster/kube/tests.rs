@@ -101,17 +101,6 @@ async fn each_refusal_gets_its_reason() {
 }
 
 #[tokio::test]
-async fn a_copy_stands_in_only_for_a_successful_answer_of_its_version() {
-    let live = json!({"metadata": {"namespace": "shop", "name": "web", "uid": "u", "resourceVersion": "1"}});
-    let mut copy: Service = serde_json::from_value(live.clone()).unwrap();
-    copy.metadata.labels.insert("only-in".into(), "the-copy".into());
-    let server = scripted(vec![(200, live.to_string()), (403, live.to_string())]).await;
-    let call = Call::own(Duration::from_secs(30));
-    assert_eq!(server.cluster.get_again(&call, copy.clone()).await.unwrap().as_ref(), Some(&copy));
-    assert_eq!(Error::from(server.cluster.get_again(&call, copy).await.unwrap_err()).reason, Reason::Forbidden);
-}
-
-#[tokio::test]
 async fn throttling_is_waited_out_briefly_and_then_reported() {
     let server = scripted(vec![status(429, ""), status(429, ""), (200, web(1).to_string())]).await;
     assert!(server.get(30.0).await.unwrap().is_some());

@@ -6,6 +6,7 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
 use serde_json::Value;
+use serde_path_to_error::Track;
 
 use crate::{
     grpc::generated::{DESCRIPTORS, service_ops_server::SERVICE_NAME},
@@ -93,20 +94,24 @@ pub fn values_in(json: &[u8]) -> Result<usize> {
 
 /// The request as one gRPC message. No request type contains itself, so deep nesting is refused where it begins.
 pub fn to_protobuf(kind: MessageDescriptor, json: &[u8]) -> Result<Bytes> {
-    let malformed = |problem: &dyn std::fmt::Display| {
+    let malformed = |field: &str, problem: &dyn std::fmt::Display| {
         Error::invalid(
-            "request",
-            format!("is not a valid {} in JSON: {}", kind.name(), words(&problem.to_string(), 300)),
+            words(field, 200),
+            format!("is not as {} has it in JSON: {}", kind.name(), words(&problem.to_string(), 300)),
         )
     };
     let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(json);
     if is_malformed {
-        return Err(malformed(&"it is not UTF-8"));
+        return Err(Error::invalid("request", "is not UTF-8"));
     }
-    let mut reader = serde_json::Deserializer::from_str(&text);
+    let (mut reader, mut track) = (serde_json::Deserializer::from_str(&text), Track::new());
     let message =
-        DynamicMessage::deserialize(kind.clone(), &mut reader).and_then(|message| reader.end().map(|()| message));
-    let message = message.map_err(|error| malformed(&error))?.encode_to_vec();
+        DynamicMessage::deserialize(kind.clone(), serde_path_to_error::Deserializer::new(&mut reader, &mut track));
+    let message = message.and_then(|message| reader.end().map(|()| message)).map_err(|error| {
+        let path = track.path().to_string();
+        malformed(if matches!(&*path, "." | "?") { "request" } else { path.trim_end_matches(".?") }, &error)
+    });
+    let message = message?.encode_to_vec();
     let mut frame = Vec::with_capacity(PREFIX + message.len());
     framed(0, &mut frame, |frame| frame.extend(message));
     Ok(frame.into())

@@ -10,8 +10,9 @@ use super::tracker::Change;
 use crate::model::readiness::Policy;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// What each blocked member earns: 75 requests a minute, and bytes for look-ups and for glances that come to 0.9 MB.
-const PER_REQUEST: Duration = Duration::from_millis(800);
+/// What each blocked member earns: 67 requests a minute, and bytes for look-ups and for glances that come to 0.9 MB. The
+/// watches' checks of the API server's health add 15 requests.
+const PER_REQUEST: Duration = Duration::from_millis(900);
 const LOOK_UP_BYTES_PER_SECOND: f64 = 11_000.0;
 const GLANCE_BYTES_PER_SECOND: f64 = 4_000.0;
 const LONGEST_PAUSE: Duration = Duration::from_secs(180);
@@ -248,7 +249,7 @@ mod tests {
         let change = |second| if second == 20 { Change::Details } else { Change::None };
         assert_eq!(
             costly_look_ups(&blocking(), false, Cost { requests: 10, bytes: 0 }, |_| Change::None),
-            [0, 5, 13, 21, 28]
+            [0, 5, 14, 23, 28]
         );
         assert_eq!(
             costly_look_ups(&blocking(), false, Cost { requests: 0, bytes: 1 << 20 }, change),

@@ -4,22 +4,33 @@ use serde_json::Value;
 
 use crate::model::names::Labels;
 
-/// Each API group, and its kinds that svcops can wait for.
-const KINDS: [(&str, &str); 8] = [
-    ("apps", "Deployment"),
-    ("apps", "StatefulSet"),
-    ("apps", "DaemonSet"),
-    ("batch", "Job"),
-    ("argoproj.io", "Rollout"),
-    ("networking.k8s.io", "Ingress"),
-    ("gateway.networking.k8s.io", "HTTPRoute"),
-    ("gateway.networking.k8s.io", "GRPCRoute"),
+/// The kinds that make Pods or lead to them, each with its API group.
+const KINDS: [(&str, &str, Sort); 11] = [
+    ("apps", "Deployment", Sort::Workload),
+    ("apps", "StatefulSet", Sort::Workload),
+    ("apps", "DaemonSet", Sort::Workload),
+    ("batch", "Job", Sort::Workload),
+    ("argoproj.io", "Rollout", Sort::Workload),
+    ("networking.k8s.io", "Ingress", Sort::Route),
+    ("gateway.networking.k8s.io", "HTTPRoute", Sort::Route),
+    ("gateway.networking.k8s.io", "GRPCRoute", Sort::Route),
+    ("", "Pod", Sort::Other),
+    ("", "ReplicationController", Sort::Other),
+    ("apps", "ReplicaSet", Sort::Other),
 ];
 const HOOKS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sort {
+    Workload,
+    Route,
+    /// It runs Pods, but cannot be a member of a set.
+    Other,
+}
+
 pub struct Listed {
     pub kind: &'static str,
-    pub is_route: bool,
+    pub sort: Sort,
     /// `None` if the cluster is to generate it.
     pub name: Option<String>,
     pub namespace: Option<String>,
@@ -41,19 +52,20 @@ pub fn objects_in(documents: &[Value]) -> Vec<Listed> {
 }
 
 fn listed(object: &Value) -> Option<Listed> {
-    let group = object["apiVersion"].as_str()?.split_once('/')?.0;
-    let (_, kind) = KINDS.into_iter().find(|&(own, kind)| own == group && object["kind"] == kind)?;
+    let group = object["apiVersion"].as_str()?.split_once('/').map_or("", |(group, _)| group);
+    let (_, kind, sort) = KINDS.into_iter().find(|&(own, kind, _)| own == group && object["kind"] == kind)?;
     let (metadata, spec) = (&object["metadata"], &object["spec"]);
     let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
-    let labels = spec["template"]["metadata"]["labels"].as_object().or(spec["selector"]["matchLabels"].as_object());
+    let pod = if kind == "Pod" { object } else { &spec["template"] };
+    let labels = pod["metadata"]["labels"].as_object().or(spec["selector"]["matchLabels"].as_object());
     Some(Listed {
         kind,
-        is_route: group.ends_with("networking.k8s.io"),
+        sort,
         name: text(&metadata["name"]),
         namespace: text(&metadata["namespace"]),
         may_be_absent: HOOKS.iter().any(|hook| !metadata["annotations"][hook].is_null())
             || spec["ttlSecondsAfterFinished"].is_number(),
-        has_no_replicas: spec["replicas"] == 0,
+        has_no_replicas: sort == Sort::Workload && spec["replicas"] == 0,
         template: labels
             .into_iter()
             .flatten()

@@ -32,7 +32,7 @@ impl Permit {
         match self {
             Self::Nothing => Err(Error::new(
                 Reason::ReachRefused,
-                "this server connects to nothing, as it was started without --allow-reach",
+                "this server connects to nothing, as it was started without --allow-reach (in the chart, reach.enabled)",
             )),
             _ => Ok(()),
         }

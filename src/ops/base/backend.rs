@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{lifecycle::Lifecycle, nodes::NodeCache, retry::persistently};
 use crate::{
     call::Call,
-    cluster::{Cluster, Paging, Reply},
+    cluster::{Cluster, Paging},
     index::Index,
     model::{
         ensure::plan,
@@ -43,21 +43,8 @@ impl Base {
 
     /// A call's first read of a Service, which also shows whether the index keeps up.
     pub async fn read_live(&self, call: &Call, key: &ServiceKey) -> Result<Option<Service>> {
-        self.checking_index(key, self.cluster.get(call, key)).await
-    }
-
-    /// As `read_live`, where the index's `copy` is likely to be current.
-    pub async fn read_again(&self, call: &Call, copy: Service) -> Result<Option<Service>> {
-        self.checking_index(&copy.key(), self.cluster.get_again(call, copy)).await
-    }
-
-    async fn checking_index(
-        &self,
-        key: &ServiceKey,
-        read: impl Future<Output = Reply<Option<Service>>>,
-    ) -> Result<Option<Service>> {
         let indexed = self.index.version_of(key);
-        let live = read.await?;
+        let live = self.cluster.get(call, key).await?;
         if let Some(live) = &live {
             self.index.note_read(live, indexed);
         }

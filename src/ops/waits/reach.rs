@@ -85,7 +85,7 @@ impl Reacher {
         for address in &targets {
             for _ in 0..ANSWERS_IN_A_ROW {
                 if let Err(what) = self.try_once(reach, service, address, pace).await? {
-                    return Ok(Reached::Failed(what));
+                    return Ok(Reached::Failed(what + self.remark(service, address)));
                 }
             }
         }
@@ -125,13 +125,27 @@ impl Reacher {
         Ok(Err(what))
     }
 
-    async fn resolve(&self, Address { host, kind, .. }: &Address) -> Result<Vec<IpAddr>, String> {
-        if let Ok(ip) = host.parse() {
-            return Ok(vec![ip]);
+    async fn resolve(&self, Address { host, .. }: &Address) -> Result<Vec<IpAddr>, String> {
+        match host.parse() {
+            Ok(ip) => Ok(vec![ip]),
+            Err(_) => self
+                .resolver
+                .resolve(host.trim_end_matches('.'))
+                .await
+                .map_err(|why| format!("{host} does not resolve: {why}")),
         }
-        let is_outside = *kind == AddressKind::ClusterDns && matches!(self.permit(), Permit::Anything);
-        let remark = if is_outside { "\na Service's own name answers only inside its cluster" } else { "" };
-        let resolved = self.resolver.resolve(host.trim_end_matches('.')).await;
-        resolved.map_err(|why| format!("{host} does not resolve: {why}{remark}"))
+    }
+
+    /// For someone who may well be outside the cluster.
+    fn remark(&self, service: &Service, address: &Address) -> &'static str {
+        let is_internal = address.kind == AddressKind::ClusterIp
+            || address.host.trim_end_matches('.').ends_with(&*self.base.settings.cluster_domain);
+        match self.permit() {
+            Permit::Anything if is_internal && address.is_preferred && service.spec.has_node_ports() => {
+                "\nthat address answers only inside its cluster, and no Node's address could be read for the node port; that takes list on Nodes, or --node-address"
+            }
+            Permit::Anything if is_internal => "\nthat address answers only inside its cluster",
+            _ => "",
+        }
     }
 }

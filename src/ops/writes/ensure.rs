@@ -104,10 +104,7 @@ impl Writes {
                 Ok(plan) if !is_copy || self.may_skip_read(call, key, &plan, seen.as_ref(), intent).await? => plan,
                 Ok(plan) => {
                     let planned_on = version(seen.as_ref());
-                    seen = match seen {
-                        Some(copy) => self.base.read_again(call, copy).await?,
-                        None => self.base.read_live(call, key).await?,
-                    };
+                    seen = self.base.read_live(call, key).await?;
                     if plan.action != Action::Nothing || version(seen.as_ref()) != planned_on {
                         continue;
                     }

@@ -1,7 +1,8 @@
 //! Sends the answers that are ready together in one write.
 //!
 //! h2 flushes after every message of 256 bytes or more, and has no setting for that. So each answer would cost one or two
-//! writes, and each write wakes the client.
+//! writes, and each write wakes the client. With 32 callers on one connection, gathering saves an eighth of svcops'
+//! processor time.
 
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,7 @@ use super::{
     warnings::{Found, Inspection},
 };
 use crate::model::{
-    error::Result,
+    error::{Reason, Result},
     finding::{Named, Warning},
     limits::ROUTES_OF_ONE_VERDICT,
     phrases::{some_of, words},
@@ -32,9 +32,12 @@ struct Survey {
 
 /// Adds the routes of the Service's namespace that lead to it.
 pub fn add_to(service: &Service, inspection: &mut Inspection, reader: &Reader) -> Result<()> {
-    let (mut lists, mut gateways) = (reader.aside(), reader.aside());
+    // Kubernetes' `view` role has Ingresses, but none of the Gateway API's kinds.
+    let (mut ingresses, mut gateways) = (reader.aside(), reader.aside());
+    let lists =
+        [ingresses.routes(RouteKind::Ingress), gateways.routes(RouteKind::Http), gateways.routes(RouteKind::Grpc)];
     let mut survey = Survey::default();
-    for route in RouteKind::ALL.into_iter().flat_map(|kind| lists.routes(kind).unwrap_or_default()) {
+    for route in lists.into_iter().flatten().flatten() {
         let mut own = route.backends.iter().filter(|backend| backend.service == service.metadata.name).peekable();
         if own.peek().is_some() {
             let ports = |backend: &Backend| port_name(backend, &service.spec.ports, service.spec.is_external_name());
@@ -42,8 +45,10 @@ pub fn add_to(service: &Service, inspection: &mut Inspection, reader: &Reader) -
         }
     }
     let blocks = reader.target.policy.block_on.contains(&Warning::RouteBroken);
-    let (deciding, unread) = if blocks { (lists.take_gaps(), Vec::new()) } else { (Vec::new(), lists.take_gaps()) };
-    survey.finish(inspection, blocks, deciding, [unread, gateways.take_gaps()].concat())
+    let mut gaps = [ingresses.take_gaps(), gateways.take_gaps()].concat();
+    let is_deciding = |gap: &mut Gap| blocks && (gap.error.reason != Reason::Forbidden || ingresses.has_gaps());
+    let deciding = gaps.extract_if(.., is_deciding).collect();
+    survey.finish(inspection, blocks, deciding, gaps)
 }
 
 /// The verdict on a route that is a member of a set.
@@ -140,17 +145,27 @@ impl Survey {
 
     /// The `deciding` gaps keep a verdict from being ready, and the `other` ones only cost it URLs.
     fn finish(mut self, inspection: &mut Inspection, blocks: bool, deciding: Vec<Gap>, other: Vec<Gap>) -> Result<()> {
-        // The most useful first: one with TLS, and then the one nearest to its host's root.
+        // The most useful first: one for a browser, one with TLS, and then the one nearest to its host's root.
         self.urls.sort_by_cached_key(|RouteUrl { url, object, port_name }| {
             let depth = url.trim_end_matches('/').matches('/').count();
-            (url.is_empty(), !url.starts_with("https:"), depth, object.clone(), url.clone(), port_name.clone())
+            (
+                url.is_empty(),
+                object.starts_with(RouteKind::Grpc.name()),
+                !url.starts_with("https:"),
+                depth,
+                object.clone(),
+                url.clone(),
+                port_name.clone(),
+            )
         });
         self.urls.dedup();
         self.urls.truncate(ROUTES_OF_ONE_VERDICT);
         inspection.readiness.routes = self.urls;
         if let Some(gaps) = Gap::describe(&other) {
-            let warning =
-                Warning::RoutesNotRead.about(inspection.readiness.object(), format!("URLs may be missing, as {gaps}"));
+            let warning = Warning::RoutesNotRead.about(
+                inspection.readiness.object(),
+                format!("some routes were neither listed nor checked, as {gaps}"),
+            );
             inspection.readiness.warnings.push(warning);
         }
         inspection.add(Warning::RouteBroken, self.broken, deciding, blocks)

@@ -322,6 +322,7 @@ const RELEASES: &str = r#"
 - {case: with no other port, service: {spec: {ports: [{name: metrics, port: 81, targetPort: exporter}]}}, pods: [{}], optional_metrics: true, blockers: [TARGET_PORT_UNRESOLVED]}
 - {case: an undeclared port for metrics, service: {spec: {ports: [{name: http, port: 80, targetPort: 9090}, {name: metrics, port: 81, targetPort: 81}]}}, slices: [{ports: [{name: http, port: 9090}, {name: metrics, port: 81}]}], pods: [{}]}
 - {case: a headless Service of two workloads, service: {spec: {clusterIP: None}}, pods: [{}, {metadata: {ownerReferences: &other [{kind: ReplicaSet, name: other-h, controller: true}]}}]}
+- {case: one for the metrics of two, service: {spec: {ports: [{name: http, port: 80, targetPort: metrics}]}}, pods: [{}, {metadata: {ownerReferences: *other}}]}
 - {case: one workload for each zone, pods: [{metadata: {labels: {name: web-zone-a}}}, {metadata: {labels: {name: web-zone-b}, ownerReferences: *other}}]}
 - {case: no selector and no ports, service: {spec: {selector: null, ports: null}}, slices: []}
 - {case: a default deny, service: {spec: {ports: [{name: http, port: 80, targetPort: 9090}]}}, pods: [{}], policies: [{}], warnings: [NETWORK_POLICY_DENIES], says: Calico's own were not read}

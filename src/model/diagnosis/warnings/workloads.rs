@@ -7,7 +7,7 @@ use crate::model::{
     diagnosis::facts::{ObjectName, Pod, Reader, WorkloadKind},
     names::Labels,
     phrases::{self, some_of},
-    service::Service,
+    service::{Port, Service},
 };
 
 /// Labels that tell two releases or zones of one application apart, with or without a prefix.
@@ -24,8 +24,8 @@ const GENERATED_LABELS: [&str; 7] = [
 ];
 
 pub fn several(service: &Service, reader: &mut Reader) -> Vec<Found> {
-    // It shares out no traffic, and is there for the members of a cluster to find one another.
-    if service.spec.is_headless() {
+    // These share out no traffic. They are there for a cluster's members to find one another, or a scraper to find them all.
+    if service.spec.is_headless() || service.spec.ports.iter().all(Port::is_for_metrics) {
         return Vec::new();
     }
     let Some(selected) = reader.pods() else { return Vec::new() };
