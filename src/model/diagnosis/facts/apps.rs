@@ -1,9 +1,14 @@
 //! How far the rollout of a Deployment, StatefulSet or DaemonSet has come.
 
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, Deployment, DeploymentSpec, StatefulSet, StatefulSetSpec};
 
 use super::workload::{NOT_OBSERVED, Updates, Workload, WorkloadKind};
 use crate::model::phrases::{count, words};
+
+/// A field that is an `Option` in only some of the versions of `k8s-openapi` that a program may choose.
+fn given<T: Default>(field: impl Into<Option<T>>) -> T {
+    field.into().unwrap_or_default()
+}
 
 /// "1 of 3 Pods are updated", if that is too few.
 fn too_few(have: Option<i32>, wanted: i32, state: &str) -> Option<String> {
@@ -13,12 +18,13 @@ fn too_few(have: Option<i32>, wanted: i32, state: &str) -> Option<String> {
 
 impl From<Deployment> for Workload {
     fn from(deployment: Deployment) -> Self {
-        let spec = deployment.spec.unwrap_or_default();
+        let spec: DeploymentSpec = given(deployment.spec);
         let status = deployment.status.unwrap_or_default();
         let wanted = spec.replicas.unwrap_or(1);
         let (made, updated) = (status.replicas.unwrap_or(0), status.updated_replicas.unwrap_or(0));
         let old = usize::try_from(made - updated).unwrap_or(0);
-        let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+        let condition =
+            |kind: &str| status.conditions.iter().flatten().find(|c| given::<String>(c.type_.clone()) == kind);
         let is_observed = deployment.metadata.generation <= status.observed_generation;
         let is_overdue = is_observed
             && condition("Progressing").is_some_and(|c| c.reason.as_deref() == Some("ProgressDeadlineExceeded"));
@@ -32,8 +38,8 @@ impl From<Deployment> for Workload {
                 .or_else(|| (old > 0).then(|| format!("it still has {}", count(old, "old Pod"))))
                 .or_else(|| too_few(status.available_replicas, updated, "available"))
         };
-        let failure =
-            condition("ReplicaFailure").filter(|c| c.status == "True" && c.reason.as_deref() != Some("FailedDelete"));
+        let failure = condition("ReplicaFailure")
+            .filter(|c| given::<String>(c.status.clone()) == "True" && c.reason.as_deref() != Some("FailedDelete"));
         Self {
             lacks_pods: made < wanted,
             creation_failure: failure.map(|failure| {
@@ -55,7 +61,7 @@ impl From<Deployment> for Workload {
 
 impl From<StatefulSet> for Workload {
     fn from(set: StatefulSet) -> Self {
-        let spec = set.spec.unwrap_or_default();
+        let spec: StatefulSetSpec = given(set.spec);
         let status = set.status.unwrap_or_default();
         let wanted = spec.replicas.unwrap_or(1);
         let strategy = spec.update_strategy.unwrap_or_default();
@@ -93,7 +99,7 @@ impl From<StatefulSet> for Workload {
 
 impl From<DaemonSet> for Workload {
     fn from(set: DaemonSet) -> Self {
-        let spec = set.spec.unwrap_or_default();
+        let spec: DaemonSetSpec = given(set.spec);
         let status = set.status.unwrap_or_default();
         let wanted = status.desired_number_scheduled;
         let is_observed = set.metadata.generation <= status.observed_generation;
