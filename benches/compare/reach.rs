@@ -6,8 +6,14 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::ServiceAccount};
-use kube::{Api, api::PostParams};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Namespace, ServiceAccount},
+};
+use kube::{
+    Api,
+    api::{DeleteParams, PostParams},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use svcops::pb::{self, AddressKind, ensure_service_request::Source};
@@ -57,6 +63,8 @@ pub async fn run(rig: &Rig, is_tiny: bool, report: &mut Report) -> Result {
     on_a_node.args(["--on-nodes", "--reach-from-here", &namespace]).args(is_tiny.then_some("--tiny"));
     let output = on_a_node.stderr(std::process::Stdio::inherit()).output().await?;
     let [by_ip, by_name]: [Vec<Trial>; 2] = serde_json::from_slice(&output.stdout)?;
+    // Its Services would slow kube-proxy in the parts that follow.
+    Api::<Namespace>::all(rig.kube.clone()).delete(&namespace, &DeleteParams::default()).await?;
     for (what, trials) in [
         ("node port, from outside", from_outside),
         ("cluster IP, from a Node", by_ip),

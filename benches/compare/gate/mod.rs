@@ -41,7 +41,7 @@ pub const TINY: Plan = Plan {
     releases: &["exits-at-once", "plain"],
 };
 
-const AT_ONCE: usize = 20;
+const AT_ONCE: usize = 14;
 /// Between two trials' starts. Pods that all start together are slow, on a small machine, and the times would show that.
 const GAP: Duration = Duration::from_secs(2);
 

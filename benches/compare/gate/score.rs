@@ -35,7 +35,8 @@ pub fn faults(trial: &Trial) -> Vec<String> {
     if matches!(trial.truth, Truth::Works { .. }) != trial.release.healthy {
         faults.push(format!("{name}: the label '{label}' is wrong: {}", seen(&trial.truth)));
     }
-    for verdict in trial.verdicts_of_svcops().filter(|verdict| verdict.judge == STRICT || trial.release.healthy) {
+    let is_false_alarm = |verdict: &Verdict| trial.release.healthy && verdict.passed == Some(false);
+    for verdict in trial.verdicts_of_svcops().filter(|verdict| verdict.judge == STRICT || is_false_alarm(verdict)) {
         if !is_right(trial, verdict) {
             faults.push(format!("{name}: {} did not find it {label}", verdict.judge));
         } else if has_words(trial, verdict) == Some(false) {
