@@ -15,6 +15,7 @@ mod files;
 mod find;
 mod flags;
 mod log;
+mod pardons;
 mod release;
 mod render;
 mod run;

@@ -4,6 +4,7 @@ use std::{cell::RefCell, time::Duration};
 
 use clap::Args;
 use futures::{StreamExt, stream::FuturesUnordered};
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::{
@@ -11,6 +12,7 @@ use super::{
     exit::Exit,
     failure::{Failure, Result},
     flags::{self, PolicyFlags},
+    pardons::Pardons,
     release::{MemberFlags, Release},
     render::{board::Board, output::Output, progress::Progress},
     run::Run,
@@ -32,8 +34,6 @@ Examples:
   helm get manifest shop | svcops wait -f - --strict
   svcops wait frontend --reach=/healthz";
 
-/// A server sees one namespace at a time. So it is for us to wait again, this often, for a crash that another may cure.
-const MOST_PARDONS: u32 = 3;
 const STRICT_SETTLE: Duration = Duration::from_secs(10);
 const REDRAW: Duration = Duration::from_millis(100);
 
@@ -163,6 +163,7 @@ impl WaitFlags {
     ) -> Result<()> {
         let end = Instant::now() + self.timeout;
         let needs_current_server = release.is_beyond_older_servers || self.policy.is_beyond_older_servers();
+        let pardons = RefCell::new(Pardons::default());
         let watch = async |namespace: &Namespace, set: &pb::ServiceSet| {
             let request = pb::WatchAllReadinessRequest {
                 namespace: namespace.to_string(),
@@ -170,12 +171,14 @@ impl WaitFlags {
                 policy: Some(release.policy_in(namespace, policy.clone())),
                 ..Default::default()
             };
-            let receive = |verdicts, is_complete| board.borrow_mut().update(namespace, verdicts, is_complete);
-            let mut pardons = 0..MOST_PARDONS;
+            let receive = |verdicts, is_complete| {
+                board.borrow_mut().update(namespace, verdicts, is_complete);
+                pardons.borrow_mut().observe(namespace, board.borrow().verdicts_in(namespace), Timestamp::now());
+            };
             loop {
                 let ended = client.watch(request.clone(), end, needs_current_server, receive).await;
                 let is_stuck = ended.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::Stuck));
-                if !(is_stuck && board.borrow().may_crash_for_want_of_another(namespace) && pardons.next().is_some()) {
+                if !(is_stuck && pardons.borrow_mut().grant(namespace, Timestamp::now())) {
                     return ended;
                 }
             }

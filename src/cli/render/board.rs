@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cli::{exit::Exit, flags::Sets},
     model::{
-        finding::{Cause, Named, Warning},
+        finding::{Named, Warning},
         names::Namespace,
         phrases::{count, some_of},
         readiness::BlockerReason,
@@ -107,17 +107,8 @@ impl<'a> Board<'a> {
         (ready, laggards)
     }
 
-    /// Whether crashes are all that needs a person in `namespace`, while something in another is still starting.
-    pub fn may_crash_for_want_of_another(&self, namespace: &Namespace) -> bool {
-        let needing_a_person = |verdict: &pb::Readiness| -> Vec<Cause> {
-            let causes = verdict.blockers.iter().flat_map(|blocker| &blocker.causes);
-            causes.filter_map(|cause| Cause::named(&cause.reason)).filter(|cause| cause.needs_a_person()).collect()
-        };
-        let (own, others): (Vec<_>, Vec<_>) = self.verdicts.iter().partition(|(other, _)| *other == namespace);
-        let own: BTreeSet<Cause> = own.iter().flat_map(|(_, all)| all.values()).flat_map(needing_a_person).collect();
-        let is_starting =
-            |one: &pb::Readiness| one.state() == ReadinessState::NotReady && needing_a_person(one).is_empty();
-        own == [Cause::Crashing].into() && others.iter().flat_map(|(_, all)| all.values()).any(is_starting)
+    pub fn verdicts_in(&self, namespace: &Namespace) -> impl Iterator<Item = &pb::Readiness> {
+        self.verdicts.get(namespace).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn is_empty(&self) -> bool {
