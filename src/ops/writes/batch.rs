@@ -1,7 +1,7 @@
 //! Ensures all of an app's Services: every check comes before the first write, and a refusal undoes the creations.
 //!
-//! Running out of time or losing the cluster undoes nothing. The caller would try again at once, find the creations unchanged and be told OK,
-//! while the rollback was still deleting them.
+//! Running out of time, losing the cluster or shutting down undoes nothing. The caller would try again at once, find the
+//! creations unchanged and be told OK, while the rollback was still deleting them.
 
 use std::{
     collections::HashMap,
@@ -186,7 +186,8 @@ impl Writes {
         }
         let mut results = concurrently(writes).await;
         let skipped = results.iter().filter(|result| result.outcome == Outcome::Skipped).count();
-        let may_pass = |error: &Error| error.is_transient() || error.reason == Reason::Contended;
+        let may_pass =
+            |error: &Error| error.is_transient() || matches!(error.reason, Reason::Contended | Reason::ShuttingDown);
         // A refusal comes before a failure that may pass.
         let error = match results.iter().filter_map(ServiceResult::failure).min_by_key(may_pass) {
             Some(error) if may_pass(&error) => error.note("what was written stays, so call again to finish"),

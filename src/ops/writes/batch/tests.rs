@@ -70,6 +70,21 @@ async fn near_its_deadline_or_a_shutdowns_a_batch_stops_and_says_what_it_wrote()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_that_is_cut_off_keeps_what_it_wrote() {
+    let cluster = MemoryCluster::default();
+    let ops = Ops::on(&cluster);
+    let mut written = Vec::new();
+    let cut_off = async {
+        written = stored(&cluster);
+        ops.lifecycle.cutting_off.cancel();
+    };
+    let error = interrupted(&ops, &cluster, cut_off).await;
+    assert_eq!((error.error.reason, count(&error, Outcome::Deleted)), (Reason::ShuttingDown, 0));
+    // Writes that were unanswered may have taken effect too.
+    assert!(stored(&cluster).starts_with(&written));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_batch_that_ran_out_of_time_takes_nothing_from_the_call_that_repeats_it() {
     let cluster = MemoryCluster::default();
     let ops = Ops::on(&cluster);
