@@ -46,12 +46,16 @@ impl Failure {
 
     /// For the failure of a call that a signal has cut short. What it says of work that was done stays.
     pub fn interrupted(self) -> Self {
+        let code = self.status.as_ref().map(|status| status.code());
+        let may_pass = matches!(code, Some(Code::Unavailable | Code::DeadlineExceeded | Code::Aborted));
         match self.detail::<pb::PartialResults>() {
-            Some(_) => Self {
+            Some(_) if may_pass => Self {
                 message: "interrupted; what was written stays".into(),
                 hint: Some("run it again to finish".into()),
                 ..self
             },
+            // The cluster refused a write meanwhile, and the message says what was undone.
+            Some(_) => Self { message: format!("interrupted; {}", self.message), ..self },
             None => Self::new("interrupted"),
         }
         .with_exit(Exit::Interrupted)

@@ -3,7 +3,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use clap::Args;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::timeout};
 
 use super::{
     connect::{Connection, ConnectionFlags},
@@ -18,8 +18,9 @@ use super::{
 };
 use crate::model::phrases::some_of;
 
-/// For an answer to get from svcops in this process to the command.
-const LAST_WORD: Duration = Duration::from_millis(100);
+/// The most that an interrupted command gets to read its answer, once svcops in this process has closed. It is used up
+/// only by a call that never answers.
+const LAST_WORD: Duration = Duration::from_millis(1500);
 
 /// A command that calls the API.
 pub trait Run: Args {
@@ -78,17 +79,20 @@ impl<C: Run> Invocation<C> {
             }
             signals.second().await;
         };
+        let has_ended = Notify::new();
         let closing = async {
             connection.close().await;
-            if is_interrupted {
-                sleep(LAST_WORD).await;
-            }
+            let _ = timeout(LAST_WORD, has_ended.notified()).await;
         };
         // svcops in this process still answers the call that is under way, with what it has written.
         let last_word = async {
-            if is_interrupted && let Err(failure) = command.await {
+            if is_interrupted
+                && connection.is_in_process()
+                && let Err(failure) = command.await
+            {
                 outcome = Err(failure.interrupted());
             }
+            has_ended.notify_one();
             std::future::pending().await
         };
         tokio::select! {

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use super::{background::Background, error::Error};
@@ -75,6 +76,11 @@ impl Embedded {
 
     pub fn recreations(&self) -> &Recreations {
         &self.lifecycle.recreations
+    }
+
+    /// Cancelled when the shutdown begins, after which every new call is refused.
+    pub fn closing(&self) -> CancellationToken {
+        self.lifecycle.draining.clone()
     }
 
     /// Lets writes in flight finish. A Service that is being re-created would otherwise stay deleted.

@@ -70,6 +70,8 @@ mod from_index;
 mod grpcurl;
 mod intercept;
 #[cfg(unix)]
+mod interrupted;
+#[cfg(unix)]
 mod interrupted_recreation;
 mod json;
 mod large;

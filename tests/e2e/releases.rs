@@ -1,21 +1,17 @@
 //! Workloads and Jobs as members of a set, and healthy releases that must raise no alarm.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use svcops::pb::{self, ReadinessPolicy, ServiceSet};
-use tokio::process::Command;
 use tonic::Code;
 
 use crate::{
     access::as_user,
     look_up_costs::assert_cheap_while_blocked,
     support::{
-        cli::{Cli, Ran, manifest},
+        cli::{Cli, manifest},
         front::{Front, PASS},
         kubelet::{CRASHES, LAST_WORDS},
         table::{causes, is_only},
-        webhook::Answer,
         workloads::{Kind, Workload},
         *,
     },
@@ -30,7 +26,6 @@ on_real!(
     what_is_meant_to_be_empty_passes,
     a_file_is_judged_where_it_says_and_its_hooks_if_they_are_there,
     a_mistyped_namespace_is_named,
-    an_interrupted_command_says_what_it_knew_or_wrote,
     a_healthy_release_takes_twenty_requests_and_a_blocked_one_ninety_a_minute,
 );
 
@@ -321,54 +316,6 @@ async fn a_mistyped_namespace_is_named(w: World) {
     ])
     .await;
     w.cli().expect(&[("status", 1, "has no Service", "")]).await;
-}
-
-async fn an_interrupted_command_says_what_it_knew_or_wrote(w: World) {
-    let interrupt = async |child: tokio::process::Child, signal| {
-        assert!(
-            Command::new("kill")
-                .args(["-s", signal, &child.id().unwrap().to_string()])
-                .status()
-                .await
-                .unwrap()
-                .success()
-        );
-        Ran::of(child).await
-    };
-    w.make_alice_its_admin().await;
-    w.ensure(web("ClusterIP")).await;
-    for cli in [w.cli(), w.cli_of_alice()] {
-        let mut wait = cli.command("wait web").spawn().unwrap();
-        // Its first line of progress.
-        tokio::io::AsyncReadExt::read_u8(wait.stderr.as_mut().unwrap()).await.unwrap();
-        let ran = interrupt(wait, "TERM").await;
-        assert!(
-            ran.exit == 130 && ran.stdout.contains("✗ web") && ran.stderr.ends_with("svcops: interrupted\n"),
-            "{ran:?}"
-        );
-    }
-
-    // The last four get no answer before time runs out.
-    w.webhook(async |write| {
-        tokio::time::sleep(Duration::from_secs(if write.dry_run || write.name.as_str() < "s32" { 0 } else { 25 }))
-            .await;
-        Answer::Allow
-    })
-    .await;
-    let cli = w.cli_of_alice();
-    cli.write("all.yaml", (0..36).map(|n| manifest(&format!("s{n:02}"), 80, "")).collect::<Vec<_>>().join("---\n"));
-    let apply = cli.command("apply -f all.yaml --app shop").spawn().unwrap();
-    let written =
-        async || w.plane().get(&w.path("services?labelSelector=svcops/app=shop")).await.unwrap()["items"].take();
-    until("the others are written", async || written().await.as_array().unwrap().len() == 32).await;
-    let ran = interrupt(apply, "INT").await;
-    let said = |outcome| ran.stdout.lines().filter(|line| line.contains(outcome)).count();
-    assert!(
-        ran.exit == 130
-            && (said("created"), said("may have taken effect")) == (32, 4)
-            && ran.stderr.contains("run it again"),
-        "{ran:?}"
-    );
 }
 
 async fn a_healthy_release_takes_twenty_requests_and_a_blocked_one_ninety_a_minute(w: World) {

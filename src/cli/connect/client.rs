@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tonic::{
     Code, Request, Response, Status,
     body::Body,
@@ -31,14 +32,16 @@ pub struct Client {
     stub: Stub,
     token_file: Option<TokenFile>,
     policy: RetryPolicy,
+    /// svcops in this process is closing. Another try would only replace an error that says what was written.
+    closing: CancellationToken,
 }
 
 impl Client {
-    pub(super) fn in_process(routes: Routes) -> Result<Self> {
+    pub(super) fn in_process(routes: Routes, closing: CancellationToken) -> Result<Self> {
         let transport = ServiceExt::<http::Request<Body>>::map_err(routes, BoxError::from);
         let client = Self::new(Transport::new(transport), None)?;
         // There is no other replica to reach, and svcops has already repeated the requests that were worth it.
-        Ok(Self { policy: client.policy.without_unavailable(), ..client })
+        Ok(Self { policy: client.policy.without_unavailable(), closing, ..client })
     }
 
     pub(super) fn remote(channel: Channel, token_file: Option<TokenFile>) -> Result<Self> {
@@ -47,7 +50,8 @@ impl Client {
 
     fn new(transport: Transport, token_file: Option<TokenFile>) -> Result<Self> {
         let stub = Stub::new(transport).max_decoding_message_size(RESPONSE_BYTES);
-        Ok(Self { stub, token_file, policy: RetryPolicy::published().map_err(Failure::new)? })
+        let policy = RetryPolicy::published().map_err(Failure::new)?;
+        Ok(Self { stub, token_file, policy, closing: CancellationToken::new() })
     }
 
     fn authorization(&self) -> Option<AsciiMetadataValue> {
@@ -79,7 +83,7 @@ impl Client {
             failures += 1;
             match self.pause(&status, failures, authorization) {
                 Some(pause) if failures < self.policy.max_attempts && Instant::now() + pause < deadline => {
-                    sleep(pause).await;
+                    self.closing.run_until_cancelled(sleep(pause)).await.ok_or(status)?;
                 }
                 _ => return Err(status.into()),
             }

@@ -123,7 +123,7 @@ impl Connection {
         let embedded = Embedded::start(config, settings, local.dns_server, watched.as_deref(), recreations)
             .await
             .map_err(Failure::new)?;
-        let client = Client::in_process(embedded.routes.clone())?;
+        let client = Client::in_process(embedded.routes.clone(), embedded.closing())?;
         self.embedded.set(embedded).map_err(|_| Failure::new("svcops was started twice"))?;
         Ok(client)
     }
@@ -138,6 +138,11 @@ impl Connection {
             Some(loaded) if self.flags.remote.server.is_none() => &loaded.warnings,
             _ => &[],
         }
+    }
+
+    /// Whether svcops has been started in this process.
+    pub fn is_in_process(&self) -> bool {
+        self.embedded.initialized()
     }
 
     /// Returns if svcops in this process breaks.
