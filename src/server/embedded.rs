@@ -83,8 +83,10 @@ impl Embedded {
         self.lifecycle.draining.clone()
     }
 
-    /// Lets writes in flight finish. A Service that is being re-created would otherwise stay deleted.
+    /// Starts no more writes, and lets those in flight finish. A Service that is being re-created would otherwise stay
+    /// deleted.
     pub async fn shutdown(&self) {
+        self.lifecycle.stop_writing.cancel();
         self.lifecycle.drain().await;
     }
 }

@@ -20,7 +20,12 @@ use crate::support::{
     *,
 };
 
-on_real!(a_wait_says_what_it_knew, apply_says_what_it_wrote, apply_says_what_it_wrote_before_it_was_throttled);
+on_real!(
+    a_wait_says_what_it_knew,
+    apply_says_what_it_wrote,
+    apply_says_what_it_wrote_before_it_was_throttled,
+    no_write_is_begun_after_the_signal,
+);
 
 async fn interrupt(child: Child, signal: &str) -> Ran {
     let id = child.id().unwrap().to_string();
@@ -84,4 +89,36 @@ async fn apply_says_what_it_wrote_before_it_was_throttled(w: World) {
     let ran = interrupt_apply(&w, w.cli_through(&front), 3, 2).await;
     // If the signal came during a second try, that one found them written.
     assert_eq!(lines_with(&ran, "  created") + lines_with(&ran, "  unchanged"), 2, "{ran:?}");
+}
+
+async fn no_write_is_begun_after_the_signal(w: World) {
+    for n in 0..40 {
+        w.insert(&format!("s{n:02}"), "svcops/app=shop").await;
+    }
+    // Each command gets the signal while its first requests of some sort are on their way. 32 go at once.
+    for (arguments, is_held, left, says) in [
+        ("apply -f new.yaml --app shop --prune", "POST dry", 40, ""),
+        ("delete s00 --app shop", "GET /s00", 40, ""),
+        ("delete --app shop", "DELETE ", 8, "deleted"),
+    ] {
+        let (method, words) = is_held.split_once(' ').unwrap();
+        let held = Arc::<AtomicUsize>::default();
+        let counter = held.clone();
+        let front = Front::start(&w.plane().dir, move |request| {
+            if request.method != method || !request.uri.to_string().contains(words) {
+                return PASS;
+            }
+            counter.fetch_add(1, SeqCst);
+            Treatment::Delay(Duration::from_secs(3))
+        })
+        .await;
+        let cli = w.cli_through(&front);
+        cli.write("new.yaml", manifest("new", 80, ""));
+        let command = cli.command(arguments).spawn().unwrap();
+        until("they are on their way", async || held.load(SeqCst) >= (40 - left).max(1)).await;
+        let ran = interrupt(command, "INT").await;
+        let names = w.names().await;
+        assert!(ran.exit == 130 && names.len() == left && !names.contains(&"new".into()), "{names:?}: {ran:?}");
+        assert!(says.is_empty() || lines_with(&ran, says) == 40 - left, "{ran:?}");
+    }
 }

@@ -31,7 +31,7 @@ const ANSWER_TIME: Duration = Duration::from_millis(500);
 pub struct Lifecycle {
     /// A shutdown has begun: waits end, and new calls are refused.
     pub draining: CancellationToken,
-    /// The shutdown's time is running out: a batch starts no more writes.
+    /// The shutdown's time is running out, or its user has interrupted a command: no more writes or deletions start.
     pub stop_writing: CancellationToken,
     /// It has run out: a batch reports what it knows, without the writes that are still unanswered.
     pub cutting_off: CancellationToken,
@@ -70,6 +70,10 @@ impl Lifecycle {
 
     pub fn check(&self) -> Result<()> {
         if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
+    }
+
+    pub fn may_write(&self) -> Result<()> {
+        if self.stop_writing.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
     }
 
     pub fn with_recreations(self, recreations: Recreations) -> Self {

@@ -35,7 +35,7 @@ use crate::{
         names::ServiceKey,
         service::Service,
     },
-    ops::base::{Addressed, Answer, CallError, Lifecycle, all_or_error, concurrently, shutting_down},
+    ops::base::{Addressed, Answer, CallError, Lifecycle, concurrently, shutting_down},
 };
 
 /// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether there is
@@ -101,6 +101,7 @@ impl Writes {
         if let Some((key, error)) = would_prune.iter().find_map(|result| Some((&result.key, result.error.clone()?))) {
             return Err(error.context(format_args!("cannot prune {key}")).note("nothing was written").into());
         }
+        self.base.lifecycle.may_write().map_err(|error| error.note("nothing was written"))?;
         let rehearsed = || checked.iter().map(|checked| &checked.rehearsal).chain(&would_prune);
         batch.intent.protection.check(rehearsed().flat_map(|result| &result.risks))?;
         if batch.intent.dry_run || rehearsed().all(|result| result.outcome == Outcome::Unchanged) {
@@ -116,7 +117,7 @@ impl Writes {
             Ok(pruned) => results.extend(pruned),
             Err(error) => return Err(CallError::with_results(error, results)),
         }
-        all_or_error(results)
+        self.all_deleted_or_error(results)
     }
 
     /// Each job is a definition, and its Service if the app's list had it.
@@ -148,6 +149,7 @@ impl Writes {
         intent: &Intent,
         listed: Option<Service>,
     ) -> Result<Checked> {
+        self.base.lifecycle.may_write()?;
         // A name that is not the app's may be free, or someone else's.
         let live = if listed.is_some() { listed } else { self.base.get_persistently(call, &definition.key).await? };
         let rehearsal = self.ensure_from(call, definition, intent, Start::Live(live.clone()), Pass::Rehearsal).await?;

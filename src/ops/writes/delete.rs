@@ -16,7 +16,7 @@ use crate::{
         phrases::quoted,
         service::Service,
     },
-    ops::base::{Addressed, Answer, Backoff, Follower, all_or_error, concurrently, shutting_down},
+    ops::base::{Addressed, Answer, Backoff, CallError, Follower, all_or_error, concurrently, shutting_down},
 };
 
 /// Kept back from a wait for finalizers, for the read that ends it.
@@ -56,9 +56,21 @@ impl Writes {
         let DeleteAppRequest { namespace, app, how } = request;
         let call = &call.waiting(how.wait);
         let services = self.services_of(call, &namespace, &app).await?;
-        let mut results = all_or_error(self.delete_each(call, services, how, &|live| app.owns(&live.metadata)).await)?;
+        let is_wanted = |live: &Service| app.owns(&live.metadata) && !self.base.lifecycle.stop_writing.is_cancelled();
+        let mut results = self.all_deleted_or_error(self.delete_each(call, services, how, &is_wanted).await)?;
         self.outlast_finalizers(call, &mut results, how).await?;
         Ok(self.base.address_results(call, results).await)
+    }
+
+    /// As `all_or_error`, for results among which a shutdown may have left deletions out.
+    pub(super) fn all_deleted_or_error(&self, results: Vec<ServiceResult>) -> Answer<Vec<ServiceResult>> {
+        let results = all_or_error(results)?;
+        match self.base.lifecycle.may_write() {
+            Err(error) if results.iter().any(|result| result.outcome == Outcome::Skipped) => {
+                Err(CallError::with_results(error, results))
+            }
+            _ => Ok(results),
+        }
     }
 
     pub(super) async fn services_of(&self, call: &Call, namespace: &Namespace, app: &App) -> Result<Vec<Service>> {
@@ -90,6 +102,7 @@ impl Writes {
             copy.inspect(|copy| self.base.index.note_gone(&copy.metadata));
             return Ok(ServiceResult::new(key.clone(), Outcome::Absent));
         };
+        self.base.lifecycle.may_write()?;
         let mut results = [self.delete_if(call, live, *how, &allowed).await?];
         self.outlast_finalizers(call, &mut results, *how).await?;
         let [result] = results;

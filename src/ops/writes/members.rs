@@ -18,7 +18,7 @@ use crate::{
         recipes::members::Expansion,
         service::Service,
     },
-    ops::base::{Addressed, Answer, CallError, all_or_error, concurrently},
+    ops::base::{Addressed, Answer, CallError, concurrently},
 };
 
 /// A result, and the error for the whole call if the Service may be left missing.
@@ -93,7 +93,7 @@ impl Writes {
             Ok(pruned) => results.extend(pruned),
             Err(error) => return Err(CallError::with_results(error, results)),
         }
-        all_or_error(results)
+        self.all_deleted_or_error(results)
     }
 
     async fn sync_one(

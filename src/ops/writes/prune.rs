@@ -5,7 +5,8 @@
 //! deletes a Service that Q has marked, P listed it after the mark. So among the calls that delete anything, the one that
 //! listed last loses none of its Services.
 //!
-//! Pruning runs in the caller's own future, never detached from it. When the caller leaves, no more deletions start.
+//! Pruning runs in the caller's own future, never detached from it. When the caller leaves or svcops stops writing,
+//! no more deletions start.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -58,6 +59,7 @@ impl Writes {
         let call = &call.with_effects(Effects::new([Path::Annotation(PRUNED_AT_ANNOTATION.into())], &[]));
         let mut backoff = Backoff::default();
         loop {
+            self.base.lifecycle.may_write()?;
             // A patch that changes nothing gives no new resourceVersion, and two replicas' clocks may agree.
             let stamp = format!("{:.0} {:08x}", Timestamp::now(), fastrand::u32(..));
             let patch = json!({"metadata": {"annotations": {PRUNED_AT_ANNOTATION: stamp}}});
@@ -88,7 +90,8 @@ impl Writes {
         let risks = risks::of_prune(&listed);
         let call = &call.with_effects(Effects::new([], &risks));
         let is_still_surplus = |live: &Service| {
-            if live.metadata.uid != listed.metadata.uid || !is_surplus(live) {
+            let is_too_late = self.base.lifecycle.stop_writing.is_cancelled();
+            if is_too_late || live.metadata.uid != listed.metadata.uid || !is_surplus(live) {
                 return Ok(false);
             }
             // Controllers write the status and finalizers all the time. Any other change may be a call that wants it.
