@@ -136,6 +136,27 @@ async fn the_old_service_is_put_back_if_its_replacement_is_refused() {
 }
 
 #[tokio::test]
+async fn a_lost_reply_to_putting_it_back_does_not_cost_the_service_again() {
+    let w = World::memory().await;
+    w.ensure(web("ClusterIP")).await;
+    let lost = w.memory_cluster().intercept(Verb::Create).nth(2).lose_reply();
+    w.memory_cluster().intercept(Verb::Create).refuse();
+    let result = w.try_ensure(web("headless"), |r| r.recreate = true).await;
+    assert_eq!(lost.count(), 1);
+    refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "the old Service was put back");
+}
+
+#[tokio::test]
+async fn a_refusal_after_an_unanswered_deletion_says_that_the_service_may_be_gone() {
+    let w = World::memory().await;
+    w.ensure(web("ClusterIP")).await;
+    w.memory_cluster().intercept(Verb::Delete).nth(2).refuse();
+    w.memory_cluster().intercept(Verb::Delete).lose_reply();
+    let result = w.try_ensure(web("headless"), |r| r.recreate = true).await;
+    refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "may or may not have been deleted");
+}
+
+#[tokio::test]
 async fn a_recreation_is_finished_even_if_the_caller_hangs_up() {
     let w = World::memory().await;
     w.ensure(web("ClusterIP")).await;

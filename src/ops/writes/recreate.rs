@@ -20,6 +20,7 @@ use crate::{
 
 /// For each step once the old Service is gone, however little time the caller has left.
 const STEP_TIME: Duration = LONGEST_REQUEST;
+const PERHAPS_DELETED: &str = "the old Service may or may not have been deleted, so call again";
 const LOSES_ENDPOINTS: &str = "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again";
 
 impl Writes {
@@ -84,9 +85,12 @@ impl Writes {
         self.delete_insistently(call, &live, &recreation).await?;
         recreation.now_lacks(Missing::Service);
         self.base.index.note_gone(&live.metadata);
-        let mut created = match self.create_insistently(call, &target).await {
-            Err(Fault::Failed(error)) => Err(self.put_back(call, &live, error).await),
-            other => other,
+        let (mut created, restored) = match self.create_insistently(call, &target).await {
+            Err(Fault::Failed(error)) => {
+                let (fault, restored) = self.put_back(call, &live, error).await;
+                (Err(fault), restored)
+            }
+            other => (other, None),
         };
 
         // What follows only puts things back.
@@ -94,6 +98,7 @@ impl Writes {
         // Whichever Service has taken the old one's place, even one whose creation went unanswered, gets the export.
         let successor = match &created {
             Ok(written) => Some(written.service.clone()),
+            Err(_) if restored.is_some() => restored,
             Err(_) => self.base.cluster.get(&call.renewed(STEP_TIME), &live.key()).await.ok().flatten(),
         };
         let is_target = |found: &&Service| diff::overridden(&target, found).is_empty();
@@ -117,20 +122,29 @@ impl Writes {
         }
     }
 
-    /// Restores `old` after its replacement was refused with `error`, and says how that went.
-    async fn put_back(&self, call: &Call, old: &Service, error: Error) -> Fault {
+    /// Restores `old` after its replacement was refused with `error`, and says how that went. Returns the restored Service too.
+    async fn put_back(&self, call: &Call, old: &Service, error: Error) -> (Fault, Option<Service>) {
         let copy = Service::new(old.metadata.portable(), old.spec.clone());
-        let note = match self.create_insistently(&call.with_effects(Effects::default()), &copy).await {
+        let restored = match self.create_insistently(&call.with_effects(Effects::default()), &copy).await {
+            Ok(written) => Ok(written.service),
+            // That may be this very copy, if its creation went unanswered.
+            Err(Fault::AlreadyExists) => match self.base.get_persistently(&call.renewed(STEP_TIME), &old.key()).await {
+                Ok(Some(found)) if diff::overridden(&copy, &found).is_empty() => Ok(found),
+                _ => return (Fault::AlreadyExists, None),
+            },
+            Err(fault) => Err(fault),
+        };
+        let note = match &restored {
             Ok(_) if old.spec.selects_pods() => "the old Service was put back, with a new UID".into(),
             Ok(_) => format!("the old Service was put back, with a new UID; {LOSES_ENDPOINTS}"),
-            Err(Fault::AlreadyExists) => return Fault::AlreadyExists,
             Err(fault) => {
                 tracing::error!(service = %old.key(), "a Service was lost in a failed re-creation");
                 format!("the old Service was deleted and could not be put back: {fault}")
             }
         };
         // Without its fields, the error is not reworded on its way up, which would lose the note.
-        Error { violations: Vec::new(), ..error.context("the replacement was refused").note(note) }.into()
+        let error = Error { violations: Vec::new(), ..error.context("the replacement was refused").note(note) };
+        (error.into(), restored.ok())
     }
 
     /// A deletion that got no answer may have happened or may yet happen, so it is repeated until that is known.
@@ -143,13 +157,11 @@ impl Writes {
                 Err(Fault::Gone) if backoff.tries() > 0 => return Ok(()),
                 Err(Fault::Failed(error)) if error.is_transient() => {
                     if backoff.pause(&call, &live.key()).await.is_err() {
-                        return Err(error
-                            .note("the old Service may or may not have been deleted, so call again")
-                            .into());
+                        return Err(error.note(PERHAPS_DELETED).into());
                     }
                 }
                 // A refusal of this try says nothing of an earlier one.
-                Err(fault @ Fault::Failed(_)) if backoff.tries() > 0 => return Err(fault),
+                Err(Fault::Failed(error)) if backoff.tries() > 0 => return Err(error.note(PERHAPS_DELETED).into()),
                 Err(fault) => {
                     recreation.now_lacks(Missing::Nothing);
                     return Err(fault);
