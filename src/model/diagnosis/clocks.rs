@@ -34,6 +34,8 @@ struct Clock {
     is_in_sight: bool,
     first_seen: Duration,
     running_since: Duration,
+    /// The last look, whether or not it was in sight.
+    looked_at: Duration,
     /// The last look at which it was failing, or had failed since the look before.
     failed_at: Option<Duration>,
     /// How many of the container's runs began while another member was still starting.
@@ -44,7 +46,7 @@ impl Clocks {
     /// Takes in a look. One that has gaps cannot show that a workload is sound.
     pub fn observe(&mut self, signs: &Signs, has_gaps: bool, now: Duration) {
         self.0.retain(|clock| has_gaps || signs.unsound.contains(&clock.sign.fault.object));
-        self.0.iter_mut().for_each(|clock| clock.is_in_sight = false);
+        self.0.iter_mut().for_each(|clock| clock.advance_to(now));
         for sign in &signs.faults {
             match self.0.iter_mut().find(|clock| clock.sign.fault == sign.fault) {
                 Some(clock) => clock.observe(sign, now),
@@ -83,6 +85,14 @@ impl Clocks {
         self.0.iter().any(|clock| clock.is_in_sight && clock.sign.outlook != Outlook::Mending)
     }
 
+    /// The same, leaving out those whose latest try looks like the one that works.
+    pub fn show_a_failure(&self) -> bool {
+        let is_hopeful = |sign: &Sign| {
+            sign.outlook == Outlook::Mending || (sign.outlook == Outlook::Trying && sign.tries.is_promising)
+        };
+        self.0.iter().any(|clock| clock.is_in_sight && !is_hopeful(&clock.sign))
+    }
+
     /// When the next one runs out, if nothing changes.
     pub fn next_to_run_out(&self, fail_fast: Duration, after: Duration) -> Option<Duration> {
         let failing = self.0.iter().filter(|clock| clock.is_in_sight && clock.sign.outlook == Outlook::Failing);
@@ -104,9 +114,21 @@ impl Clock {
             is_in_sight: true,
             first_seen: now,
             running_since: now,
+            looked_at: now,
             failed_at: (sign.outlook == Outlook::Failing).then_some(now),
             excused_runs: None,
         }
+    }
+
+    /// A crash loop is out of sight for a part of each round. Any other fault that is out of sight may have passed, so
+    /// its clock stands still: two short ones, far apart in a long rollout, are not one long one.
+    fn advance_to(&mut self, now: Duration) {
+        let comes_in_rounds =
+            matches!(self.sign.fault.cause, Some(Cause::Crashing | Cause::HookFailed | Cause::Evicted));
+        if !self.is_in_sight && !comes_in_rounds {
+            self.running_since += now.saturating_sub(self.looked_at);
+        }
+        (self.looked_at, self.is_in_sight) = (now, false);
     }
 
     fn observe(&mut self, sign: &Sign, now: Duration) {

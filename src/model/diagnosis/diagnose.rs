@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{
     causes,
-    facts::{Depth, Facts, Gap, ObjectName, Reader, Route, Target, Workload},
+    facts::{Depth, Ending, Facts, Gap, ObjectName, Reader, Route, Target, Workload},
     objects::{self, Object, Search},
     routes,
     signs::Signs,
@@ -58,7 +58,7 @@ pub struct Diagnosis {
     /// Something that it needed could not be read.
     pub(super) has_gaps: bool,
     pub(super) signs: Signs,
-    /// When the last of its Pods became ready, if they were read.
+    /// When the last of its Pods became ready, if they were read, or when a Job completed.
     pub(super) ready_since: Option<Timestamp>,
     pub(super) presence: Presence,
 }
@@ -158,6 +158,16 @@ impl Diagnosis {
             return self.of_present(found, reader);
         }
         if !self.is_unread(&object.to_string(), reader)? && reader.has_read(&object) {
+            if object.kind == "Job"
+                && reader.target.rolling.contains(&object)
+                && let Some(trace) = causes::jobs::of_deleted(&object, reader)
+            {
+                let mut blocker = BlockerReason::JobIncomplete.because("");
+                self.signs = trace.apply_to(&mut blocker, &[]);
+                self.readiness.blockers.push(blocker);
+                self.presence = Presence::Finished;
+                return Ok(());
+            }
             self.presence = Presence::Absent;
             if !is_optional {
                 self.readiness.blockers.push(BlockerReason::ObjectNotFound.because(format!("{object} does not exist")));
@@ -192,6 +202,9 @@ impl Diagnosis {
             Some(_) if workload.ending.is_some() => self.presence = Presence::Finished,
             Some(_) => {}
             None => self.note_when_ready(&reader),
+        }
+        if let Some(Ending::Complete { since }) = workload.ending {
+            self.ready_since = since;
         }
         Ok(())
     }

@@ -119,7 +119,7 @@ pub(super) fn judge<'a>(workload: &'a Workload, inspection: &mut Inspection, rea
 
 fn judge_job<'a>(job: &'a Workload, inspection: &mut Inspection, reader: &Reader<'a>) {
     let statement = match (&job.ending, &job.rollout) {
-        (Some(Ending::Complete), _) => return,
+        (Some(Ending::Complete { .. }), _) => return,
         (_, Some(progress)) => format!("{} is not complete: {progress}", job.object()),
         _ => String::new(),
     };

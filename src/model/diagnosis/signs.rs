@@ -55,6 +55,8 @@ pub struct Tries {
     pub failed: i64,
     /// When the last one that failed began.
     pub last: Option<Timestamp>,
+    /// The one under way has lasted well beyond the last that failed.
+    pub is_promising: bool,
     /// Another container of its Pod, or another member of its StatefulSet, is still starting.
     pub has_starting_neighbour: bool,
     /// When the last of its StatefulSet's ready members became so.
@@ -82,6 +84,12 @@ impl Signs {
     pub fn add_failing(&mut self, object: String, cause: Option<Cause>) {
         let outlook = if cause.is_some_and(Cause::is_final) { Outlook::Final } else { Outlook::Failing };
         self.add(Fault { object, revision: None, cause }, outlook, Tries::default());
+    }
+
+    /// For when the workload as a whole shows that this cause is passing.
+    pub fn take_as_mending(&mut self, cause: Cause) {
+        let signs = self.faults.iter_mut().filter(|sign| sign.fault.cause == Some(cause));
+        signs.for_each(|sign| sign.outlook = Outlook::Mending);
     }
 
     pub fn extend(&mut self, other: Self) {

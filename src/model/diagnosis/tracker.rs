@@ -206,10 +206,12 @@ impl Tracker {
         .into_iter()
         .chain([self::Warning::RolloutIncomplete, self::Warning::SomePodsNotReady].map(Warning))
         .any(|reason| readiness.has(reason));
-        lacks_pods && !self.clocks.are_running() && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
+        lacks_pods
+            && !self.clocks.show_a_failure()
+            && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
     }
 
-    /// When the last of its Pods became ready, if nothing blocks it.
+    /// When the last of its Pods became ready, or a Job completed, if nothing blocks it.
     pub fn ready_since(&self) -> Option<Timestamp> {
         self.diagnosis.as_ref().filter(|diagnosis| diagnosis.readiness.is_ready())?.ready_since
     }

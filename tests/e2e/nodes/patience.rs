@@ -15,6 +15,8 @@ on_nodes!(
     a_label_that_the_app_sets_after_a_slow_start_is_awaited,
     the_index_of_a_later_member_is_awaited,
     a_refusal_that_a_pod_has_outdated_is_forgotten,
+    a_fix_passes_while_the_old_revision_is_still_refused,
+    a_failed_test_pod_with_the_same_labels_is_not_blamed,
     crashing_until_another_member_is_up_passes,
     crashing_until_a_container_beside_it_is_up_passes,
     crashing_until_a_peer_is_up_passes,
@@ -79,6 +81,24 @@ async fn a_refusal_that_a_pod_has_outdated_is_forgotten(w: &World) {
     w.status_saying("PODS_NOT_CREATED").await;
     w.plane().post(&w.path("serviceaccounts"), json!({"metadata": {"name": "robot"}})).await;
     w.pod_where("a Pod is made", |_| true).await;
+    w.passes(WAIT).await;
+}
+
+async fn a_fix_passes_while_the_old_revision_is_still_refused(w: &World) {
+    let workload = web_app().replicas(2).running(&slowly(12)).probed();
+    w.ship(&workload.clone().pod("serviceAccountName", json!("typo"))).await;
+    w.status_saying("PODS_NOT_CREATED").await;
+    w.redeploy(&workload.pod("serviceAccountName", json!("default"))).await;
+    w.passes(WAIT).await;
+}
+
+async fn a_failed_test_pod_with_the_same_labels_is_not_blamed(w: &World) {
+    let spec = web_app().running("exit 1").pod("restartPolicy", json!("Never")).pod;
+    w.plane()
+        .post(&w.path("pods"), json!({"metadata": {"name": "test", "labels": {"app": "web"}}, "spec": spec}))
+        .await;
+    w.pod_where("the test has failed", |pod| pod["status"]["phase"] == "Failed").await;
+    w.ship(&web_app().running(&slowly(15)).probed()).await;
     w.passes(WAIT).await;
 }
 

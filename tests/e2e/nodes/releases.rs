@@ -15,6 +15,9 @@ on_nodes!(
     a_job_that_deletes_its_pod_still_shows_the_log,
     a_job_that_needs_a_second_try_passes,
     a_job_that_keeps_failing_is_stuck_before_it_gives_up,
+    a_job_of_many_pods_passes_though_a_few_fail,
+    a_job_that_is_deleted_as_it_fails_still_fails_the_wait,
+    a_job_that_is_deleted_as_it_completes_passes,
     settle_covers_a_worker,
 );
 
@@ -23,6 +26,19 @@ fn job(script: &str, backoff_limit: u32) -> Workload {
         .running(script)
         .pod("restartPolicy", json!("Never"))
         .spec("backoffLimit", json!(backoff_limit))
+}
+
+/// Each Pod learns in $FAILURES how many have failed before it at the same task.
+fn counting_failures(job: Workload) -> Workload {
+    let count = json!({"fieldPath": "metadata.annotations['batch.kubernetes.io/job-index-failure-count']"});
+    job.container("env", json!([{"name": "FAILURES", "valueFrom": {"fieldRef": count}}]))
+        .spec("completionMode", json!("Indexed"))
+        .spec("completions", json!(1))
+        .spec("backoffLimitPerIndex", json!(3))
+}
+
+async fn failed_pods(w: &World) -> usize {
+    w.pods().await.iter().filter(|pod| pod["status"]["phase"] == "Failed").count()
 }
 
 /// Ships it beside a healthy "web", and waits for the file that has both.
@@ -62,10 +78,28 @@ async fn a_job_that_deletes_its_pod_still_shows_the_log(w: &World) {
 }
 
 async fn a_job_that_needs_a_second_try_passes(w: &World) {
-    // The second try comes at least 10 s after the first has failed.
-    let start = k8s_openapi::jiff::Timestamp::now().as_second();
-    w.deploy(&job(&format!("[ $(date +%s) -lt {} ] && exit 1; sleep 8", start + 10), 3)).await;
+    w.deploy(&counting_failures(job("[ $FAILURES = 0 ] && exit 1; sleep 8", 3))).await;
     w.svcops("wait Job/migrate --fail-fast 3s --timeout 150s").await.expect(0, &["✓ Job/migrate  1/1"]);
+    assert_eq!(failed_pods(w).await, 1);
+}
+
+async fn a_job_of_many_pods_passes_though_a_few_fail(w: &World) {
+    let script =
+        "case $JOB_COMPLETION_INDEX,$FAILURES in 0,*) ;; 1,0|2,0) sleep 6; exit 1;; 3,0) sleep 18; exit 1;; esac";
+    let job = counting_failures(job(script, 6)).spec("completions", json!(4)).spec("parallelism", json!(4));
+    w.deploy(&job).await;
+    w.svcops("wait Job/migrate --fail-fast 5s --timeout 150s").await.expect(0, &["✓ Job/migrate  4/4"]);
+    assert_eq!(failed_pods(w).await, 3);
+}
+
+async fn a_job_that_is_deleted_as_it_fails_still_fails_the_wait(w: &World) {
+    let job = job("sleep 15; exit 3", 0).spec("ttlSecondsAfterFinished", json!(0));
+    judge(w, &job, &["--workloads"]).await[0].expect(1, &["JOB_FAILED", "BackoffLimitExceeded", "(STUCK)"]);
+}
+
+async fn a_job_that_is_deleted_as_it_completes_passes(w: &World) {
+    let job = job("sleep 15", 0).spec("ttlSecondsAfterFinished", json!(0));
+    judge(w, &job, &["--workloads"]).await[0].expect(0, &["✓ web"]);
 }
 
 async fn a_job_that_keeps_failing_is_stuck_before_it_gives_up(w: &World) {

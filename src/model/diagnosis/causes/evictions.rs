@@ -79,7 +79,7 @@ fn between(start: Option<Timestamp>, end: Option<Timestamp>) -> Option<SignedDur
 }
 
 fn of_pod(pod: &Pod) -> Option<Eviction> {
-    let Some(Trouble::Finished { state, is_refused: true, crash }) = &pod.trouble else { return None };
+    let Some(Trouble::Finished { state, is_refused: true, crash, .. }) = &pod.trouble else { return None };
     let at = crash.as_ref().and_then(|crash| crash.ended).max(pod.since);
     let lasted = between(pod.created, at).unwrap_or_default();
     Some(Eviction { pod: pod.name.clone(), words: state.trim_end_matches('.').into(), at, lasted })

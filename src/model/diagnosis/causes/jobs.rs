@@ -3,11 +3,15 @@
 use super::{missing_pods::pods_not_created, running, symptom::Symptom, trace::Trace, unready_pods};
 use crate::model::{
     diagnosis::{
-        facts::{Crash, Ending, Pod, Reader, Trouble, Workload},
+        facts::{Crash, Ending, LONGEST_SHORT_RUN, ObjectName, PROOF, Pod, Reader, Trouble, Workload},
         signs::{Outlook, Tries},
     },
     finding::{Cause, Finding, Named},
 };
+
+/// The reasons of the events with which a Job's controller gives up.
+const FAILURES: [&str; 5] =
+    ["BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes", "MaxFailedIndexesExceeded"];
 
 pub fn trace<'a>(job: &Workload, reader: &mut Reader<'a>) -> Trace {
     let pods = reader.pods_of(job).unwrap_or_default();
@@ -36,17 +40,40 @@ pub fn trace<'a>(job: &Workload, reader: &mut Reader<'a>) -> Trace {
             _ if failed == 1 => Outlook::Mending,
             _ => Outlook::Trying,
         };
-        let tries =
-            Tries { begun: failed + i64::from(!alive.is_empty()), failed, last: crash.started, ..Tries::default() };
+        let has_outlived = |since| reader.now().duration_since(since) > crash.lasted().min(LONGEST_SHORT_RUN) + PROOF;
+        let tries = Tries {
+            begun: failed + i64::from(!alive.is_empty()),
+            failed,
+            last: crash.started,
+            is_promising: alive.iter().filter_map(|pod| pod.created).any(has_outlived),
+            ..Tries::default()
+        };
         trace.add_symptom(Symptom { outlook: Some(outlook), tries, ..failure(pod, crash, reader) }, pod, 0);
     }
-    pods_not_created(job, reader).into_iter().for_each(|cause| trace.add(cause));
+    // Where some tries succeed, only its own backoffLimit can tell how many failures are too many.
+    let has_succeeded = |pod: &&Pod| matches!(pod.trouble, Some(Trouble::Finished { has_succeeded: true, .. }));
+    if job.completions.is_some_and(|(done, _)| done > 0) || pods.iter().any(has_succeeded) {
+        trace.signs.take_as_mending(Cause::Crashing);
+    }
+    trace.extend(pods_not_created(job, reader));
     if let Some(idle) = job.idle {
         trace.add(Cause::ScaledToZero.about(object.to_string(), format!("{object} {idle}")));
     }
     trace.signs.unsound.insert(object.to_string());
     trace.signs.rolling.insert(object);
     trace
+}
+
+/// For a Job that was at work and is gone. A TTL or a hook's policy may delete one as it fails, but its events stay.
+pub fn of_deleted(job: &ObjectName, reader: &Reader) -> Option<Trace> {
+    let events = reader.aside().events(job)?;
+    // The others are about earlier Jobs of its name.
+    let uid = &events.first()?.uid;
+    let event = events.iter().find(|event| event.uid == *uid && FAILURES.contains(&event.reason.as_str()))?;
+    let message = format!("{job} has failed ({event}), and has been deleted");
+    let mut trace = Trace::default();
+    trace.add(Cause::JobFailed.about(job.to_string(), message).since(event.last_seen));
+    Some(trace)
 }
 
 /// The newest Pod that has failed, or with `also_alive` whose container has.

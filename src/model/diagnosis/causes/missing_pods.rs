@@ -15,6 +15,7 @@ use crate::model::{
 /// For a selector that matches no Pod. Where a cause restates the blocker's message, the blocker gives that up.
 pub fn of_selector(selector: &Labels, blocker: &mut Blocker, reader: &mut Reader) -> Trace {
     let Some(workloads) = all_workloads(reader) else { return Trace::default() };
+    let lacks_templates = reader.has_gaps();
     // With a workload behind it, the selector is right, and a near miss would point the wrong way.
     if let Some(trace) = of_workloads(0, reader) {
         return trace;
@@ -24,7 +25,8 @@ pub fn of_selector(selector: &Labels, blocker: &mut Blocker, reader: &mut Reader
     }
     let Some(pod_labels) = reader.pod_labels() else { return Trace::default() };
     let miss = nearest_miss(selector, pod_labels, &workloads);
-    if let Some(trace) = miss.as_ref().and_then(|(miss, _)| of_operators_pods_awaiting_a_label(selector, miss, reader))
+    if let Some((miss, _)) = &miss
+        && let Some(trace) = of_pods_awaiting_a_label(selector, miss, lacks_templates, reader)
     {
         return trace;
     }
@@ -67,14 +69,22 @@ fn of_workloads_awaiting_a_label(selector: &Labels, workloads: &[&Workload], rea
     Some(trace)
 }
 
-/// The same, where an operator makes the Pods, so that there is no template to go by.
-fn of_operators_pods_awaiting_a_label(selector: &Labels, miss: &NearMiss, reader: &mut Reader) -> Option<Trace> {
+/// The same with no template to go by: an operator makes the Pods, or the workloads could not be read.
+fn of_pods_awaiting_a_label(
+    selector: &Labels,
+    miss: &NearMiss,
+    lacks_templates: bool,
+    reader: &mut Reader,
+) -> Option<Trace> {
     let labels = near_miss::awaited(selector, &miss.labels).filter(|_| !miss.is_typo)?;
     let pods = reader.pods_with(&miss.labels)?.pods;
-    let is_operators = |pod: &&Pod| {
-        pod.owner.as_ref().is_some_and(|owner| WorkloadKind::BUILT_IN.iter().all(|kind| kind.name() != owner.kind))
+    let may_get_it = |pod: &&Pod| match &pod.owner {
+        Some(owner) if WorkloadKind::BUILT_IN.iter().any(|kind| kind.name() == owner.kind) => {
+            lacks_templates && near_miss::awaited(selector, &pod.labels).is_some()
+        }
+        other => other.is_some(),
     };
-    pods.iter().any(is_operators).then(|| awaiting(selector, &labels, &pods, reader))
+    pods.iter().any(may_get_it).then(|| awaiting(selector, &labels, &pods, reader))
 }
 
 fn without(selector: &Labels, labels: &Labels) -> Labels {
@@ -141,7 +151,7 @@ fn of_these_workloads(mut behind: Vec<&Workload>, alive: usize, reader: &mut Rea
         busy.iter().filter(|workload| alive == 0 || workload.lacks_pods || workload.creation_failure.is_some())
     {
         trace.signs.unsound.insert(workload.object().to_string());
-        pods_not_created(workload, reader).into_iter().for_each(|cause| trace.add(cause));
+        trace.extend(pods_not_created(workload, reader));
     }
     if busy.is_empty() {
         let idle = |workload: &&Workload| {
@@ -158,7 +168,17 @@ fn of_these_workloads(mut behind: Vec<&Workload>, alive: usize, reader: &mut Rea
     trace
 }
 
-pub fn pods_not_created(workload: &Workload, reader: &mut Reader) -> Option<Finding<Cause>> {
+pub fn pods_not_created(workload: &Workload, reader: &mut Reader) -> Trace {
+    let mut trace = Trace::default();
+    refusal(workload, reader).into_iter().for_each(|cause| trace.add(cause));
+    // Once those Pods are up, old ones go, and with them an older revision's refusal or a full quota.
+    if workload.awaits_new_pods {
+        trace.signs.take_as_mending(Cause::PodsNotCreated);
+    }
+    trace
+}
+
+fn refusal(workload: &Workload, reader: &mut Reader) -> Option<Finding<Cause>> {
     let (words, since) = match &workload.creation_failure {
         Some((words, since)) => (words, *since),
         // An event outlives its trouble by an hour, so it counts only while Pods are missing, and none has been made since.

@@ -113,6 +113,7 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
             begun: crash.runs(),
             failed: crash.failed_runs(),
             last: crash.started,
+            is_promising: crash.is_outlived(reader.now()),
             has_starting_neighbour: pod.starting.is_some(),
             peers_ready_since: None,
         },

@@ -37,7 +37,12 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
     let mut note =
         |state: String, pods: &[&'a Pod]| others.entry(state).or_default().extend(pods.iter().map(|pod| &*pod.name));
     let mut groups_left = MOST_GROUPS;
-    for pods in by_workload(pods) {
+    // A test's or a Job's Pod may share the labels of those that serve. How it fares says nothing about them.
+    let is_of_job = |pod: &Pod| pod.workload().kind == "Job";
+    let is_leftover = |pod: &Pod| pod.owner.is_none() && !pod.is_alive();
+    let has_servers = pods.iter().any(|pod| !is_of_job(pod) && !is_leftover(pod));
+    for mut pods in by_workload(pods) {
+        pods.retain(|pod| !(has_servers && is_leftover(pod)));
         let is_any_alive = pods.iter().any(|pod| pod.is_alive());
         let counts = |pod: &&Pod| pod.trouble.is_some() && (pod.is_alive() || !is_any_alive || is_overdue(pod, reader));
         let troubled: Vec<&Pod> = pods.iter().copied().filter(counts).collect();
@@ -61,6 +66,7 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
             let mut symptom = symptom(pod, &mut trace, reader);
             if let Ok(symptom) = &mut symptom {
                 note_peers(&mut symptom.tries, pod, &pods);
+                symptom.outlook.take_if(|_| has_servers && is_of_job(pod));
             }
             match symptom {
                 // Whatever a young replacement is busy with, it is about to go the same way.

@@ -40,8 +40,11 @@ impl From<Deployment> for Workload {
         };
         let failure = condition("ReplicaFailure")
             .filter(|c| given::<String>(c.status.clone()) == "True" && c.reason.as_deref() != Some("FailedDelete"));
+        // It reports an older ReplicaSet's refusal too, until the new Pods are available and that one is scaled down.
+        let failure = failure.filter(|_| !is_observed || updated < wanted);
         Self {
             lacks_pods: made < wanted,
+            awaits_new_pods: updated > 0 && status.available_replicas.unwrap_or(0) < made,
             creation_failure: failure.map(|failure| {
                 let since = failure.last_transition_time.as_ref().map(|time| time.0);
                 (words(failure.message.as_deref().unwrap_or_default(), 500), since)

@@ -19,7 +19,8 @@ impl From<Job> for Workload {
                 ),
                 since: failed.last_transition_time.as_ref().map(|time| time.0),
             }),
-            None => condition("Complete").map(|_| Ending::Complete),
+            None => condition("Complete")
+                .map(|complete| Ending::Complete { since: complete.last_transition_time.as_ref().map(|time| time.0) }),
         };
         let idle = if ending.is_some() {
             Some("has finished, so it wants 0 Pods; run it again")

@@ -129,11 +129,18 @@ pub(super) fn literal_start(pattern: &str) -> String {
 impl From<networking::Ingress> for Route {
     fn from(ingress: networking::Ingress) -> Self {
         let spec = ingress.spec.unwrap_or_default();
+        let has_patterns = ingress.metadata.annotations.iter().flatten().any(|(key, value)| {
+            (key.ends_with("/use-regex") && value == "true") || key == "nginx.ingress.kubernetes.io/rewrite-target"
+        });
         let mut backends = Vec::new();
         for rule in spec.rules.into_iter().flatten() {
             for path in rule.http.into_iter().flat_map(|http| http.paths) {
                 let text = path.path.unwrap_or_default();
-                let text = if path.path_type == "ImplementationSpecific" { literal_start(&text) } else { text };
+                let text = if has_patterns || path.path_type == "ImplementationSpecific" {
+                    literal_start(&text)
+                } else {
+                    text
+                };
                 backends.extend(backend(path.backend, rule.host.clone().unwrap_or_default(), text));
             }
         }

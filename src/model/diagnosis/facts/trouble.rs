@@ -42,6 +42,7 @@ pub enum Trouble {
         state: String,
         /// Its kubelet evicted or rejected it.
         is_refused: bool,
+        has_succeeded: bool,
         /// The run that ended it, if one failed.
         crash: Option<Box<Crash>>,
     },
@@ -166,6 +167,7 @@ pub(super) fn trouble(pod: &core::Pod) -> Option<Trouble> {
     if let Some(phase @ ("Succeeded" | "Failed")) = status.phase.as_deref() {
         return Some(Trouble::Finished {
             state: said(status.reason.as_deref().or(Some(phase)), status.message.as_deref()),
+            has_succeeded: phase == "Succeeded",
             is_refused: status.reason.as_deref().is_some_and(is_refusal),
             crash: failed_run().filter(|_| phase == "Failed").map(Box::new),
         });

@@ -42,6 +42,8 @@ pub struct Workload {
     pub lacks_pods: bool,
     /// A Deployment says in its status why it cannot create Pods. The other kinds say so in events.
     pub creation_failure: Option<(String, Option<Timestamp>)>,
+    /// A Deployment has made Pods of its latest revision, and waits for some Pod to be available.
+    pub awaits_new_pods: bool,
     /// What `kubectl rollout status` would still wait for.
     pub rollout: Option<String>,
     /// Its controller has given up on the present generation.
@@ -62,7 +64,7 @@ pub struct Workload {
 
 #[derive(Clone, Debug)]
 pub enum Ending {
-    Complete,
+    Complete { since: Option<Timestamp> },
     Failed { words: String, since: Option<Timestamp> },
 }
 
@@ -129,6 +131,7 @@ impl Workload {
             idle: None,
             lacks_pods: false,
             creation_failure: None,
+            awaits_new_pods: false,
             rollout: None,
             is_overdue: false,
             is_paused: false,

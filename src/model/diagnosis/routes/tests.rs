@@ -29,6 +29,8 @@ const ROWS: &str = r#"
 - case: patterns, and a path that is only text
   ingress: {rules: [{host: a.example, http: {paths: [{path: "/api(/|$)(.*)", pathType: ImplementationSpecific, backend: *web}, {path: "/b c#d", pathType: Exact, backend: *web}]}}]}
   urls: ["http://a.example/api", "http://a.example/b%20c%23d"]
+- {case: a prefix that only looks like a pattern, ingress: &regex {rules: [{host: a.example, http: {paths: [{path: "/c++", pathType: Prefix, backend: *web}]}}]}, urls: ["http://a.example/c++"]}
+- {case: one that its controller takes for one, annotations: {nginx.ingress.kubernetes.io/use-regex: "true"}, ingress: *regex, urls: ["http://a.example/c"]}
 - {case: the target's number, ingress: {defaultBackend: {service: {name: web, port: {number: 8080}}}}, broken: "names port 8080 of the Service web, which has only 80 (http)"}
 - {case: a name that it lacks, ingress: {defaultBackend: {service: {name: web, port: {name: www}}}}, broken: names port www}
 - {case: no such Service, ingress: {defaultBackend: {service: {name: wbe, port: {number: 80}}}}, broken: "the Service wbe, which does not exist", only_as_member: true}
@@ -67,6 +69,7 @@ struct Row {
     http: Option<Value>,
     grpc: Option<Value>,
     status: Option<Value>,
+    annotations: Option<Value>,
     urls: Vec<String>,
     broken: Option<String>,
     /// The Service "web" is not concerned.
@@ -86,7 +89,8 @@ fn list<T>(items: impl IntoIterator<Item = T>) -> List<T> {
 impl Row {
     fn route(&self) -> Route {
         let object = |spec: &Value| {
-            let metadata = json!({"namespace": "shop", "name": "front", "generation": 2});
+            let metadata =
+                json!({"namespace": "shop", "name": "front", "generation": 2, "annotations": self.annotations});
             json!({"metadata": metadata, "spec": spec, "status": self.status.clone().unwrap_or(json!({}))})
         };
         let Some(patch) = self.http.as_ref().or(self.grpc.as_ref()) else {

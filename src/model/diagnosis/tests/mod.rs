@@ -2,6 +2,7 @@
 
 mod addresses;
 mod histories;
+mod promises;
 mod rig;
 
 use serde_json::json;
@@ -121,10 +122,11 @@ const CAUSES: &str = r#"
 - case: a full quota
   slices: *none
   pods: []
-  workloads: {Deployment: {status: {conditions: [{type: ReplicaFailure, status: "True", message: exceeded quota}]}}}
+  workloads: {Deployment: {status: {replicas: 0, updatedReplicas: 0, conditions: &refusal [{type: ReplicaFailure, status: "True", message: exceeded quota}]}}}
   blockers: [NO_MATCHING_PODS]
   causes: [PODS_NOT_CREATED]
   says: (exceeded quota); raise the ResourceQuota
+- {case: a refusal of an older revision, member: Deployment, pods: [{status: {phase: Pending, conditions: []}}], workloads: {Deployment: {status: {availableReplicas: 0, conditions: *refusal}}}, blockers: [ROLLOUT_INCOMPLETE]}
 - {case: a refused StatefulSet, slices: *none, pods: [], workloads: {StatefulSet: {status: {replicas: 0}}}, events: [[StatefulSet/web, FailedCreate, violates PodSecurity]], blockers: [NO_MATCHING_PODS], causes: [PODS_NOT_CREATED], says: securityContext}
 - {case: an old refusal, slices: *none, pods: [], workloads: {StatefulSet: {}}, events: [[StatefulSet/web, FailedCreate, old]], blockers: [NO_MATCHING_PODS], says: has not created a Pod for it yet}
 - {case: a near miss of a template, slices: *none, pods: [], workloads: {Deployment: {spec: {template: {metadata: {labels: {app: web}}}}}}, blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS], says: the Pod template of Deployment/web has app=web}
@@ -312,6 +314,19 @@ const RELEASES: &str = r#"
   says: the latest change to Deployment/web
 - {case: an operator's Pods, block_on: *rollouts, pods: [&operated {metadata: &owned {ownerReferences: [{kind: Cluster, name: db, controller: true}]}}], warnings: [INSPECTION_INCOMPLETE], says: the status of Cluster/db was not read}
 - {case: one of which crashes, block_on: *rollouts, pods: [*operated, {<<: *crashing, metadata: *owned}], blockers: [ROLLOUT_INCOMPLETE], causes: [CRASHING], warnings: [INSPECTION_INCOMPLETE]}
+- case: the last of many owners has an aborted Rollout
+  block_on: *rollouts
+  pods:
+    - {metadata: {ownerReferences: [{kind: Job, name: a, controller: true}]}}
+    - {metadata: {ownerReferences: [{kind: Job, name: b, controller: true}]}}
+    - {metadata: {ownerReferences: [{kind: Job, name: c, controller: true}]}}
+    - {metadata: {ownerReferences: [{kind: Job, name: d, controller: true}]}}
+    - {metadata: {ownerReferences: [{kind: Job, name: e, controller: true}]}}
+    - *argo
+  workloads: {Rollout: {status: {phase: Degraded, abort: true}}}
+  blockers: [ROLLOUT_INCOMPLETE]
+  causes: [ROLLOUT_ABORTED]
+  warnings: [SEVERAL_WORKLOADS]
 - {case: idle, slices: &none [{endpoints: []}], pods: [], workloads: &zero {Deployment: {spec: {replicas: 0}, status: {replicas: 0, updatedReplicas: 0}}}, allow_idle: [Deployment/web], warnings: [IDLE]}
 - {case: idle but another is allowed to be, slices: *none, pods: [], workloads: *zero, allow_idle: [Deployment/admin], blockers: [NO_MATCHING_PODS], causes: [SCALED_TO_ZERO]}
 - {case: a mistyped selector is not idle, service: {spec: {selector: {app: web}}}, slices: *none, pods: [], workloads: *zero, allow_idle: &all ["*"], blockers: [NO_MATCHING_PODS], causes: [SELECTOR_NEAR_MISS]}
@@ -377,6 +392,14 @@ fn each_warning_is_given_and_none_cries_wolf() {
 #[test]
 fn each_member_of_a_release_gets_its_verdict() {
     check(RELEASES, true);
+}
+
+#[test]
+fn a_rollout_is_not_ready_on_a_template_that_may_not_be_read() {
+    let row = "{member: Rollout, pods: [], refused: [Deployment], workloads: {Rollout: \
+               {spec: {workloadRef: {kind: Deployment, name: web}}, status: {workloadObservedGeneration: '1'}}}}";
+    let row: Row = serde_saphyr::from_str(row).unwrap();
+    assert_eq!(row.diagnose(&row.policy(true)).1.err().map(|error| error.reason), Some(Reason::Forbidden));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     diagnosis::{
-        facts::{Depth, Events, Fact, Facts, List, Need, Pod, PodLabels, Probed, Rollout, WorkloadKind},
+        facts::{Depth, Events, Fact, Facts, List, Need, ObjectName, Pod, PodLabels, Probed, Rollout, WorkloadKind},
         *,
     },
     ensure::diff::apply_patch,
@@ -69,6 +69,8 @@ pub struct Row {
     pub skip: bool,
     /// The verdict is on the workload of this kind, and not on the Service.
     pub member: Option<String>,
+    /// An earlier look found that workload's rollout, or that Job, incomplete.
+    pub was_under_way: bool,
     pub allow_idle: Vec<String>,
     pub optional_metrics: bool,
     pub ports: Vec<String>,
@@ -77,6 +79,8 @@ pub struct Row {
     pub pods: Option<Vec<Value>>,
     /// By kind.
     pub workloads: Object,
+    /// The kinds of workload that may not be read.
+    pub refused: Vec<String>,
     /// Each is its object, its reason and its message, and perhaps a patch. It is a Warning of this moment.
     pub events: Vec<Vec<Value>>,
     /// The second of the row's moment. A number in a field that ends in "At", "Time" or "Timestamp" is such a second too.
@@ -165,6 +169,9 @@ impl Row {
             }
             Need::PodLabels => Fact::PodLabels(PodLabels::new(pods.items.into_iter().map(|pod| pod.labels), false)),
             Need::PodsElsewhere(_) => Fact::Namespaces(self.elsewhere.clone()),
+            Need::Workloads(kind) | Need::Workload(kind, _) if self.refused.contains(&kind.name().into()) => {
+                return Err(Error::new(Reason::Forbidden, "forbidden"));
+            }
             Need::Workloads(kind) | Need::Workload(kind, _) => {
                 let patch = self.workloads.get(kind.name()).cloned();
                 Fact::Workloads(match kind {
@@ -228,7 +235,8 @@ impl Row {
             Some(kind) => (Subject::Object { is_optional: false }, Readiness::of_object(kind.name(), "web")),
             None => (Subject::Service, plain),
         };
-        let cases = [Case { subject, verdict: plain.clone(), pod_selector, rolling: Default::default() }];
+        let rolling = self.was_under_way.then(|| ObjectName::new(plain.kind, "web")).into_iter().collect();
+        let cases = [Case { subject, verdict: plain.clone(), pod_selector, rolling }];
         let question = Question {
             namespace: Namespace::new("shop").unwrap(),
             policy: Arc::new(policy.clone()),

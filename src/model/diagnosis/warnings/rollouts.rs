@@ -30,9 +30,16 @@ pub fn of_service(_: &Service, reader: &mut Reader) -> Vec<Found> {
     };
     let behind: Vec<&Workload> = workloads.into_iter().filter(is_behind).take(MOST_ROLLOUTS).collect();
     let mut found: Vec<Found> = behind.into_iter().filter_map(|workload| of_workload(workload, reader)).collect();
-    for pods in by_workload(&Vec::from_iter(selected.alive())).take(MOST_ROLLOUTS) {
-        found.extend(of_other_controller(&pods, reader));
+    let mut remarks = Vec::new();
+    for pods in by_workload(&Vec::from_iter(selected.alive())) {
+        if found.len() >= MOST_ROLLOUTS {
+            break;
+        }
+        for one in of_other_controller(&pods, reader) {
+            if one.may_block { found.push(one) } else { remarks.push(one) }
+        }
     }
+    found.extend(remarks.into_iter().take(MOST_ROLLOUTS));
     found
 }
 
@@ -51,7 +58,7 @@ fn candidates<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
 pub fn of_workload<'a>(workload: &Workload, reader: &mut Reader<'a>) -> Option<Found> {
     let object = workload.object();
     if let Some(template) = &workload.template_from {
-        let deployment = reader.aside().workload(&ObjectName::new("Deployment", &template.deployment));
+        let deployment = reader.workload(&ObjectName::new("Deployment", &template.deployment));
         if deployment.is_some_and(|deployment| deployment.generation > template.observed_generation) {
             let change = format!("the latest change to Deployment/{}", template.deployment);
             return Some(Found::new(&object, format!("the controller of {object} has not seen {change} yet")));
@@ -65,7 +72,7 @@ pub fn of_workload<'a>(workload: &Workload, reader: &mut Reader<'a>) -> Option<F
     let mut explainer = reader.aside();
     let pods = explainer.pods_of(workload).unwrap_or_default();
     let mut trace = unready_pods::trace(&pods, &mut explainer);
-    pods_not_created(workload, &mut explainer).into_iter().for_each(|cause| trace.add(cause));
+    trace.extend(pods_not_created(workload, &mut explainer));
     trace.signs.unsound.insert(object.to_string());
     if let Some(Ending::Failed { words, since }) = &workload.ending {
         let message = format!("{object} was aborted ({words})\ncorrect it and deploy again, or retry it");
