@@ -75,8 +75,10 @@ impl Run for Find {
         let lines = match address::best_url(service, &response.routes) {
             Some(url) if self.url => vec![Line::of(Tone::Plain, url).unbroken()],
             None if self.url => {
-                let message =
-                    format!("{} has no URL: no route gives one, and none of its ports speaks HTTP", service.name);
+                let message = format!(
+                    "{} has no URL: no route gives one, and none of its ports for clients speaks HTTP",
+                    service.name
+                );
                 return Err(Failure::new(message).with_hint("--address prints its address").with_exit(Exit::No));
             }
             _ => [self.lines(service), routes::lines(&response.routes, usize::MAX)].concat(),

@@ -9,7 +9,7 @@ use crate::{
     model::{
         ensure::definition::Definition,
         finding::{Named, Warning},
-        manifest::{Listed, Sort},
+        manifest::{HOOKS, Listed, Sort},
         names::{Namespace, selects},
         phrases::some_of,
     },
@@ -77,7 +77,7 @@ impl MemberFlags {
         release.is_about_routes = self.has_routes();
         release.is_beyond_older_servers = self.has_routes();
         for (namespace, set) in &mut release.sets {
-            set.skip.clone_from(&self.skip);
+            set.skip.extend_from_slice(&self.skip);
             release.is_beyond_older_servers |= !set.objects.is_empty() || !self.skip.is_empty() || self.allow_idle;
             if self.allow_idle {
                 release.idle.insert(namespace.clone(), vec!["*".into()]);
@@ -100,7 +100,12 @@ impl MemberFlags {
     pub fn release_of(&self, services: &[&Definition], objects: &[(Namespace, Listed)]) -> Release {
         let mut release = Release::default();
         for service in services {
-            release.sets.entry(service.key.namespace().clone()).or_default().names.push(service.key.name().into());
+            let (set, name) = (release.sets.entry(service.key.namespace().clone()).or_default(), service.key.name());
+            set.names.push(name.into());
+            // An older server passes over this, and waits for the hook.
+            if HOOKS.iter().any(|&hook| service.service.metadata.annotations.contains_key(hook)) {
+                set.skip.push(format!("{name}?"));
+            }
         }
         for (namespace, listed) in objects {
             let object = format!("{}/{}", listed.kind, listed.name.as_deref().unwrap_or("(generated name)"));

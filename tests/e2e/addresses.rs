@@ -31,10 +31,12 @@ async fn the_preferred_address_is_the_one_that_clients_use(w: World) {
         ("rabbit", vec![port("amqp", 5672), port("http-stats", 15672)], 5672, false),
         ("otel", vec![udp("jaeger", 6831), port("otlp", 4317)], 4317, false),
         ("shop", vec![port("grpc", 9000), port("https", 8443)], 8443, true),
+        ("api", vec![port("grpc", 9000), port("metrics", 9090), port("web", 8080)], 9000, false),
         ("plain", vec![port("", 80)], 80, true),
         ("exporter", vec![port("metrics", 9100)], 9100, true),
     ] {
-        let result = w.ensure(service(name, "ClusterIP").with(|spec| spec.ports = ports)).await;
+        let definition = service(name, "ClusterIP").with(|spec| spec.ports = ports);
+        let result = w.try_ensure(definition, |request| request.app = name.into()).await.unwrap();
         let chosen: Vec<_> = result.live().addresses.iter().filter(|address| address.preferred).collect();
         let [chosen] = chosen[..] else { panic!("{name}: {chosen:?}") };
         assert_eq!(
@@ -49,6 +51,9 @@ async fn the_preferred_address_is_the_one_that_clients_use(w: World) {
             ("wait redis --min-ready 0", 0, &format!("{}:6379\n also :9121 http-metrics\n", host("redis")), ""),
             ("status otel --min-ready 0", 0, ":4317\n also :6831/UDP jaeger\n", ""),
             ("wait shop --min-ready 0", 0, &format!("https://{}:8443", host("shop")), ""),
+            ("find --app redis --url", 1, "", "has no URL"),
+            ("find --app api --url", 0, &format!("http://{}:8080\n", host("api")), ""),
+            ("find --app exporter --url", 0, &format!("http://{}:9100\n", host("exporter")), ""),
         ])
         .await;
 }
@@ -187,8 +192,15 @@ async fn the_simulator_is_probed_and_reached_and_has_routes() {
         "--allow-reach",
     );
     w.ensure(service("dns", "ClusterIP").with(|spec| spec.ports = vec![udp("dns", 53)])).await;
+    let ports = vec![port("grpc", 9000), port("metrics", 9090), port("web", 8080)];
+    w.ensure(
+        service("api", "ClusterIP").with(|spec| spec.ports = ports).annotated("simulator.svcops/state=unreachable"),
+    )
+    .await;
     w.cli()
         .expect(&[
+            ("wait api --reach=/healthz --timeout 1s", 1, ":8080/healthz is silent", "NOT_READY"),
+            ("wait api --reach --timeout 1s", 1, ":9000 is silent", "NOT_READY"),
             ("wait ready route --strict --settle 0s --reach", 0, "https://route.shop.example/ Ingress/route", ""),
             ("wait unreachable --reach=/healthz --timeout 1s", 1, ":80/healthz is silent", "NOT_READY"),
             ("wait dns --reach", 0, "NOT_REACHED", ""),
@@ -205,6 +217,28 @@ async fn the_simulator_is_probed_and_reached_and_has_routes() {
         w.ensure(service("unreachable", "LoadBalancer")).await;
     };
     tokio::join!(w.wait("unreachable", 60.0, reaching(AddressKind::ClusterIp, "")), mend).0.unwrap();
+}
+
+#[tokio::test]
+async fn a_service_that_is_a_hook_is_judged_only_if_it_is_there() {
+    let w = World::memory().await;
+    w.ensure(web("ClusterIP")).await;
+    let cli = w.cli();
+    cli.write(
+        "release.yaml",
+        [manifest("web", 80, ""), manifest("stub", 80, "annotations: {helm.sh/hook: test},")].join("---\n"),
+    );
+    cli.expect(&[("wait -f release.yaml --timeout 10s", 0, "✓ web", ""), ("status -f release.yaml", 0, "✓ web", "")])
+        .await;
+
+    w.ensure(service("stub", "ClusterIP").annotated("simulator.svcops/state=crashing")).await;
+    cli.expect(&[("status -f release.yaml", 1, "✗ stub", "")]).await;
+    let mut wait = cli.command("wait -f release.yaml").spawn().unwrap();
+    // Its first line of progress.
+    tokio::io::AsyncReadExt::read_u8(wait.stderr.as_mut().unwrap()).await.unwrap();
+    w.remove("stub").await;
+    let ran = cli::Ran::of(wait).await;
+    assert!(ran.exit == 0 && !ran.stdout.contains("stub"), "{ran:?}");
 }
 
 #[tokio::test]

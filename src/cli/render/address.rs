@@ -1,8 +1,11 @@
 //! Spells a Service's addresses.
 
 use crate::{
-    model::{phrases::some_of, service::Scheme},
-    pb::{self, AddressKind},
+    model::{
+        phrases::some_of,
+        service::{Scheme, names_a_side_port},
+    },
+    pb::{self, AddressKind, service_port::Target},
 };
 
 /// The preferred address. An older server prefers none, and the one that can be reached from furthest away stands in.
@@ -43,15 +46,22 @@ pub fn other_ports(service: &pb::Service) -> Option<String> {
     Some(some_of(service.addresses.iter().filter(is_beside).map(spell), 4)).filter(|ports| !ports.is_empty())
 }
 
-/// A route's URL, or else that of the preferred address, or of a port beside it.
+/// A route's URL, or else that of the preferred address, or of a port beside it that is for clients too.
 pub fn best_url<'a>(service: &'a pb::Service, routes: &'a [pb::Route]) -> Option<&'a str> {
     let best = preferred(service);
     let beside = service
         .addresses
         .iter()
-        .filter(|other| best.is_some_and(|best| (other.kind, &other.host) == (best.kind, &best.host)));
+        .filter(|other| best.is_some_and(|best| (other.kind, &other.host) == (best.kind, &best.host)))
+        .filter(|other| !is_on_the_side(service, &other.port_name));
     let own = best.into_iter().chain(beside).map(|address| &address.url);
     routes.iter().map(|route| &route.url).chain(own).map(String::as_str).find(|url| !url.is_empty())
+}
+
+fn is_on_the_side(service: &pb::Service, port_name: &str) -> bool {
+    let port = service.spec.iter().flat_map(|spec| &spec.ports).find(|port| port.name == port_name);
+    let target = port.and_then(|port| port.target.as_ref());
+    names_a_side_port(port_name) || matches!(target, Some(Target::TargetPortName(name)) if names_a_side_port(name))
 }
 
 /// What is missing, if the Service's type promises an address from outside the cluster and it has none.

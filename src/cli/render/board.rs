@@ -60,7 +60,10 @@ impl<'a> Board<'a> {
     pub fn update(&mut self, namespace: &Namespace, verdicts: Vec<pb::Readiness>, is_complete: bool) {
         let set = self.sets.get(namespace);
         let is_named = |verdict: &pb::Readiness| match verdict.kind.as_str() {
-            "" => verdict.name.is_empty() || set.is_some_and(|set| !set.names.is_empty()),
+            "" => {
+                verdict.name.is_empty()
+                    || set.is_some_and(|set| !set.names.is_empty() && !set.skip.contains(&format!("{}?", verdict.name)))
+            }
             _ => set.iter().flat_map(|set| &set.objects).any(|object| object.eq_ignore_ascii_case(&label(verdict))),
         };
         let known = self.verdicts.entry(namespace.clone()).or_default();

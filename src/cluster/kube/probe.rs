@@ -52,6 +52,8 @@ fn meaning(status: Status, port: i32) -> Probed {
         // The Pod has gone, or has no address.
         Some(404) if is_about_pods => Probed::Silent,
         Some(400) if message == "address not allowed" => Probed::Silent,
+        // The API server has failed before it got as far as the Pod.
+        Some(500..) if status.status.as_deref() == Some("Failure") => Probed::Silent,
         _ => Probed::Answered,
     }
 }
@@ -75,6 +77,17 @@ mod tests {
             let status =
                 Status { code: Some(503), message: Some(format!("{PROXY_FAILED}: {detail}")), ..Status::default() };
             assert_eq!(meaning(status, 8080), expected, "{detail}");
+        }
+    }
+
+    #[test]
+    fn a_failure_of_the_api_server_is_no_answer_of_the_app() {
+        for (body, expected) in [
+            (r#"{"status": "Failure", "code": 500, "message": "etcdserver: request timed out"}"#, Probed::Silent),
+            (r#"{"status": "Failure", "code": 504, "reason": "Timeout"}"#, Probed::Silent),
+            (r#"{"status": "error", "code": 500, "message": "the app's own"}"#, Probed::Answered),
+        ] {
+            assert_eq!(meaning(serde_json::from_str(body).unwrap(), 8080), expected, "{body}");
         }
     }
 }

@@ -41,7 +41,7 @@ pub fn set(set: Option<pb::ServiceSet>, policy: &mut Policy) -> Result<Set> {
         names::field(&format!("services.names[{i}]"), names::dns_label(name))?;
     }
 
-    let mut skipped = BTreeSet::new();
+    let (mut skipped, mut optional) = (BTreeSet::new(), BTreeSet::new());
     for (i, entry) in skip.iter().enumerate() {
         let field = format!("services.skip[{i}]");
         match entry.split_once(':') {
@@ -51,8 +51,12 @@ pub fn set(set: Option<pb::ServiceSet>, policy: &mut Policy) -> Result<Set> {
                 policy.skipped_ports.insert((service.into(), port.into()));
             }
             None => {
-                names::field(&field, names::dns_label(entry))?;
-                skipped.insert(ObjectName::new("Service", entry));
+                let name = entry.strip_suffix('?').unwrap_or(entry);
+                names::field(&field, names::dns_label(name))?;
+                match name == entry {
+                    true => skipped.insert(ObjectName::new("Service", name)),
+                    false => optional.insert(name.into()),
+                };
             }
         }
     }
@@ -66,6 +70,7 @@ pub fn set(set: Option<pb::ServiceSet>, policy: &mut Policy) -> Result<Set> {
             ServiceSet::Group(group)
         },
         skipped,
+        optional,
     })
 }
 

@@ -18,7 +18,8 @@ const KINDS: [(&str, &str, Sort); 11] = [
     ("", "ReplicationController", Sort::Other),
     ("apps", "ReplicaSet", Sort::Other),
 ];
-const HOOKS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
+/// The annotations that make an object a hook, which is made only at some moments of a release's life.
+pub const HOOKS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 pub use self::{
-    listed::{Listed, Sort, objects_in},
+    listed::{HOOKS, Listed, Sort, objects_in},
     yaml::Size,
 };
 use self::{

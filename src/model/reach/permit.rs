@@ -72,8 +72,21 @@ impl Permit {
         }
     }
 
+    /// Those of an address' IPs that may be tried. A name may have others too, as in a second IP family, so this fails
+    /// only if a refusal leaves none.
+    pub fn choose(&self, service: &Service, address: &Address, ips: Vec<IpAddr>) -> Result<Vec<IpAddr>> {
+        let (mut admitted, mut refusal) = (Vec::new(), None);
+        for ip in ips {
+            match self.admits(service, address, ip) {
+                Ok(is_admitted) => admitted.extend(is_admitted.then_some(ip)),
+                Err(error) => refusal = refusal.or(Some(error)),
+            }
+        }
+        refusal.filter(|_| admitted.is_empty()).map_or(Ok(admitted), Err)
+    }
+
     /// Whether to connect to `ip`, which `address` stands for. `false` may pass: DNS may still have an earlier Service's IP.
-    pub fn admits(&self, service: &Service, address: &Address, ip: IpAddr) -> Result<bool> {
+    fn admits(&self, service: &Service, address: &Address, ip: IpAddr) -> Result<bool> {
         let Self::OwnPods { load_balancers } = self else { return self.check_any().map(|()| true) };
         if address.kind == AddressKind::ClusterDns && !service.spec.ips().any(|own| own.parse() == Ok(ip)) {
             return Ok(false);

@@ -47,10 +47,13 @@ impl HttpPath {
 }
 
 impl Reach {
-    /// The most useful address of one of `ports`, or if `each_port` is set, that of each.
+    /// The most useful address of one of `ports`, or if `each_port` is set, that of each. For a request, a port
+    /// that speaks HTTP comes first.
     pub fn targets(&self, service: &Service, addresses: &[Address], ports: &[&Port], each_port: bool) -> Targets {
-        let tcp: Vec<&str> =
-            ports.iter().filter(|port| port.protocol == Protocol::Tcp).map(|port| &*port.name).collect();
+        let takes_requests = |port: &Port| port.scheme().is_some() && !port.is_on_the_side();
+        let only_those = self.http_path.is_some() && !each_port && ports.iter().any(|port| takes_requests(port));
+        let is_candidate = |port: &Port| if only_those { takes_requests(port) } else { port.protocol == Protocol::Tcp };
+        let tcp: Vec<&str> = ports.iter().filter(|port| is_candidate(port)).map(|port| &*port.name).collect();
         if tcp.is_empty() {
             return Targets::NoTcpPort;
         }

@@ -18,7 +18,7 @@ use serde_json::Value;
 pub use self::{
     json::{Object, is_empty},
     metadata::{Metadata, Owner},
-    port_use::Scheme,
+    port_use::{Scheme, names_a_side_port},
     spec::{HEADLESS, Port, SessionAffinityConfig, Spec, TargetPort},
     status::{Condition, Ingress, LoadBalancerStatus, Status},
     vocabulary::{IpFamily, IpFamilyPolicy, Protocol, ServiceType, SessionAffinity, TrafficPolicy, Vocabulary},

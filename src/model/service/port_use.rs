@@ -31,6 +31,11 @@ impl Scheme {
     }
 }
 
+/// Whether the name of a port, or of its target, says that it is for metrics or statistics.
+pub fn names_a_side_port(name: &str) -> bool {
+    name.split('-').any(|word| METRICS.contains(&word) || STATISTICS.contains(&word))
+}
+
 impl Port {
     fn is_named_after(&self, words: &[&str]) -> bool {
         let names = [Some(self.name.as_str()), self.target_name()];
@@ -44,7 +49,9 @@ impl Port {
 
     /// Whether the Service's clients are unlikely to want it.
     pub fn is_on_the_side(&self) -> bool {
-        self.is_for_metrics() || self.is_named_after(&STATISTICS) || self.protocol != Protocol::Tcp
+        names_a_side_port(&self.name)
+            || self.target_name().is_some_and(names_a_side_port)
+            || self.protocol != Protocol::Tcp
     }
 
     pub fn declared_scheme(&self) -> Option<Scheme> {

@@ -115,12 +115,10 @@ impl Reacher {
         let port = address.port.and_then(|port| port.try_into().ok()).unwrap_or_default();
         let mut what =
             format!("{} gives another IP than the Service's own, and a server connects to no other", address.host);
-        for ip in ips.into_iter().take(MOST_IPS) {
-            if self.permit().admits(service, address, ip)? {
-                let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience: pace.patience };
-                let Err(miss) = self.knocker.knock(knock).await else { return Ok(Ok(())) };
-                what = format!("{}{} {miss}", address.host_port(), path.map_or("", |path| path.as_str()));
-            }
+        for ip in self.permit().choose(service, address, ips)?.into_iter().take(MOST_IPS) {
+            let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience: pace.patience };
+            let Err(miss) = self.knocker.knock(knock).await else { return Ok(Ok(())) };
+            what = format!("{}{} {miss}", address.host_port(), path.map_or("", |path| path.as_str()));
         }
         Ok(Err(what))
     }

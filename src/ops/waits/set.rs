@@ -27,6 +27,8 @@ pub struct Set {
     /// What all objects of a kind must have.
     pub labels: Labels,
     pub skipped: BTreeSet<ObjectName>,
+    /// The Services that are left out while they do not exist.
+    pub optional: BTreeSet<String>,
 }
 
 /// One object, or all of a kind.

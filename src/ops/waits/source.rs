@@ -92,7 +92,11 @@ impl Source {
             }
             Self::Set(namespace, set, follower) => {
                 let sights = follower.look()?.into_iter().filter(|(name, _)| !set.skips("Service", name));
-                let mut updates: Vec<_> = sights.map(|(name, sight)| judge(namespace, name, sight, policy)).collect();
+                let update = |(name, sight)| match sight {
+                    Sight::Seen(seen) if seen.service.is_none() && set.optional.contains(&name) => Update::Left(name),
+                    sight => judge(namespace, name, sight, policy),
+                };
+                let mut updates: Vec<_> = sights.map(update).collect();
                 updates.push(match (follower.is_empty(), follower.is_blind()) {
                     (false, _) => Update::Left(NO_SERVICE.into()),
                     (true, true) => Update::Verdict(Readiness::unknown(NO_SERVICE)),

@@ -110,6 +110,12 @@ async fn a_server_connects_to_nothing_that_it_may_not(w: &World) {
 
     wide.wait("balanced", 60.0, reaching(AddressKind::Unspecified, "")).await.unwrap();
     until("it has connected three times", async || listener.heard.lock().len() >= 3).await;
+
+    // A name's IP outside the range is passed over, if it has one inside.
+    w.dns.publish("both.clusterset.local", &[NODE_A, HUB]).await;
+    listener.behind_load_balancer(w, "both", json!({"hostname": "both.clusterset.local"})).await;
+    let only_hub = w.replica(&["--allow-reach", &format!("--reach-cidr={HUB}/32")]).await;
+    only_hub.wait("both", 60.0, reaching(AddressKind::Unspecified, "")).await.unwrap();
 }
 
 async fn a_request_takes_a_right_and_stays_a_path_on_that_address(w: &World) {
