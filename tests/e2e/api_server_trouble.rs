@@ -108,7 +108,7 @@ async fn a_slow_server_is_probed_at_a_path_that_flow_control_exempts(w: World) {
 
 async fn a_watch_that_is_refused_while_the_cache_warms_is_repeated_without_its_list(w: World) {
     // Enough to outlast the time for which a call goes on after a 429.
-    const REFUSALS: usize = 18;
+    const REFUSALS: usize = 15;
     let requests = Arc::<Mutex<Vec<&str>>>::default();
     let seen = requests.clone();
     let front = Front::start(&w.plane().dir, move |request| {
@@ -121,6 +121,8 @@ async fn a_watch_that_is_refused_while_the_cache_warms_is_repeated_without_its_l
         if is_watch && seen.len() <= 1 + REFUSALS { Treatment::Refuse(429) } else { PASS }
     })
     .await;
+    let began = std::time::Instant::now();
     let _ready = serve(&w, &front).await;
+    assert!(began.elapsed() > Duration::from_secs(4), "it did not pause");
     assert_eq!(*requests.lock(), [&["list"][..], &["watch"; REFUSALS + 1]].concat());
 }

@@ -127,10 +127,15 @@ async fn a_peer_with_a_thousand_busy_connections_leaves_room_for_others() {
     };
     // Those that get no place wait, or are closed. The others stay open for as long as `watches` does.
     let mut watches = Vec::new();
-    for _ in 0..11 {
-        watches.extend(join_all((0..100).map(|_| timeout(Duration::from_secs(2), watch_health()))).await);
+    loop {
+        let before = watches.len();
+        let batch = join_all((0..100).map(|_| timeout(Duration::from_secs(2), watch_health()))).await;
+        watches.extend(batch.into_iter().flatten().flatten());
+        if watches.len() == before {
+            break;
+        }
     }
-    assert!(watches.iter().flatten().flatten().count() > 500);
+    assert!((800..1000).contains(&watches.len()), "{}", watches.len());
     is_served(svcops.address).await;
 }
 

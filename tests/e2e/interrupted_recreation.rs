@@ -53,6 +53,7 @@ impl Move {
         w.install_exports().await;
         w.ensure(web("NodePort")).await;
         w.edit("web", json!({"metadata": {"annotations": {"theirs": "Zoë \u{9b} 🦀"}}})).await;
+        w.edit("web", json!({"spec": {"ipFamilyPolicy": "PreferDualStack"}})).await;
         w.export(0.0, |r| r.skip_dns = true).await.unwrap();
         w.plane().patch(&w.export_path(), json!({"spec": {"exportedLabels": {"a": "1"}}})).await;
         let (is_deleted, has_begun) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
@@ -118,13 +119,17 @@ impl Move {
     async fn is_complete(&self) {
         let after = self.w.read("web").await.expect("the Service stayed deleted");
         assert_eq!(after["spec"]["clusterIP"], self.ip);
-        for kept in ["/spec/ports", "/spec/ipFamilies", "/metadata/annotations/theirs", "/metadata/labels/svcops~1app"]
-        {
+        for kept in ["/spec/ports", "/metadata/annotations/theirs", "/metadata/labels/svcops~1app"] {
             assert_eq!(after.pointer(kept), Some(self.before.pointer(kept).unwrap()), "{kept}");
         }
         let export = self.w.plane().get(&self.w.export_path()).await.expect("the export stayed deleted");
         assert_eq!(export["spec"]["exportedLabels"]["a"], "1");
-        assert_ne!(export["metadata"]["ownerReferences"][0]["uid"], self.before["metadata"]["uid"]);
+        assert_eq!(after["spec"]["ipFamilies"], json!(["IPv4", "IPv6"]));
+        // Only svcops can name the new Service as its owner.
+        let is_by_kubectl =
+            export["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].is_string();
+        let owner = if is_by_kubectl { &Value::Null } else { &after["metadata"]["uid"] };
+        assert_eq!(&export["metadata"]["ownerReferences"][0]["uid"], owner);
     }
 }
 

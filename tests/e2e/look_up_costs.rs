@@ -65,7 +65,7 @@ pub async fn assert_cheap_while_blocked(w: &World, arguments: &str) {
     sleep(Duration::from_secs(60)).await;
     let (requests, bytes) = (front.requests() - before.0, front.bytes() - before.1);
     assert!(wait.try_wait().unwrap().is_none(), "{:?}", Ran::of(wait).await);
-    assert!(requests <= 90 && bytes <= 1_000_000, "{arguments}: {requests} requests and {bytes} bytes");
+    assert!((1..=90).contains(&requests) && bytes <= 1_000_000, "{arguments}: {requests} requests and {bytes} bytes");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -221,7 +221,8 @@ async fn large_pods(w: &World) {
         .await;
     };
     join_all(names.iter().map(check)).await;
-    let verdict = w.check("large-0", Default::default()).await.unwrap();
+    let request = pb::CheckReadinessRequest { namespace: w.ns.clone(), name: names[0].clone(), policy: None };
+    let verdict = connect(svcops.address).await.check_readiness(request).await.unwrap().into_inner().readiness.unwrap();
     assert!(verdict.blockers[0].message.contains("and 249 more"), "{verdict:?}");
     assert!(svcops.peak_mib() < 192, "{} MiB", svcops.peak_mib());
 }
@@ -257,5 +258,5 @@ async fn two_thousand_services_among_twenty_thousand_pods(w: &World) {
     let cli = w.cli_through(&front);
     let ran = Ran::within(5 * PATIENCE, cli.command("wait --min-ready 0").spawn().unwrap()).await;
     assert!(ran.exit == 0 && ran.stdout.lines().count() == 2_000, "{}", ran.stderr);
-    assert!(front.requests() <= 100, "{}", front.requests());
+    assert!(front.requests() <= 100 && front.bytes() > 20_000 * 300, "{} {}", front.requests(), front.bytes());
 }

@@ -88,6 +88,7 @@ mod namespaces;
 mod node_addresses;
 mod nodes;
 mod observability;
+mod older_server;
 mod outages;
 mod ownership;
 mod property;

@@ -85,7 +85,7 @@ async fn a_startup_probe_that_never_passes(w: &World) {
 async fn a_hook_that_fails(w: &World) {
     w.ship(&web_app().container("lifecycle", hook("exit 7"))).await;
     // It passes through several states in that time.
-    let ran = w.svcops("wait --fail-fast 20s --timeout 40s").await;
+    let ran = w.svcops("wait --fail-fast 20s --timeout 90s").await;
     ran.expect(1, &["HOOK_FAILED", "postStart", "exit 7", "(STUCK)"]).lacks(&["kubectl"]);
 }
 

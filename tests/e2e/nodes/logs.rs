@@ -95,7 +95,8 @@ async fn a_log_is_read_once_for_each_run(w: &World) {
     let (mut offset, before) = (w.plane().audit_length(), restarts().await);
     w.svcops("wait --timeout 8s").await.expect(1, &["│ broken"]);
     let requests = log_requests(w, &mut offset).await;
-    assert!((1..=1 + restarts().await - before).contains(&(requests.len() as u64)), "{requests:#?}");
+    // One for the current run and one for the previous, if the kubelet moves on in between.
+    assert!((1..=2 * (1 + restarts().await - before)).contains(&(requests.len() as u64)), "{requests:#?}");
 }
 
 async fn a_hundred_megabytes_on_one_line_cost_little(w: &World) {

@@ -44,8 +44,11 @@ async fn a_crash_shows_its_log_once_and_a_command_to_copy(w: &World) {
 
     let command = lines.iter().find_map(|line| line.trim().strip_prefix("kubectl ")).unwrap();
     assert!(command.contains(&pod), "{lines:#?}");
-    let output = w.kubectl().args(command.split(' ')).output().await.unwrap();
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), "DATABASE_URL is not set\n");
+    // For a moment in each round, the kubelet has no previous run's log.
+    until("the command shows the log", async || {
+        w.kubectl().args(command.split(' ')).output().await.unwrap().stdout == b"DATABASE_URL is not set\n"
+    })
+    .await;
 }
 
 async fn a_healthy_rollout_raises_no_alarm(w: &World) {

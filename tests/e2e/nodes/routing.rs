@@ -71,7 +71,8 @@ async fn another_proxys_service_and_an_ip_for_a_name_do_not_answer(w: &World) {
 async fn only_one_of_two_services_gets_an_external_ip(w: &World) {
     const IP: &str = "198.18.0.77";
     w.deploy(&web_app()).await;
-    w.deploy(&app(Kind::Deployment, "other").running("exec httpd -f -p 8080 -h /tmp")).await;
+    w.deploy(&app(Kind::Deployment, "other").running("echo other >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"))
+        .await;
     for name in ["web", "other"] {
         w.ensure(in_front_of(name).with(|spec| spec.external_ips = strings(&[IP]))).await;
     }
@@ -79,8 +80,8 @@ async fn only_one_of_two_services_gets_an_external_ip(w: &World) {
         .await
         .expect(0, &["EXTERNAL_IP_SHARED: the Service web has", "EXTERNAL_IP_SHARED: the Service other has"]);
     w.until_proxied().await;
-    let answers = futures::future::join_all([(); 6].map(|()| w.answers(IP))).await;
-    assert!(answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
+    let pages = futures::future::join_all([(); 6].map(|()| w.page_at(IP))).await;
+    assert!(pages.iter().all(|page| !page.is_empty() && *page == pages[0]), "{pages:?}");
 }
 
 async fn a_headless_service_answers_at_its_named_ports_number(w: &World) {

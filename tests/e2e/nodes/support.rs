@@ -128,11 +128,16 @@ impl World {
         command
     }
 
-    /// Whether a request from a Node to `address` gets the app's page.
-    pub async fn answers(&self, address: &str) -> bool {
+    /// What a request from a Node to `address` gets. It is empty if that fails.
+    pub async fn page_at(&self, address: &str) -> String {
         let mut get = self.cluster("on");
         get.args(["node-a", "timeout", "3", "busybox", "wget", "-qO-", &format!("http://{address}/")]);
-        get.output().await.unwrap().stdout == b"ok\n"
+        String::from_utf8(get.output().await.unwrap().stdout).unwrap()
+    }
+
+    /// Whether that is the app's page.
+    pub async fn answers(&self, address: &str) -> bool {
+        self.page_at(address).await == "ok\n"
     }
 
     pub async fn until_answered(&self, address: &str) {
@@ -167,13 +172,17 @@ pub fn container(pod: &Value) -> &Value {
 }
 
 impl Ran {
-    /// Asserts the exit status, and that the output has all of `words`.
+    /// Asserts the exit status, and that the output has all of `words`. Lines of progress do not count.
     #[track_caller]
     pub fn expect(&self, exit: i32, words: &[&str]) -> &Self {
-        let output = format!("{}{}", self.stdout, self.stderr);
+        let ending: String =
+            self.stderr.split_inclusive('\n').filter(|line| !line.contains("; waiting for ")).collect();
+        let output = format!("{}{ending}", self.stdout);
         assert!(
             self.exit == exit && words.iter().all(|word| output.contains(word)),
-            "not {exit} with {words:?}:\n{output}"
+            "not {exit} with {words:?}:\n{}{}",
+            self.stdout,
+            self.stderr
         );
         self
     }
