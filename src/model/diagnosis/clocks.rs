@@ -11,7 +11,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use super::signs::{Outlook, Sign, Signs};
 use crate::model::finding::Cause;
 
-/// For how many times `fail_fast` a crash is put down to others that are still starting.
+/// For how many times `fail_fast` a crash or a refusal is put down to others that are still starting.
 const MOST_EXCUSED: u32 = 3;
 /// A Pod that has become ready gets no traffic until the proxies have caught up.
 const PROXY_LAG: SignedDuration = SignedDuration::from_secs(3);
@@ -55,21 +55,16 @@ impl Clocks {
         }
     }
 
-    /// A container may crash until its database is up, and the kubelet may then take minutes to try it again.
-    pub fn excuse_crashes(&mut self, others: Others, fail_fast: Duration, now: Duration) {
-        for clock in self.0.iter_mut().filter(|clock| clock.sign.fault.cause == Some(Cause::Crashing)) {
-            let tries = clock.sign.tries;
-            if others.are_starting || tries.has_starting_neighbour {
-                clock.excused_runs = Some(tries.begun);
-            } else if tries
-                .last
-                .zip(others.ready_since.max(tries.peers_ready_since))
-                .is_some_and(|(last, ready)| last.duration_since(ready) < PROXY_LAG)
-            {
-                // That may have been before the wait began.
-                clock.excused_runs = clock.excused_runs.max(Some(tries.failed));
-            }
-            if clock.excused_runs.is_some_and(|runs| clock.sign.tries.failed <= runs) {
+    /// Resets the clocks of what another member may be the reason for.
+    pub fn excuse(&mut self, others: Others, fail_fast: Duration, now: Duration) {
+        for clock in &mut self.0 {
+            let is_excused = match clock.sign.fault.cause {
+                Some(Cause::Crashing) => clock.excuses_crash(others),
+                // A webhook refuses Pods until its own are up, and a quota until a Job is done.
+                Some(Cause::PodsNotCreated) => others.are_starting,
+                _ => false,
+            };
+            if is_excused {
                 let latest = clock.first_seen + fail_fast * MOST_EXCUSED;
                 clock.running_since = clock.running_since.max(now.min(latest));
             }
@@ -118,6 +113,22 @@ impl Clock {
             failed_at: (sign.outlook == Outlook::Failing).then_some(now),
             excused_runs: None,
         }
+    }
+
+    /// A container may crash until its database is up, and the kubelet may then take minutes to try it again.
+    fn excuses_crash(&mut self, others: Others) -> bool {
+        let tries = self.sign.tries;
+        if others.are_starting || tries.has_starting_neighbour {
+            self.excused_runs = Some(tries.begun);
+        } else if tries
+            .last
+            .zip(others.ready_since.max(tries.peers_ready_since))
+            .is_some_and(|(last, ready)| last.duration_since(ready) < PROXY_LAG)
+        {
+            // That may have been before the wait began.
+            self.excused_runs = self.excused_runs.max(Some(tries.failed));
+        }
+        self.excused_runs.is_some_and(|runs| tries.failed <= runs)
     }
 
     /// A crash loop is out of sight for a part of each round. Any other fault that is out of sight may have passed, so

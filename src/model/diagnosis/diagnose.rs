@@ -158,14 +158,8 @@ impl Diagnosis {
             return self.of_present(found, reader);
         }
         if !self.is_unread(&object.to_string(), reader)? && reader.has_read(&object) {
-            if object.kind == "Job"
-                && reader.target.rolling.contains(&object)
-                && let Some(trace) = causes::jobs::of_deleted(&object, reader)
+            if object.kind == "Job" && reader.target.rolling.contains(&object) && self.may_have_failed(&object, reader)
             {
-                let mut blocker = BlockerReason::JobIncomplete.because("");
-                self.signs = trace.apply_to(&mut blocker, &[]);
-                self.readiness.blockers.push(blocker);
-                self.presence = Presence::Finished;
                 return Ok(());
             }
             self.presence = Presence::Absent;
@@ -175,6 +169,23 @@ impl Diagnosis {
             }
         }
         Ok(())
+    }
+
+    /// For a Job that was at work and is gone. If so, that blocks it. A caller who may not read events is not told.
+    fn may_have_failed(&mut self, job: &ObjectName, reader: &Reader) -> bool {
+        let mut reader = reader.aside();
+        let (trace, gaps) = (causes::jobs::of_deleted(job, &mut reader), reader.take_gaps());
+        if let Some(trace) = trace {
+            let mut blocker = BlockerReason::JobIncomplete.because("");
+            self.signs = trace.apply_to(&mut blocker, &[]);
+            self.readiness.blockers.push(blocker);
+            self.presence = Presence::Finished;
+        } else if let Some(unread) = Gap::describe(&gaps).filter(|_| Gap::refusal(&gaps).is_none()) {
+            let statement = format!("{job} has been deleted, and {unread}");
+            self.readiness.blockers.push(BlockerReason::Warning(Warning::InspectionIncomplete).because(statement));
+            self.has_gaps = true;
+        }
+        !self.readiness.is_ready()
     }
 
     fn of_present<'a>(&mut self, object: Object<'a>, reader: &Reader<'a>) -> Result<()> {

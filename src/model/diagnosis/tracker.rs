@@ -211,15 +211,25 @@ impl Tracker {
             && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
     }
 
+    /// The workloads that it is blocked by, as kubectl spells them.
+    pub fn suspects(&self) -> impl Iterator<Item = &String> {
+        self.diagnosis.iter().filter(|_| self.is_blocked()).flat_map(|diagnosis| &diagnosis.signs.unsound)
+    }
+
+    /// Nothing watches a workload, so one that was ready is looked up again only if another member blames it.
+    pub fn note_suspects(&mut self, suspects: &BTreeSet<String>) {
+        self.has_news |= self.is_object() && suspects.contains(&self.verdict.object());
+    }
+
     /// When the last of its Pods became ready, or a Job completed, if nothing blocks it.
     pub fn ready_since(&self) -> Option<Timestamp> {
         self.diagnosis.as_ref().filter(|diagnosis| diagnosis.readiness.is_ready())?.ready_since
     }
 
     /// To be called after each look-up, once all members have its results.
-    pub fn excuse_crashes(&mut self, others: Others, policy: &Policy) {
+    pub fn excuse(&mut self, others: Others, policy: &Policy) {
         if let Some(fail_fast) = policy.fail_fast {
-            self.clocks.excuse_crashes(others, fail_fast, self.looked_at);
+            self.clocks.excuse(others, fail_fast, self.looked_at);
         }
     }
 

@@ -19,6 +19,7 @@ on_nodes!(
     a_job_that_is_deleted_as_it_fails_still_fails_the_wait,
     a_job_that_is_deleted_as_it_completes_passes,
     settle_covers_a_worker,
+    a_workload_is_not_left_as_ready_while_its_service_says_that_it_crashes,
 );
 
 fn job(script: &str, backoff_limit: u32) -> Workload {
@@ -112,4 +113,12 @@ async fn a_job_that_keeps_failing_is_stuck_before_it_gives_up(w: &World) {
 async fn settle_covers_a_worker(w: &World) {
     let worker = app(Kind::Deployment, "worker").running("sleep 6; exit 1");
     judge(w, &worker, &["--workloads --settle 12s --fail-fast 10s"]).await[0].expect(1, &["CRASHING", "(STUCK)"]);
+}
+
+async fn a_workload_is_not_left_as_ready_while_its_service_says_that_it_crashes(w: &World) {
+    let script = "[ -e /state/ran ] && exit 1; touch /state/ran; httpd -p 8080 -h /www; sleep 15; exit 1";
+    w.ship(&web_app().with_state().running(script).probed()).await;
+    w.deploy(&job("sleep 1000", 0)).await;
+    let ran = w.svcops("wait --workloads --fail-fast 5s --timeout 150s").await;
+    ran.expect(1, &["✗ web", "✗ Deployment/web", "CRASHING", "(STUCK)"]);
 }

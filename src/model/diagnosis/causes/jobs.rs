@@ -65,8 +65,8 @@ pub fn trace<'a>(job: &Workload, reader: &mut Reader<'a>) -> Trace {
 }
 
 /// For a Job that was at work and is gone. A TTL or a hook's policy may delete one as it fails, but its events stay.
-pub fn of_deleted(job: &ObjectName, reader: &Reader) -> Option<Trace> {
-    let events = reader.aside().events(job)?;
+pub fn of_deleted(job: &ObjectName, reader: &mut Reader) -> Option<Trace> {
+    let events = reader.events(job)?;
     // The others are about earlier Jobs of its name.
     let uid = &events.first()?.uid;
     let event = events.iter().find(|event| event.uid == *uid && FAILURES.contains(&event.reason.as_str()))?;

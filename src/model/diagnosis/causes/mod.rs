@@ -77,12 +77,17 @@ fn too_few_endpoints(service: &Service, blocker: &mut Blocker, ready: usize, rea
     let Some(selected) = reader.pods() else { return Trace::default() };
     let selector = phrases::selector(&service.spec.selector);
     let wanted = reader.target.policy.wanted(service);
-    if selected.pods.is_empty() {
+    // Such as a test's. They matter only if no workload is meant to serve.
+    let are_leftovers = selected.pods.iter().all(|pod| pod.owner.is_none() && !pod.is_alive());
+    let has_workload =
+        |reader: &mut Reader| missing_pods::workloads_behind(reader).is_some_and(|behind| !behind.is_empty());
+    if selected.pods.is_empty() || (are_leftovers && has_workload(&mut reader.aside())) {
         // With ready endpoints, the look-up is simply older or newer than the slices.
         if ready > 0 {
             return Trace::default();
         }
-        *blocker = BlockerReason::NoMatchingPods.because(format!("{selector} matches no Pods"));
+        let but = if selected.pods.is_empty() { "" } else { " but finished ones" };
+        *blocker = BlockerReason::NoMatchingPods.because(format!("{selector} matches no Pods{but}"));
         return missing_pods::of_selector(&service.spec.selector, blocker, reader);
     }
 

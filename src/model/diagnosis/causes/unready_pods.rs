@@ -30,6 +30,13 @@ pub fn by_workload<'a>(pods: &[&'a Pod]) -> impl Iterator<Item = Vec<&'a Pod>> +
     workloads.into_values()
 }
 
+/// A Job's Pod, or a test's that has finished, may share the labels of those that serve. How it fares says nothing about them.
+pub fn bystanders_among(pods: &[&Pod]) -> impl Fn(&Pod) -> bool + use<> {
+    let may_serve = |pod: &Pod| pod.owner.as_ref().map_or(pod.is_alive(), |owner| owner.kind != "Job");
+    let has_servers = pods.iter().any(|pod| may_serve(pod));
+    move |pod| has_servers && !may_serve(pod)
+}
+
 pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
     let mut trace = Trace::default();
     let mut found: Vec<(Symptom, Vec<&Pod>)> = Vec::new();
@@ -37,12 +44,9 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
     let mut note =
         |state: String, pods: &[&'a Pod]| others.entry(state).or_default().extend(pods.iter().map(|pod| &*pod.name));
     let mut groups_left = MOST_GROUPS;
-    // A test's or a Job's Pod may share the labels of those that serve. How it fares says nothing about them.
-    let is_of_job = |pod: &Pod| pod.workload().kind == "Job";
-    let is_leftover = |pod: &Pod| pod.owner.is_none() && !pod.is_alive();
-    let has_servers = pods.iter().any(|pod| !is_of_job(pod) && !is_leftover(pod));
+    let is_bystander = bystanders_among(pods);
     for mut pods in by_workload(pods) {
-        pods.retain(|pod| !(has_servers && is_leftover(pod)));
+        pods.retain(|pod| pod.is_alive() || !is_bystander(pod));
         let is_any_alive = pods.iter().any(|pod| pod.is_alive());
         let counts = |pod: &&Pod| pod.trouble.is_some() && (pod.is_alive() || !is_any_alive || is_overdue(pod, reader));
         let troubled: Vec<&Pod> = pods.iter().copied().filter(counts).collect();
@@ -66,7 +70,6 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
             let mut symptom = symptom(pod, &mut trace, reader);
             if let Ok(symptom) = &mut symptom {
                 note_peers(&mut symptom.tries, pod, &pods);
-                symptom.outlook.take_if(|_| has_servers && is_of_job(pod));
             }
             match symptom {
                 // Whatever a young replacement is busy with, it is about to go the same way.
@@ -83,6 +86,7 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
             }
         }
     }
+    found.iter_mut().filter(|(_, pods)| is_bystander(pods[0])).for_each(|(symptom, _)| symptom.outlook = None);
     found.sort_by_key(|(symptom, pods)| {
         (symptom.cause != Cause::Evicted, symptom.outlook.is_none(), Reverse(pods.len()))
     });

@@ -5,6 +5,8 @@ use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, Deployment, Deploymen
 use super::workload::{NOT_OBSERVED, Updates, Workload, WorkloadKind};
 use crate::model::phrases::{count, words};
 
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
 /// A field that is an `Option` in only some of the versions of `k8s-openapi` that a program may choose.
 fn given<T: Default>(field: impl Into<Option<T>>) -> T {
     field.into().unwrap_or_default()
@@ -28,6 +30,8 @@ impl From<Deployment> for Workload {
         let is_observed = deployment.metadata.generation <= status.observed_generation;
         let is_overdue = is_observed
             && condition("Progressing").is_some_and(|c| c.reason.as_deref() == Some("ProgressDeadlineExceeded"));
+        let is_first =
+            deployment.metadata.annotations.iter().flatten().any(|(key, value)| key == REVISION && value == "1");
         let is_paused = spec.paused == Some(true);
         let rollout = if !is_observed {
             Some(NOT_OBSERVED.into())
@@ -44,7 +48,7 @@ impl From<Deployment> for Workload {
         let failure = failure.filter(|_| !is_observed || updated < wanted);
         Self {
             lacks_pods: made < wanted,
-            awaits_new_pods: updated > 0 && status.available_replicas.unwrap_or(0) < made,
+            awaits_new_pods: !is_first && updated > 0 && status.available_replicas.unwrap_or(0) < made,
             creation_failure: failure.map(|failure| {
                 let since = failure.last_transition_time.as_ref().map(|time| time.0);
                 (words(failure.message.as_deref().unwrap_or_default(), 500), since)

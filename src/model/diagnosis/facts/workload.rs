@@ -42,7 +42,7 @@ pub struct Workload {
     pub lacks_pods: bool,
     /// A Deployment says in its status why it cannot create Pods. The other kinds say so in events.
     pub creation_failure: Option<(String, Option<Timestamp>)>,
-    /// A Deployment has made Pods of its latest revision, and waits for some Pod to be available.
+    /// A Deployment has made Pods of a revision after its first, and waits for some Pod to be available.
     pub awaits_new_pods: bool,
     /// What `kubectl rollout status` would still wait for.
     pub rollout: Option<String>,

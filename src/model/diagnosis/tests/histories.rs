@@ -76,7 +76,7 @@ impl History {
             let (verdict, diagnosis) = self.row(second).diagnose(&policy);
             tracker.update(verdict, now);
             tracker.accept(tracker.epoch(), now, diagnosis.unwrap(), &policy);
-            tracker.excuse_crashes(self.others(second), &policy);
+            tracker.excuse(self.others(second), &policy);
             if tracker.is_stuck(&policy) {
                 return format!("stuck at {second}");
             } else if tracker.report(&policy, true).is_ready() {

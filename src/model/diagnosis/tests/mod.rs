@@ -294,6 +294,7 @@ const RELEASES: &str = r#"
   blockers: [JOB_INCOMPLETE]
   causes: [JOB_FAILED]
   says: "DeadlineExceeded: too long"
+- {case: a Job that has gone unexplained, member: Job, was_under_way: true, pods: [], are_events_down: true, blockers: [INSPECTION_INCOMPLETE]}
 - {case: a healthy Rollout, block_on: &rollouts [ROLLOUT_INCOMPLETE], pods: [&argo {metadata: {labels: {pod-template-hash: null, rollouts-pod-template-hash: h}}}], workloads: {Rollout: {}}}
 - {case: one that is not observed, block_on: *rollouts, pods: [*argo], workloads: {Rollout: {status: {observedGeneration: "1", abort: true}}}, blockers: [ROLLOUT_INCOMPLETE], says: has not seen}
 - {case: an aborted one, block_on: *rollouts, pods: [*argo], workloads: {Rollout: {status: {phase: Degraded, abort: true, message: analysis failed}}}, blockers: [ROLLOUT_INCOMPLETE], causes: [ROLLOUT_ABORTED], says: analysis failed}

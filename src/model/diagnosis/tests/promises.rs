@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::rig::{Row, time};
 use crate::model::{
-    diagnosis::{Subject, tracker::Tracker},
+    diagnosis::{Others, Subject, tracker::Tracker},
     finding::Warning,
     readiness::{Policy, Readiness},
 };
@@ -20,6 +20,13 @@ const HISTORIES: &str = r#"
       workloads: {Deployment: {spec: {replicas: 3}, status: {conditions: &refusal [{type: ReplicaFailure, status: "True", message: exceeded quota}]}}}
     - {<<: *refused, at: 70}
   is_stuck: true
+- case: the same while another member starts, which may be a webhook, or a Job that fills the quota
+  looks: [*refused, {<<: *refused, at: 170}]
+  others_are_starting: true
+- case: but not for ever
+  looks: [*refused, {<<: *refused, at: 250}]
+  others_are_starting: true
+  is_stuck: true
 - case: an older revision is refused, and a Pod of the fix is starting
   looks:
     - &fixed
@@ -28,6 +35,14 @@ const HISTORIES: &str = r#"
       workloads: {Deployment: {spec: {replicas: 3}, status: {availableReplicas: 0, conditions: *refusal}}}
     - {<<: *fixed, at: 70}
   is_starting: true
+- case: the same with no older revision, so the refusal is its own
+  looks:
+    - &first
+      member: Deployment
+      pods: [*starting]
+      workloads: {Deployment: {metadata: {annotations: {deployment.kubernetes.io/revision: "1"}}, spec: {replicas: 3}, status: {availableReplicas: 0, conditions: *refusal}}}
+    - {<<: *first, at: 70}
+  is_stuck: true
 
 - case: a Pod of no workload has failed, and there is no other
   looks:
@@ -36,6 +51,9 @@ const HISTORIES: &str = r#"
       pods: [&test {metadata: {ownerReferences: null}, spec: {restartPolicy: Never}, status: &failed {phase: Failed, conditions: [], containerStatuses: [{name: app, state: {terminated: {exitCode: 1, startedAt: -3, finishedAt: -2}}}]}}]
     - {<<: *alone, at: 70}
   is_stuck: true
+- case: it is a test that was left beside a workload that has no Pod for now
+  looks: [&between {<<: *alone, workloads: {Deployment: {}}}, {<<: *between, at: 70}]
+  is_starting: true
 - case: it is a test that was left beside a slow start
   looks: [&left {slices: *none, pods: [*test, *starting]}, {<<: *left, at: 70}]
   is_starting: true
@@ -49,6 +67,14 @@ const HISTORIES: &str = r#"
           metadata: &of-job {ownerReferences: [{kind: Job, name: web, controller: true}]}
           status: {conditions: [], containerStatuses: [{name: app, restartCount: 2, state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 1}}}]}
     - {<<: *shared, at: 70}
+  is_starting: true
+- case: the same, seen while it runs
+  looks:
+    - slices: *none
+      pods: [*starting, {metadata: *of-job, status: {containerStatuses: [{name: app, ready: true, restartCount: 2, state: {running: {startedAt: 0}}, lastState: {terminated: {exitCode: 1, startedAt: -15, finishedAt: -10}}}]}}]
+    - at: 70
+      slices: *none
+      pods: [*starting, {metadata: *of-job, status: {containerStatuses: [{name: app, ready: true, restartCount: 4, state: {running: {startedAt: 70}}, lastState: {terminated: {exitCode: 1, startedAt: 25, finishedAt: 30}}}]}}]
   is_starting: true
 
 - case: a Job fails again and again
@@ -130,6 +156,7 @@ const HISTORIES: &str = r#"
 struct History {
     case: String,
     looks: Vec<Row>,
+    others_are_starting: bool,
     is_stuck: bool,
     /// Other members may crash for want of it.
     is_starting: bool,
@@ -148,6 +175,7 @@ impl History {
             let (verdict, diagnosis) = look.diagnose(&policy);
             tracker.update(verdict, now);
             tracker.accept(tracker.epoch(), now, diagnosis.unwrap(), &policy);
+            tracker.excuse(Others { are_starting: self.others_are_starting, ready_since: None }, &policy);
         }
         (tracker.is_stuck(&policy), tracker.is_starting(), tracker.ready_since())
     }

@@ -83,6 +83,7 @@ pub struct Row {
     pub refused: Vec<String>,
     /// Each is its object, its reason and its message, and perhaps a patch. It is a Warning of this moment.
     pub events: Vec<Vec<Value>>,
+    pub are_events_down: bool,
     /// The second of the row's moment. A number in a field that ends in "At", "Time" or "Timestamp" is such a second too.
     pub at: i64,
     /// Unbound ones, whose UIDs are their names.
@@ -140,6 +141,9 @@ fn list<K: DeserializeOwned, T: From<K>>(base: &str, patches: impl IntoIterator<
 impl Row {
     fn read(&self, need: &Need) -> Result<Fact> {
         if let Need::Events(_) = need {
+            if self.are_events_down {
+                return Err(Error::new(Reason::ClusterSlow, "that took too long"));
+            }
             let event = |row: &Vec<Value>| {
                 let (kind, name) = row[0].as_str().unwrap().split_once('/').unwrap();
                 let uid = if kind == "Service" { "u1" } else { name };

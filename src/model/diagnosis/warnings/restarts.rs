@@ -26,8 +26,9 @@ pub fn restarting(_: &Service, reader: &mut Reader) -> Vec<Found> {
     let Some(selected) = reader.pods() else { return Vec::new() };
     // The Pods alone decide the warning, so failing to explain it is no reason to refuse `block_on`.
     let mut explainer = reader.aside();
-    let mut found: Vec<Found> =
-        by_workload(&selected.pods).filter_map(|pods| of_workload(&pods, &mut explainer)).collect();
+    let is_bystander = unready_pods::bystanders_among(&selected.pods);
+    let pods: Vec<&Pod> = selected.pods.into_iter().filter(|pod| !is_bystander(pod)).collect();
+    let mut found: Vec<Found> = by_workload(&pods).filter_map(|pods| of_workload(&pods, &mut explainer)).collect();
     found.sort_by_key(|found| !found.may_block);
     found.truncate(MOST_WORKLOADS);
     found
