@@ -48,17 +48,21 @@ impl Failure {
     pub fn interrupted(self) -> Self {
         let code = self.status.as_ref().map(|status| status.code());
         let may_pass = matches!(code, Some(Code::Unavailable | Code::DeadlineExceeded | Code::Aborted));
-        match self.detail::<pb::PartialResults>() {
-            Some(_) if may_pass => Self {
+        match self.tells_of_writes() {
+            true if may_pass => Self {
                 message: "interrupted; what was written stays".into(),
                 hint: Some("run it again to finish".into()),
                 ..self
             },
             // The cluster refused a write meanwhile, and the message says what was undone.
-            Some(_) => Self { message: format!("interrupted; {}", self.message), ..self },
-            None => Self::new("interrupted"),
+            true => Self { message: format!("interrupted; {}", self.message), ..self },
+            false => Self::new("interrupted"),
         }
         .with_exit(Exit::Interrupted)
+    }
+
+    pub fn tells_of_writes(&self) -> bool {
+        self.detail::<pb::PartialResults>().is_some()
     }
 
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
@@ -99,7 +103,16 @@ impl Failure {
         if let Some(partial) = self.detail::<pb::PartialResults>() {
             let mut lines = results::outcomes(&partial.results, false);
             if partial.omitted > 0 {
-                lines.push(Line::of(Tone::Dim, format!("and {} more", partial.omitted)));
+                // Those that were left alone are the first to be left out.
+                let is_untouched = |result: &pb::ServiceResult| {
+                    matches!(result.outcome(), pb::Outcome::Unchanged | pb::Outcome::Skipped)
+                };
+                let state = if partial.results.iter().any(is_untouched) {
+                    "left alone"
+                } else {
+                    "some of which may have changed too"
+                };
+                lines.push(Line::of(Tone::Dim, format!("and {} more, {state}", partial.omitted)));
             }
             output.result(&partial, lines);
         }

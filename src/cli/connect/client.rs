@@ -73,6 +73,7 @@ impl Client {
     ) -> Result<T> {
         let deadline = Instant::now() + time;
         let mut failures = 0;
+        let mut last_with_writes = None;
         loop {
             let authorization = self.authorization();
             let attempt = send(self.stub.clone(), request(message(), deadline, authorization.clone()));
@@ -81,11 +82,19 @@ impl Client {
                 Err(status) => status,
             };
             failures += 1;
-            match self.pause(&status, failures, authorization) {
-                Some(pause) if failures < self.policy.max_attempts && Instant::now() + pause < deadline => {
-                    self.closing.run_until_cancelled(sleep(pause)).await.ok_or(status)?;
-                }
-                _ => return Err(status.into()),
+            let pause = self.pause(&status, failures, authorization);
+            let pause = pause.filter(|&pause| failures < self.policy.max_attempts && Instant::now() + pause < deadline);
+            let failure = Failure::from(status);
+            let is_to_repeat = match pause {
+                Some(pause) => self.closing.run_until_cancelled(sleep(pause)).await.is_some(),
+                None => false,
+            };
+            match (is_to_repeat, failure.tells_of_writes()) {
+                (true, true) => last_with_writes = Some(failure),
+                (true, false) => {}
+                // This try was stopped before it wrote, so the earlier one has all there is to tell.
+                (false, false) if self.closing.is_cancelled() => return Err(last_with_writes.unwrap_or(failure)),
+                (false, _) => return Err(failure),
             }
         }
     }

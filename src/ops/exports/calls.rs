@@ -50,6 +50,7 @@ impl Exports {
         let _slot = self.base.lifecycle.open_wait(call)?;
         loop {
             let service = self.exportable(call, &request.key).await?;
+            self.base.lifecycle.may_write()?;
             let object = ensure_export(&self.base, call, &service, None).await?;
             if !object.metadata.is_terminating() {
                 return ExportWait::new(&self.base, &self.polls, call, &request, window).run(object).await;
@@ -73,6 +74,7 @@ impl Exports {
         self.restorations.call_off(call, key).await?;
         let mut backoff = Backoff::default();
         while let Some(export) = self.base.cluster.get_export(call, key).await? {
+            self.base.lifecycle.may_write()?;
             match self.base.cluster.delete_export(call, Fence(&export.metadata)).await {
                 Ok(held) => return Ok(if held { Outcome::Terminating } else { Outcome::Deleted }),
                 Err(Fault::Failed(error)) => return Err(error),

@@ -58,7 +58,7 @@ impl Writes {
         let services = self.services_of(call, &namespace, &app).await?;
         let is_wanted = |live: &Service| app.owns(&live.metadata) && !self.base.lifecycle.stop_writing.is_cancelled();
         let mut results = self.all_deleted_or_error(self.delete_each(call, services, how, &is_wanted).await)?;
-        self.outlast_finalizers(call, &mut results, how).await?;
+        self.outlast_or_report(call, &mut results, how).await?;
         Ok(self.base.address_results(call, results).await)
     }
 
@@ -83,7 +83,7 @@ impl Writes {
         Ok(self.base.address_result(call, result).await)
     }
 
-    async fn delete_named(&self, call: &Call, request: &DeleteRequest) -> Result<ServiceResult> {
+    async fn delete_named(&self, call: &Call, request: &DeleteRequest) -> Answer<ServiceResult> {
         let DeleteRequest { key, how, .. } = request;
         self.base.serves(key.namespace())?;
         let allowed = |live: &Service| match &request.uid {
@@ -104,7 +104,7 @@ impl Writes {
         };
         self.base.lifecycle.may_write()?;
         let mut results = [self.delete_if(call, live, *how, &allowed).await?];
-        self.outlast_finalizers(call, &mut results, *how).await?;
+        self.outlast_or_report(call, &mut results, *how).await?;
         let [result] = results;
         Ok(result)
     }
@@ -168,6 +168,12 @@ impl Writes {
             }
         }
         ended(Outcome::Skipped)
+    }
+
+    /// The deletions have been made, whatever becomes of the wait.
+    async fn outlast_or_report(&self, call: &Call, results: &mut [ServiceResult], how: Deletion) -> Answer<()> {
+        let outcome = self.outlast_finalizers(call, results, how).await;
+        outcome.map_err(|error| CallError::with_results(error, results.to_vec()))
     }
 
     /// Waits for the terminating ones among `results` to go, and updates them.
