@@ -62,7 +62,7 @@ impl Run for Status {
             Board::new(&release.sets).about_routes(release.is_about_routes).naming_namespaces(self.all_namespaces);
         verdicts.into_iter().for_each(|(namespace, verdicts)| board.update(&namespace, verdicts, true));
         output.result(&board.message(), board.report());
-        output.unchecked(&release);
+        output.unchecked(&release, board.absent());
         Ok(board.exit())
     }
 }

@@ -127,7 +127,7 @@ impl WaitFlags {
         }
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
-            output.unchecked(release);
+            output.unchecked(release, board.absent());
             return Ok(Exit::Yes);
         };
         let ending = match failure.reason() {
@@ -148,7 +148,7 @@ impl WaitFlags {
         };
         // The stream has sent every verdict in full, where the error has room for only a few.
         output.result(&board.message(), board.short_report());
-        output.unchecked(release);
+        output.unchecked(release, board.absent());
         let message = format!("{ending} after {}s with {}", started.elapsed().as_secs(), board.tally());
         let exit = if board.exit() == Exit::CannotTell { Exit::CannotTell } else { Exit::No };
         Err(failure.with_message(message).with_exit(exit))

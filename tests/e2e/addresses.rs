@@ -228,8 +228,11 @@ async fn a_service_that_is_a_hook_is_judged_only_if_it_is_there() {
         "release.yaml",
         [manifest("web", 80, ""), manifest("stub", 80, "annotations: {helm.sh/hook: test},")].join("---\n"),
     );
-    cli.expect(&[("wait -f release.yaml --timeout 10s", 0, "✓ web", ""), ("status -f release.yaml", 0, "✓ web", "")])
-        .await;
+    cli.expect(&[
+        ("wait -f release.yaml --timeout 10s", 0, "✓ web", ""),
+        ("status -f release.yaml", 0, "✓ web", "not checked: Service/stub (not found)"),
+    ])
+    .await;
 
     w.ensure(service("stub", "ClusterIP").annotated("simulator.svcops/state=crashing")).await;
     cli.expect(&[("status -f release.yaml", 1, "✗ stub", "")]).await;

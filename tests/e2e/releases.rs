@@ -292,7 +292,7 @@ async fn a_file_is_judged_where_it_says_and_its_hooks_if_they_are_there(w: World
     cli.write("dns.yaml", manifest("dns", 53, &format!("namespace: {},", other.ns)));
     cli.expect(&[
         ("wait -f agent.yaml", 2, "", "--workloads judges"),
-        ("wait -f agent.yaml --workloads", 0, "✓ DaemonSet/agent 1/1", ""),
+        ("wait -f agent.yaml --workloads", 0, "✓ DaemonSet/agent 1/1", "not checked: Job/hook, Job/brief (not found)"),
         ("wait -f agent.yaml -f seed.json --workloads --timeout 1s", 1, "Job/seed does not exist", "1 of 2 ready"),
         (
             "wait -f agent.yaml -f dns.yaml",

@@ -88,6 +88,22 @@ impl<'a> Board<'a> {
         }
     }
 
+    /// The members that are judged only if they are there, and are not.
+    pub fn absent(&self) -> Vec<String> {
+        let mut absent = Vec::new();
+        for (namespace, set) in self.sets {
+            let objects = set.objects.iter().filter(|object| object.contains('/'));
+            for member in objects.chain(&set.skip).filter_map(|entry| entry.strip_suffix('?')) {
+                let is_it = |other: &str| other.eq_ignore_ascii_case(member);
+                let has_verdict = self.verdicts_in(namespace).any(|verdict| is_it(&label(verdict)));
+                if !has_verdict && !set.skip.iter().any(|skipped| is_it(skipped)) {
+                    absent.push(if member.contains('/') { member.into() } else { format!("Service/{member}") });
+                }
+            }
+        }
+        absent
+    }
+
     fn rows(&self) -> Vec<Row<'_>> {
         let mut rows = Vec::new();
         for (namespace, verdicts) in &self.verdicts {

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::line::{Line, Tone, is_unsafe};
 use crate::cli::{exit::Exit, release::Release};
+use crate::model::phrases::some_of;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
@@ -54,11 +55,15 @@ impl Output {
         let _ = io::stderr().write_all(text(&[line], &Term::stderr(), console::colors_enabled_stderr()).as_bytes());
     }
 
-    /// Ends a report on `release` with what it leaves out.
-    pub fn unchecked(&self, release: &Release) {
-        if let Some(caveat) = release.caveat() {
-            self.field("unchecked", release.unchecked().into());
+    /// Ends a report on `release` with what it leaves out. Those that are `absent` are judged only if they are there.
+    pub fn unchecked(&self, release: &Release, absent: Vec<String>) {
+        let not_found = (!absent.is_empty()).then(|| format!("{} (not found)", some_of(&absent, 6)));
+        for caveat in release.caveat().into_iter().chain(not_found) {
             self.note(Line::of(Tone::Warning, "not checked: ").plain(caveat));
+        }
+        let all = [release.unchecked(), &absent].concat();
+        if !all.is_empty() {
+            self.field("unchecked", all.into());
         }
     }
 
