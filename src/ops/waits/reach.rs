@@ -11,7 +11,7 @@ use crate::{
     call::Call,
     cluster::Right,
     dns::Resolver,
-    knock::{Knock, Knocker},
+    knock::{Knock, Knocker, Miss},
     model::{
         diagnosis::reaching::Reached,
         error::{Error, Reason, Result},
@@ -85,7 +85,7 @@ impl Reacher {
         for address in &targets {
             for _ in 0..ANSWERS_IN_A_ROW {
                 if let Err(what) = self.try_once(reach, service, address, pace).await? {
-                    return Ok(Reached::Failed(what + self.remark(service, address)));
+                    return Ok(Reached::Failed(what));
                 }
             }
         }
@@ -108,7 +108,7 @@ impl Reacher {
         self.permit().check_kind(service, address.kind)?;
         let ips = match self.resolve(address).await {
             Ok(ips) => ips,
-            Err(what) => return Ok(Err(what)),
+            Err(what) => return Ok(Err(what + self.remark(service, address))),
         };
 
         let path = reach.http_path.as_ref();
@@ -118,7 +118,9 @@ impl Reacher {
         for ip in self.permit().choose(service, address, ips)?.into_iter().take(MOST_IPS) {
             let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience: pace.patience };
             let Err(miss) = self.knocker.knock(knock).await else { return Ok(Ok(())) };
-            what = format!("{}{} {miss}", address.host_port(), path.map_or("", |path| path.as_str()));
+            let remark =
+                if matches!(miss, Miss::NoHttp | Miss::Status(_)) { "" } else { self.remark(service, address) };
+            what = format!("{}{} {miss}{remark}", address.host_port(), path.map_or("", |path| path.as_str()));
         }
         Ok(Err(what))
     }
