@@ -247,9 +247,9 @@ async fn two_thousand_services_among_twenty_thousand_pods(w: &World) {
     };
     stream::iter(0..2_000).for_each_concurrent(16, create).await;
     let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", w.ns);
-    until("each has its slice", async || {
-        sleep(Duration::from_secs(1)).await;
-        w.plane().get(&slices).await.unwrap()["items"].as_array().unwrap().len() == 2_000
+    within(5 * PATIENCE, "each has its slice", async || {
+        sleep(Duration::from_secs(3)).await;
+        (w.plane().get(&slices).await.unwrap()["items"].as_array().unwrap().len() == 2_000).then_some(())
     })
     .await;
 

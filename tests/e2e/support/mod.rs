@@ -47,8 +47,13 @@ pub fn seed() -> u64 {
 }
 
 /// Polls until `check` gives something.
-pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
+pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, check).await
+}
+
+/// As `eventually`, for what takes longer.
+pub async fn within<T>(time: Duration, what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + time;
     loop {
         if let Some(found) = check().await {
             return found;
