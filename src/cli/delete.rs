@@ -55,6 +55,10 @@ impl Run for Delete {
         // What was deleted before a failure is reported too.
         let outcome = self.delete(&client, &namespace, &mut response.results).await;
         output.result(&response, results::outcomes(&response.results, self.dry_run));
+        // Each name has a result, up to the one that failed.
+        if let Some(untried @ [_, ..]) = self.names.get(response.results.len() + 1..) {
+            output.warn(format!("not tried: {}", untried.join(", ")));
+        }
         outcome.map_err(|failure| failure.hint_for(Reason::NotOwned, "name its app with --app, or add --force"))?;
         if response.results.is_empty() {
             output.warn(format!("the app has no Service in {namespace}"));

@@ -26,6 +26,7 @@ on_real!(
     apply_says_what_it_wrote_before_it_was_throttled,
     no_write_is_begun_after_the_signal,
     delete_says_what_it_deleted_while_it_waited,
+    delete_accounts_for_every_name,
 );
 
 async fn interrupt(child: Child, signal: &str) -> Ran {
@@ -113,6 +114,23 @@ async fn delete_says_what_it_deleted_while_it_waited(w: World) {
         let ran = interrupt(delete, "INT").await;
         assert!(ran.exit == 130 && lines_with(&ran, &format!("{name}  terminating")) == 1, "{ran:?}");
     }
+}
+
+async fn delete_accounts_for_every_name(w: World) {
+    w.make_alice_its_admin().await;
+    for name in ["first", "held", "last"] {
+        w.insert(name, "svcops/app=shop").await;
+    }
+    w.edit("held", serde_json::json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    let cli = w.cli_of_alice();
+    let delete = cli.command("delete first held last --app shop --wait 2m -o json").spawn().unwrap();
+    until("it is held", async || w.read("held").await.unwrap()["metadata"]["deletionTimestamp"].is_string()).await;
+    let ran = interrupt(delete, "INT").await;
+    let results = serde_json::from_str::<serde_json::Value>(&ran.stdout).unwrap()["results"].take();
+    let outcomes: Vec<_> =
+        results.as_array().unwrap().iter().map(|r| format!("{} {}", r["name"], r["outcome"])).collect();
+    assert_eq!(outcomes, [r#""first" "OUTCOME_DELETED""#, r#""held" "OUTCOME_TERMINATING""#], "{ran:?}");
+    assert!(ran.stderr.contains("not tried: last") && w.read("last").await.is_some(), "{ran:?}");
 }
 
 async fn no_write_is_begun_after_the_signal(w: World) {

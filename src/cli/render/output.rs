@@ -36,19 +36,22 @@ impl Output {
         Self { format, json: RefCell::default(), error: RefCell::default() }
     }
 
-    /// Prints `lines`, or else adds the fields of `message` to the JSON.
+    /// Prints `lines`, or else adds the fields of `message` to the JSON. A list goes on where an earlier one ended.
     pub fn result(&self, message: &impl Name, lines: Vec<Line>) {
         match self.format {
             Format::Text => self.write(text(&lines, &Term::stdout(), console::colors_enabled()).as_bytes()),
             Format::Json => match to_json(message) {
-                Ok(fields) => self.json.borrow_mut().extend(fields),
+                Ok(fields) => fields.into_iter().for_each(|(name, value)| self.field(&name, value)),
                 Err(error) => *self.error.borrow_mut() = Some(error.to_string()),
             },
         }
     }
 
     pub fn field(&self, name: &str, value: Value) {
-        self.json.borrow_mut().insert(name.into(), value);
+        match (self.json.borrow_mut().entry(name).or_insert(Value::Null), value) {
+            (Value::Array(earlier), Value::Array(more)) => earlier.extend(more),
+            (field, value) => *field = value,
+        }
     }
 
     pub fn note(&self, line: Line) {
