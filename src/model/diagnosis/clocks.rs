@@ -20,6 +20,8 @@ const PROXY_LAG: SignedDuration = SignedDuration::from_secs(3);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Others {
     pub are_starting: bool,
+    /// A workload that the set names does not exist yet.
+    pub lack_a_workload: bool,
     /// When the last of those that are ready became so.
     pub ready_since: Option<Timestamp>,
 }
@@ -62,6 +64,11 @@ impl Clocks {
                 Some(Cause::Crashing) => clock.excuses_crash(others),
                 // A webhook refuses Pods until its own are up, and a quota until a Job is done.
                 Some(Cause::PodsNotCreated) => others.are_starting,
+                // It may bring the very Pods, and the wait cannot pass without it, so this excuse has no limit.
+                Some(Cause::SelectorNearMiss | Cause::PodsInOtherNamespace) if others.lack_a_workload => {
+                    clock.running_since = now;
+                    continue;
+                }
                 _ => false,
             };
             if is_excused {

@@ -8,7 +8,7 @@ use super::{
     Case, Diagnosis, Subject,
     clocks::{Clocks, Others},
     diagnose::Presence,
-    facts::{Depth, LONGEST_SHORT_RUN, ObjectName},
+    facts::{Depth, LONGEST_SHORT_RUN, ObjectName, WorkloadKind},
     is_worthwhile,
     reaching::{Reached, Reaching},
 };
@@ -209,6 +209,11 @@ impl Tracker {
         lacks_pods
             && !self.clocks.show_a_failure()
             && readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
+    }
+
+    pub fn is_a_missing_workload(&self) -> bool {
+        WorkloadKind::named(self.verdict.kind).is_some()
+            && self.diagnosis.as_ref().is_some_and(|found| found.readiness.has(BlockerReason::ObjectNotFound))
     }
 
     /// The workloads that it is blocked by, as kubectl spells them.

@@ -239,11 +239,12 @@ impl Members {
         }
         let starting = self.trackers().filter(|tracker| tracker.is_starting()).count();
         let ready_since = self.trackers().filter_map(Tracker::ready_since).max();
+        let lack_a_workload = self.trackers().any(Tracker::is_a_missing_workload);
         let suspects = self.trackers().flat_map(Tracker::suspects).cloned().collect();
         for Member { tracker, .. } in self.by_name.values_mut().map(Box::as_mut) {
             tracker.note_suspects(&suspects);
             let are_starting = starting > usize::from(tracker.is_starting());
-            tracker.excuse(Others { are_starting, ready_since }, &self.policy);
+            tracker.excuse(Others { are_starting, lack_a_workload, ready_since }, &self.policy);
         }
     }
 

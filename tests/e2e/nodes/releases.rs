@@ -19,6 +19,7 @@ on_nodes!(
     a_job_that_is_deleted_as_it_fails_still_fails_the_wait,
     a_job_that_is_deleted_as_it_completes_passes,
     settle_covers_a_worker,
+    a_workload_that_comes_late_passes_though_another_namespace_has_its_labels,
     a_workload_is_not_left_as_ready_while_its_service_says_that_it_crashes,
 );
 
@@ -108,6 +109,20 @@ async fn a_job_that_keeps_failing_is_stuck_before_it_gives_up(w: &World) {
     w.svcops("wait Job/migrate --fail-fast 5s --timeout 150s")
         .await
         .expect(1, &["CRASHING", "│ no such column", "(STUCK)"]);
+}
+
+async fn a_workload_that_comes_late_passes_though_another_namespace_has_its_labels(w: &World) {
+    let (staging, late) = (World::real().await, app(Kind::Deployment, "late"));
+    staging.deploy(&late).await;
+    until("staging has its Pod", async || !staging.pods().await.is_empty()).await;
+    w.ensure(in_front_of("late")).await;
+    let deploy_late = async {
+        tokio::time::sleep(std::time::Duration::from_secs(15)).await;
+        w.deploy(&late).await;
+    };
+    let (ran, ()) = tokio::join!(w.svcops("wait late Deployment/late --fail-fast 3s"), deploy_late);
+    ran.expect(0, &["✓ late", "✓ Deployment/late"]);
+    staging.clear().await;
 }
 
 async fn settle_covers_a_worker(w: &World) {

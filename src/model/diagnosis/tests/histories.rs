@@ -63,7 +63,11 @@ impl History {
 
     fn others(self, now: i64) -> Others {
         let are_starting = now < self.others_start_until;
-        Others { are_starting, ready_since: (!are_starting).then(|| time(self.others_start_until)) }
+        Others {
+            are_starting,
+            ready_since: (!are_starting).then(|| time(self.others_start_until)),
+            ..Others::default()
+        }
     }
 
     /// How a wait that looks once a second ends, and at which second.

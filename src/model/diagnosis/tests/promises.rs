@@ -175,7 +175,7 @@ impl History {
             let (verdict, diagnosis) = look.diagnose(&policy);
             tracker.update(verdict, now);
             tracker.accept(tracker.epoch(), now, diagnosis.unwrap(), &policy);
-            tracker.excuse(Others { are_starting: self.others_are_starting, ready_since: None }, &policy);
+            tracker.excuse(Others { are_starting: self.others_are_starting, ..Others::default() }, &policy);
         }
         (tracker.is_stuck(&policy), tracker.is_starting(), tracker.ready_since())
     }
