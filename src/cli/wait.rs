@@ -89,10 +89,14 @@ impl Drop for Unfinished<'_> {
 }
 
 impl WaitFlags {
+    fn settle(&self) -> Option<Duration> {
+        self.settle.or(self.members.strict.then_some(STRICT_SETTLE))
+    }
+
     fn policy(&self, checks_restarts: bool) -> pb::ReadinessPolicy {
         let mut policy = self.policy.policy(self.members.strict);
         policy.fail_fast = flags::proto(self.fail_fast);
-        policy.settle = self.settle.or(self.members.strict.then_some(STRICT_SETTLE)).and_then(flags::proto);
+        policy.settle = self.settle().and_then(flags::proto);
         if !self.no_rollout {
             policy.block_on.push(Warning::RolloutIncomplete.name().into());
             policy.block_on.extend(checks_restarts.then(|| Warning::Restarting.name().into()));
@@ -128,6 +132,10 @@ impl WaitFlags {
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
             output.unchecked(release, board.absent());
+            if let Some(settle) = self.settle().filter(|settle| !settle.is_zero() && started.elapsed() >= self.timeout)
+            {
+                output.warn(format!("ready at the timeout, so it may not have lasted {settle:?}; raise --timeout"));
+            }
             return Ok(Exit::Yes);
         };
         let ending = match failure.reason() {

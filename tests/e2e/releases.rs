@@ -17,7 +17,11 @@ use crate::{
     },
 };
 
-on_both!(a_set_that_makes_no_sense_is_refused, status_looks_at_every_namespace);
+on_both!(
+    a_set_that_makes_no_sense_is_refused,
+    status_looks_at_every_namespace,
+    a_timeout_that_cuts_settling_short_is_told_of
+);
 on_real!(
     a_kind_alone_is_all_that_have_the_labels,
     a_caller_who_may_not_read_an_object_is_refused,
@@ -268,6 +272,8 @@ async fn what_is_meant_to_be_empty_passes(w: World) {
         ("wait admin --timeout 1s", 1, "add --allow-idle", "timed out"),
         ("wait admin --allow-idle", 0, "IDLE", ""),
         ("wait typo --allow-idle --fail-fast 1s", 1, "SELECTOR_NEAR_MISS", "STUCK"),
+        ("wait typo Deployment/late --fail-fast 1s --timeout 4s", 1, "SELECTOR_NEAR_MISS", "timed out"),
+        ("wait typo Ingress/late --fail-fast 1s", 1, "SELECTOR_NEAR_MISS", "STUCK"),
         ("wait cache", 0, "warning TARGET_PORT_UNRESOLVED", ""),
         ("wait engine debug --allow-idle --timeout 1s", 1, "add --skip engine", "timed out"),
         ("wait debug --timeout 1s", 1, "add --skip debug:pprof", "timed out"),
@@ -276,6 +282,14 @@ async fn what_is_meant_to_be_empty_passes(w: World) {
     .await;
     let waited = w.wait_all(crate::sets::named(&["engine", "debug"]), 1.0, Default::default()).await;
     refused(waited, Code::DeadlineExceeded, "NOT_READY", r#""debug:pprof", "engine" in skip"#);
+}
+
+async fn a_timeout_that_cuts_settling_short_is_told_of(w: World) {
+    w.ensure(service("dns", "ExternalName")).await;
+    for (flags, is_cut) in [("--settle 1h --timeout 2s", true), ("--settle 1s", false), ("--timeout 0s", false)] {
+        let ran = w.cli().run(&format!("wait dns {flags}")).await;
+        assert_eq!((ran.exit, ran.stderr.contains("may not have lasted")), (0, is_cut), "{flags}: {ran:?}");
+    }
 }
 
 async fn a_file_is_judged_where_it_says_and_its_hooks_if_they_are_there(w: World) {

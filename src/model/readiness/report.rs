@@ -145,7 +145,7 @@ impl Policy {
     }
 
     pub fn still_settling(&self) -> Blocker {
-        let message = format!("it is ready, and its endpoints must now stay the same for {:?}", self.settle);
+        let message = format!("it is ready, and must now stay as it is for {:?}", self.settle);
         BlockerReason::Settling.because(message)
     }
 

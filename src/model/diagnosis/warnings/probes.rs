@@ -106,7 +106,7 @@ fn trace(Asked { pod, number, port }: &Asked, all: &[Asked], workload: &ObjectNa
     let others = all.iter().filter(|asked| asked.number == *number).count() - 1;
     let others = if others > 0 { format!(" and {others} more") } else { String::new() };
     let message = format!(
-        "{workload}: nothing listens on port {number} in Pod {}{others}\nthe Service's port {} leads there; correct its targetPort, or have the server listen on all addresses, not on 127.0.0.1",
+        "{workload}: nothing listens on port {number} in Pod {}{others}\nthe Service's port {} leads there; correct its targetPort, or have the server listen on all addresses, not on 127.0.0.1; if it is only slow to start, give it a readiness probe",
         pod.name,
         port.label()
     );
