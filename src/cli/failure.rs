@@ -83,13 +83,6 @@ impl Failure {
         Reason::named(&self.reason_name()?)
     }
 
-    /// Whether the server refused this field of the request, or a part of it.
-    pub fn is_about_field(&self, field: &str) -> bool {
-        let refusal = self.status.as_ref().and_then(|status| status.get_details_bad_request());
-        refusal
-            .is_some_and(|refusal| refusal.field_violations.iter().any(|violation| violation.field.starts_with(field)))
-    }
-
     fn reason_name(&self) -> Option<String> {
         Some(self.status.as_ref()?.get_details_error_info()?.reason)
     }
@@ -131,9 +124,7 @@ impl Failure {
         output.field("error", json!({"reason": reason, "message": self.message}));
         let tag = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         output.note(Line::of(Tone::Bad, "svcops: ").plain(&self.message).add(Tone::Dim, tag));
-        if let Some(hint) = self.hint {
-            output.note(Line::of(Tone::Dim, "hint: ").plain(hint));
-        }
+        output.hint(self.hint);
         self.exit
     }
 }

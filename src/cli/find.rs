@@ -3,7 +3,7 @@
 use clap::{ArgGroup, Args};
 
 use super::{
-    connect::{ANSWER_TIME, Connection, check_level},
+    connect::{ANSWER_TIME, Connection},
     exit::Exit,
     failure::{Failure, Result},
     flags::{self, Label, SchemeFlag},
@@ -57,11 +57,8 @@ impl Run for Find {
             routes: !self.address,
             ..Default::default()
         };
-        let call = client.call(ANSWER_TIME, request, async |mut api, request| {
-            let response = api.find_app_service(request).await?;
-            check_level(response.metadata(), self.url).map(|()| response)
-        });
-        let response = call.await?;
+        let response =
+            client.call(ANSWER_TIME, request, async |mut api, request| api.find_app_service(request).await).await?;
         let Some(service) = &response.service else { return Err(Failure::new("the server's answer has no Service")) };
         let has_route = response.routes.iter().any(|route| !route.url.is_empty());
         if let Some(lack) = address::lack(service).filter(|_| !(self.url && has_route)) {

@@ -9,6 +9,8 @@ use crate::{
     pb,
 };
 
+const USUAL_LOG_LINES: i32 = 5;
+
 /// The Services that a command is about, in each of their namespaces.
 pub type Sets = BTreeMap<Namespace, pb::ServiceSet>;
 
@@ -50,7 +52,7 @@ pub struct PolicyFlags {
     /// Count this warning, such as SOME_PODS_NOT_READY, as not ready; repeatable
     #[arg(long, value_name = "WARNING", value_delimiter = ',', value_parser = reason)]
     block_on: Vec<String>,
-    /// How many of the last lines of a crashed container's log to show; 0 for none [default: 5]
+    /// How many lines of what a failing container wrote to show [default: 5 on a terminal, else 0]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..=limits::LOG_LINES as i64))]
     log_lines: Option<i32>,
     /// Ask the Pods whether they listen on their HTTP ports, through the API server
@@ -88,9 +90,16 @@ impl From<ReachKind> for pb::AddressKind {
 }
 
 impl PolicyFlags {
-    /// Whether it asks for something that an older server would pass over in silence.
-    pub fn is_beyond_older_servers(&self) -> bool {
-        self.log_lines > Some(0) || self.probe || self.reaches()
+    /// What a container wrote can hold secrets, so by default it is shown only to a person. Some CI systems have terminals.
+    fn log_lines(&self) -> i32 {
+        let is_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
+        self.log_lines.unwrap_or(if console::user_attended() && !is_ci { USUAL_LOG_LINES } else { 0 })
+    }
+
+    /// How to get what the failing containers wrote, unless the user has it or has chosen not to.
+    pub fn hint_for_logs(&self) -> Option<String> {
+        (self.log_lines.is_none() && self.log_lines() == 0)
+            .then(|| format!("--log-lines {USUAL_LOG_LINES} shows what the container wrote, which may hold secrets"))
     }
 
     pub fn reaches(&self) -> bool {
@@ -107,7 +116,7 @@ impl PolicyFlags {
             skip_load_balancer: self.skip_load_balancer,
             block_on: self.block_on.clone(),
             inspect: Some(true),
-            log_lines: self.log_lines.unwrap_or(5),
+            log_lines: self.log_lines(),
             optional_metrics: true,
             probe: self.probe || is_strict,
             reach: self.reach.as_ref().map(reach),

@@ -47,8 +47,6 @@ pub struct Release {
     idle: BTreeMap<Namespace, Vec<String>>,
     /// The files' objects that no verdict covers.
     unchecked: Vec<String>,
-    /// It asks for something that an older server would pass over in silence.
-    pub is_beyond_older_servers: bool,
     /// The flags that would cover some of those.
     remedies: BTreeSet<&'static str>,
     /// The user asked about routes, so it matters if some cannot be read.
@@ -75,10 +73,8 @@ impl MemberFlags {
 
     fn finish(&self, mut release: Release) -> Release {
         release.is_about_routes = self.has_routes();
-        release.is_beyond_older_servers = self.has_routes();
         for (namespace, set) in &mut release.sets {
             set.skip.extend_from_slice(&self.skip);
-            release.is_beyond_older_servers |= !set.objects.is_empty() || !self.skip.is_empty() || self.allow_idle;
             if self.allow_idle {
                 release.idle.insert(namespace.clone(), vec!["*".into()]);
             }
@@ -102,7 +98,6 @@ impl MemberFlags {
         for service in services {
             let (set, name) = (release.sets.entry(service.key.namespace().clone()).or_default(), service.key.name());
             set.names.push(name.into());
-            // An older server passes over this, and waits for the hook.
             if HOOKS.iter().any(|&hook| service.service.metadata.annotations.contains_key(hook)) {
                 set.skip.push(format!("{name}?"));
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::Args;
 
 use super::{
-    connect::{ANSWER_TIME, Client, Connection, check_level},
+    connect::{ANSWER_TIME, Client, Connection},
     exit::Exit,
     failure::{Failure, Result},
     flags::PolicyFlags,
@@ -43,7 +43,6 @@ impl Run for Status {
             true => connection.client_for_all_namespaces().await?,
             false => connection.client(release.sets.keys()).await?,
         };
-        let needs_current_server = release.is_beyond_older_servers || self.policy.is_beyond_older_servers();
         let mut verdicts: BTreeMap<Namespace, Vec<pb::Readiness>> = BTreeMap::new();
         for (namespace, set) in &release.sets {
             let request = pb::CheckAllReadinessRequest {
@@ -52,9 +51,8 @@ impl Run for Status {
                 services: Some(set.clone()),
                 policy: Some(release.policy_in(namespace, self.policy.policy(self.members.strict))),
             };
-            for verdict in check(&client, request, needs_current_server).await? {
-                // An older server names none.
-                let own = Namespace::new(&verdict.namespace).unwrap_or_else(|_| namespace.clone());
+            for verdict in check(&client, request).await? {
+                let own = Namespace::new(&verdict.namespace).map_err(Failure::new)?;
                 verdicts.entry(own).or_default().push(verdict);
             }
         }
@@ -63,27 +61,13 @@ impl Run for Status {
         verdicts.into_iter().for_each(|(namespace, verdicts)| board.update(&namespace, verdicts, true));
         output.result(&board.message(), board.report());
         output.unchecked(&release, board.absent());
+        output.hint(self.policy.hint_for_logs().filter(|_| board.may_have_logs()));
         Ok(board.exit())
     }
 }
 
-async fn check(
-    client: &Client,
-    request: pb::CheckAllReadinessRequest,
-    needs_current_server: bool,
-) -> Result<Vec<pb::Readiness>> {
+async fn check(client: &Client, request: pb::CheckAllReadinessRequest) -> Result<Vec<pb::Readiness>> {
     let time = if request.all_namespaces { 5 * ANSWER_TIME } else { ANSWER_TIME };
-    let call = client.call(
-        time,
-        || request.clone(),
-        async |mut api, request| {
-            let response = api.check_all_readiness(request).await?;
-            check_level(response.metadata(), needs_current_server).map(|()| response)
-        },
-    );
-    let too_old = |failure: Failure| match request.all_namespaces && failure.is_about_field("namespace") {
-        true => failure.with_message("the server is too old to look at every namespace".into()),
-        false => failure,
-    };
-    Ok(call.await.map_err(too_old)?.services)
+    let call = client.call(time, || request.clone(), async |mut api, request| api.check_all_readiness(request).await);
+    Ok(call.await?.services)
 }

@@ -93,13 +93,14 @@ impl WaitFlags {
         self.settle.or(self.members.strict.then_some(STRICT_SETTLE))
     }
 
-    fn policy(&self, checks_restarts: bool) -> pb::ReadinessPolicy {
+    fn policy(&self) -> pb::ReadinessPolicy {
         let mut policy = self.policy.policy(self.members.strict);
         policy.fail_fast = flags::proto(self.fail_fast);
         policy.settle = self.settle().and_then(flags::proto);
         if !self.no_rollout {
-            policy.block_on.push(Warning::RolloutIncomplete.name().into());
-            policy.block_on.extend(checks_restarts.then(|| Warning::Restarting.name().into()));
+            policy
+                .block_on
+                .extend([Warning::RolloutIncomplete, Warning::Restarting].map(|warning| warning.name().into()));
         }
         policy
     }
@@ -108,27 +109,14 @@ impl WaitFlags {
         let started = Instant::now();
         let board = RefCell::new(Board::new(&release.sets).about_routes(release.is_about_routes));
         let mut unfinished = Unfinished { board: &board, output: Some(output) };
-        let follow = async {
-            match self.follow(client, release, self.policy(true), &board).await {
-                Err(failure) if !self.no_rollout && failure.is_about_field("policy.block_on") => {
-                    // A server from before that warning refuses its name. If another name is at fault, this fails too.
-                    let outcome = self.follow(client, release, self.policy(false), &board).await;
-                    (outcome, true)
-                }
-                outcome => (outcome, false),
-            }
-        };
-        let (outcome, is_server_older) = tokio::select! {
-            outcome = follow => outcome,
+        let outcome = tokio::select! {
+            outcome = self.follow(client, release, self.policy(), &board) => outcome,
             never = show_progress(&board) => match never {},
         };
         if !outcome.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::ShuttingDown)) {
             unfinished.output = None;
         }
         let board = board.borrow();
-        if is_server_older && !board.is_empty() {
-            output.warn("the server is too old to check for restarts");
-        }
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
             output.unchecked(release, board.absent());
@@ -157,6 +145,7 @@ impl WaitFlags {
         // The stream has sent every verdict in full, where the error has room for only a few.
         output.result(&board.message(), board.short_report());
         output.unchecked(release, board.absent());
+        output.hint(self.policy.hint_for_logs().filter(|_| board.may_have_logs()));
         let message = format!("{ending} after {}s with {}", started.elapsed().as_secs(), board.tally());
         let exit = if board.exit() == Exit::CannotTell { Exit::CannotTell } else { Exit::No };
         Err(failure.with_message(message).with_exit(exit))
@@ -170,7 +159,6 @@ impl WaitFlags {
         board: &RefCell<Board<'_>>,
     ) -> Result<()> {
         let end = Instant::now() + self.timeout;
-        let needs_current_server = release.is_beyond_older_servers || self.policy.is_beyond_older_servers();
         let pardons = RefCell::new(Pardons::default());
         let watch = async |namespace: &Namespace, set: &pb::ServiceSet| {
             let request = pb::WatchAllReadinessRequest {
@@ -184,7 +172,7 @@ impl WaitFlags {
                 pardons.borrow_mut().observe(namespace, board.borrow().verdicts_in(namespace), Timestamp::now());
             };
             loop {
-                let ended = client.watch(request.clone(), end, needs_current_server, receive).await;
+                let ended = client.watch(request.clone(), end, receive).await;
                 let is_stuck = ended.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::Stuck));
                 if !(is_stuck && pardons.borrow_mut().grant(namespace, Timestamp::now())) {
                     return ended;

@@ -9,10 +9,7 @@ use super::{
     encode,
     generated::service_ops_server::ServiceOps,
 };
-use crate::{
-    model::limits::{API_LEVEL, API_LEVEL_HEADER},
-    pb,
-};
+use crate::pb;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -64,7 +61,6 @@ impl ServiceOps for Handlers {
             })
         })
         .await
-        .map(with_level)
     }
 
     async fn list_app_services(
@@ -130,7 +126,6 @@ impl ServiceOps for Handlers {
             })
         })
         .await
-        .map(with_level)
     }
 
     type WatchAllReadinessStream = BoxStream<'static, Result<pb::WatchAllReadinessResponse, Status>>;
@@ -149,7 +144,7 @@ impl ServiceOps for Handlers {
                 .await
         });
         let encode = |verdicts| pb::WatchAllReadinessResponse { services: encode::verdicts(verdicts) };
-        Ok(with_level(Response::new(verdicts.await?.map_ok(encode).boxed())))
+        Ok(Response::new(verdicts.await?.map_ok(encode).boxed()))
     }
 
     async fn check_all_readiness(
@@ -167,7 +162,6 @@ impl ServiceOps for Handlers {
             Ok(pb::CheckAllReadinessResponse { services: encode::verdicts(verdicts) })
         })
         .await
-        .map(with_level)
     }
 
     async fn export_service(&self, request: Request<pb::ExportServiceRequest>) -> Reply<pb::ExportServiceResponse> {
@@ -225,10 +219,4 @@ impl ServiceOps for Handlers {
         })
         .await
     }
-}
-
-/// A server ignores the fields that it does not know, so this tells a client which those are.
-fn with_level<T>(mut response: Response<T>) -> Response<T> {
-    response.metadata_mut().insert(API_LEVEL_HEADER, API_LEVEL.into());
-    response
 }

@@ -13,6 +13,7 @@ mod observe;
 mod outcomes;
 mod progress;
 mod status;
+mod versioned;
 
 use tonic::{codec::CompressionEncoding, service::Routes};
 use tonic_health::pb::health_server::{Health, HealthServer};
@@ -21,6 +22,7 @@ pub use self::{call::Auth, context::Handlers, generated::service_ops_server::SER
 use self::{
     gate::public::{self, Places},
     generated::DESCRIPTORS,
+    versioned::Versioned,
 };
 use crate::model::limits;
 
@@ -47,8 +49,8 @@ pub fn routes(
     let server = gate::Gate::new(server, ops, auth, memory);
     let for_health = Places::new(memory / public::BYTES_FOR_HEALTH);
     let for_reflection = Places::new(memory / public::BYTES_FOR_REFLECTION);
-    Ok(Routes::new(observe::Observed::new(server, metrics))
-        .add_service(for_health.guard(health.max_decoding_message_size(public::REQUEST_BYTES)))
+    Ok(Routes::new(Versioned(observe::Observed::new(server, metrics)))
+        .add_service(Versioned(for_health.guard(health.max_decoding_message_size(public::REQUEST_BYTES))))
         .add_service(for_reflection.guard(reflection().build_v1()?.max_decoding_message_size(public::REQUEST_BYTES)))
         .add_service(
             for_reflection.guard(reflection().build_v1alpha()?.max_decoding_message_size(public::REQUEST_BYTES)),

@@ -7,9 +7,9 @@ use super::{
     names::Labels,
 };
 
-/// Raised whenever a request gains a field that an older server must not ignore in silence.
-pub const API_LEVEL: u32 = 2;
-pub const API_LEVEL_HEADER: &str = "svcops-api-level";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The header in which a server gives its version.
+pub const VERSION_HEADER: &str = "svcops-version";
 
 pub const REQUEST_BYTES: usize = 16 << 20;
 /// What one call may send that nothing has read yet. A request that is being read is not held back by this.

@@ -68,7 +68,7 @@ impl Ops {
             lifecycle,
             tenants: Arc::new(Tenants::new(cluster)),
             finds: Finds::new(base.clone(), grants.clone(), look_ups.clone()),
-            waits: Waits::new(base.clone(), look_ups, reacher),
+            waits: Waits::new(base.clone(), grants.clone(), look_ups, reacher),
             writes: Arc::new(Writes::new(base, grants, exports.restorations())),
             exports,
         }

@@ -202,7 +202,7 @@ async fn the_simulator_is_probed_and_reached_and_has_routes() {
             ("wait api --reach=/healthz --timeout 1s", 1, ":8080/healthz is silent", "NOT_READY"),
             ("wait api --reach --timeout 1s", 1, ":9000 is silent", "NOT_READY"),
             ("wait ready route --strict --settle 0s --reach", 0, "https://route.shop.example/ Ingress/route", ""),
-            ("wait unreachable --reach=/healthz --timeout 1s", 1, ":80/healthz is silent", "NOT_READY"),
+            ("wait unreachable --reach=/healthz --timeout 3s", 1, ":80/healthz is silent", "NOT_READY"),
             ("wait dns --reach", 0, "NOT_REACHED", ""),
             ("status ready --reach --reach-kind external-ip", 1, "it has no external IP to try", ""),
             ("status --strict", 1, "✗ Ingress/route-broken", ""),

@@ -97,11 +97,11 @@ fn breakages() -> Vec<Breakage> {
             needing_a_secret),
         row("Secret key", "CONFIG_ERROR", ItsPod, SecretWithAnotherKey, &["couldn't find key password"],
             needing_a_secret),
-        row("crash", "CRASHING", ItsPod, Empty, &["container app", "code 3", "4 restarts", LAST_WORDS],
+        row("crash", "CRASHING", ItsPod, Empty, &["container app", "4 restarts", HOW_IT_EXITS],
             |w| w.image(CRASHES)),
-        row("between crashes", "CRASHING", ItsPod, Empty, &["container app", "code 3", "4 restarts", LAST_WORDS],
+        row("between crashes", "CRASHING", ItsPod, Empty, &["container app", "4 restarts", HOW_IT_EXITS],
             |w| w.image(BETWEEN_CRASHES)),
-        row("init crash", "CRASHING", ItsPod, Empty, &["init container migrate", "code 3", LAST_WORDS],
+        row("init crash", "CRASHING", ItsPod, Empty, &["init container migrate", HOW_IT_EXITS],
             |w| with_init(w, CRASHES)),
         row("init", "INITIALIZING", ItsPod, Empty, &["init container migrate"],
             |w| with_init(w, NEVER_ENDS)),
@@ -217,7 +217,7 @@ async fn a_cause_that_is_mended_in_time_does_not_fail_the_wait(w: World) {
 
     // The crashes from before the wait do not count towards fail_fast.
     let start = Instant::now();
-    refused(w.wait("web", 60.0, failing_fast(2.0)).await, Code::FailedPrecondition, "STUCK", LAST_WORDS);
+    refused(w.wait("web", 60.0, failing_fast(2.0)).await, Code::FailedPrecondition, "STUCK", HOW_IT_EXITS);
     assert!(start.elapsed() >= Duration::from_secs(2));
 
     // The crashing Pod stays until a new one is ready, and is no reason to give up on a fix that starts slowly.
@@ -298,7 +298,7 @@ async fn an_unready_pod_is_a_cause_whichever_the_blocker(w: World) {
     w.ensure(web("ClusterIP").with(|s| s.ports = vec![named_target("http", 80, "http")])).await;
     w.verdict_where("web", Default::default(), |verdict| {
         reasons(verdict) == ["TARGET_PORT_UNRESOLVED"]
-            && is_only(&causes(verdict), "CRASHING", "Deployment/new", &[LAST_WORDS])
+            && is_only(&causes(verdict), "CRASHING", "Deployment/new", &[HOW_IT_EXITS])
     })
     .await;
 
@@ -309,7 +309,7 @@ async fn an_unready_pod_is_a_cause_whichever_the_blocker(w: World) {
     let spec = json!({"containers": [{"name": "app", "image": CRASHES}]});
     w.plane().post(&w.path("pods"), json!({"metadata": metadata, "spec": spec})).await;
     w.ensure(service("orders", "ClusterIP")).await;
-    let words = ["Pod orders-1", LAST_WORDS];
+    let words = ["Pod orders-1", HOW_IT_EXITS];
     w.verdict_where("orders", Default::default(), |v| is_only(&causes(v), "CRASHING", "Database/orders", &words)).await;
 }
 

@@ -151,7 +151,7 @@ async fn a_broken_upgrade_fails_the_gate_in_one_screen_that_names_the_crash(w: W
     cli.expect(&[("apply -f release.yaml --app shop --wait", 0, "✓ cart 1/1 http://cart.", "")]).await;
 
     w.redeploy(&cart.image(CRASHES)).await;
-    let ran = cli.run("wait -f release.yaml --fail-fast 1s").await;
+    let ran = cli.run("wait -f release.yaml --fail-fast 1s --log-lines 5").await;
     assert!(ran.exit == 1 && ran.stderr.contains("1 of 2 Services ready (STUCK)"), "{ran:?}");
     assert!(ran.stdout.contains("CRASHING: Deployment/cart") && ran.stdout.contains("ROLLOUT_INCOMPLETE"), "{ran:?}");
     assert_eq!(ran.stdout.matches(LAST_WORDS).count(), 1, "{ran:?}");

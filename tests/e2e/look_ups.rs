@@ -9,7 +9,7 @@ use crate::{
     access::as_user,
     readiness::at_least,
     support::{
-        kubelet::{CRASHES, LAST_WORDS},
+        kubelet::{CRASHES, HOW_IT_EXITS},
         table::{causes, is_only},
         workloads::{Kind, Workload},
         *,
@@ -67,8 +67,8 @@ async fn a_caller_who_may_only_get_services_learns_the_verdict_and_no_more(w: Wo
 
     let mut told = String::new();
     for (name, secret, state) in [
-        ("upgraded", LAST_WORDS, ReadinessState::Ready),
-        ("broken", LAST_WORDS, ReadinessState::NotReady),
+        ("upgraded", HOW_IT_EXITS, ReadinessState::Ready),
+        ("broken", HOW_IT_EXITS, ReadinessState::NotReady),
         ("lost", &other.ns, ReadinessState::NotReady),
     ] {
         w.verdict_where(name, Default::default(), |verdict| format!("{verdict:?}").contains(secret)).await;
@@ -97,7 +97,7 @@ async fn a_caller_who_may_only_get_services_learns_the_verdict_and_no_more(w: Wo
     let waited = caller.wait_as_alice("upgraded", 1.0, policy).await;
     told += refused(waited, Code::DeadlineExceeded, "NOT_READY", "SOME_PODS_NOT_READY").message();
 
-    for secret in ["hidden", LAST_WORDS, &other.ns] {
+    for secret in ["hidden", HOW_IT_EXITS, &other.ns] {
         assert!(!told.contains(secret), "{secret} is in {told}");
     }
     let everything = pb::CheckAllReadinessRequest { namespace: w.ns.clone(), ..Default::default() };

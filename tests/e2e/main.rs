@@ -97,6 +97,7 @@ mod races;
 mod readiness;
 mod recreate;
 mod releases;
+mod revoked;
 mod risks;
 mod sets;
 mod shutdown;

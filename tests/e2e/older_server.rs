@@ -10,16 +10,19 @@ use tower::ServiceExt;
 
 use crate::support::{cli::Cli, *};
 
-/// Passes calls on to `server`, and leaves out the header by which that says how new it is.
-async fn disguise(server: SocketAddr) -> SocketAddr {
+/// Passes calls on to `server`, and gives `version` as its own.
+async fn disguise(server: SocketAddr, version: Option<&'static str>) -> SocketAddr {
     let channel = Endpoint::from_shared(format!("http://{server}")).unwrap().connect().await.unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let relay = service_fn(move |request: http::Request<_>| {
         let answer = channel.clone().oneshot(request.map(Body::new));
-        async {
+        async move {
             let mut response = answer.await?;
-            response.headers_mut().remove("svcops-api-level");
+            response.headers_mut().remove("svcops-version");
+            if let Some(version) = version {
+                response.headers_mut().insert("svcops-version", version.parse().unwrap());
+            }
             Ok::<_, tonic::transport::Error>(response)
         }
     });
@@ -33,19 +36,21 @@ async fn disguise(server: SocketAddr) -> SocketAddr {
 }
 
 #[tokio::test]
-async fn old_command_lines_work_and_a_new_flag_exits_2() {
+async fn a_server_of_an_earlier_version_is_refused_before_anything_is_written() {
     let w = World::memory().await;
     w.ensure(web("ClusterIP")).await;
-    let cli = Cli::new(format!("--server {} -n {}", disguise(w.server.address()).await, w.ns));
-    cli.write("hook.yaml", cli::manifest("web", 80, "annotations: {helm.sh/hook: pre-install},"));
-    for command in ["wait", "status"] {
-        for old in ["web", "-f hook.yaml"] {
-            cli.expect(&[(&format!("{command} {old}"), 0, "✓ web", "")]).await;
-        }
-        for new in
-            ["--strict", "--workloads", "--routes", "--probe", "--skip db", "--allow-idle", "--log-lines 9", "Job/seed"]
-        {
-            cli.expect(&[(&format!("{command} {new}"), 2, "", "the server is too old")]).await;
+    w.count().await;
+    let cli_of = async |version| {
+        let cli = Cli::new(format!("--server {} -n {}", disguise(w.server.address(), version).await, w.ns));
+        cli.write("db.yaml", cli::manifest("db", 80, ""));
+        cli
+    };
+    for version in [None, Some("0.0.9")] {
+        let cli = cli_of(version).await;
+        for command in ["wait web", "status", "find --app web", "apply -f db.yaml --app db", "delete --app web"] {
+            cli.expect(&[(command, 2, "", "the server is older than this command line")]).await;
         }
     }
+    assert_eq!(w.count().await, (0, 0));
+    cli_of(Some("0.10.0")).await.expect(&[("wait web", 0, "✓ web", "")]).await;
 }

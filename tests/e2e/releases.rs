@@ -10,7 +10,7 @@ use crate::{
     support::{
         cli::{Cli, manifest},
         front::{Front, PASS},
-        kubelet::{CRASHES, LAST_WORDS},
+        kubelet::{CRASHES, HOW_IT_EXITS},
         table::{causes, is_only},
         workloads::{Kind, Workload},
         *,
@@ -93,7 +93,12 @@ async fn the_simulator_has_jobs_rollouts_and_idle_workloads() {
                 "✓ Job/job-complete-migrate 1/1",
                 "",
             ),
-            ("wait Job/job-failed-migrate", 1, "│ fatal: DATABASE_URL is not set", "0 of 1 ready (STUCK)"),
+            (
+                "wait Job/job-failed-migrate --log-lines 5",
+                1,
+                "│ fatal: DATABASE_URL is not set",
+                "0 of 1 ready (STUCK)",
+            ),
             ("wait rollout-aborted", 1, "ROLLOUT_ABORTED: Rollout/rollout-aborted", "STUCK"),
             ("status --workloads", 1, "JOB_FAILED", ""),
             ("status Job/absent", 1, "OBJECT_NOT_FOUND", ""),
@@ -148,7 +153,7 @@ async fn a_kind_alone_is_all_that_have_the_labels(w: World) {
 
     let everything = ServiceSet { objects: strings(&["Deployment"]), ..Default::default() };
     let status =
-        refused(w.wait_all(everything, 60.0, failing_fast(0.5)).await, Code::FailedPrecondition, "STUCK", LAST_WORDS);
+        refused(w.wait_all(everything, 60.0, failing_fast(0.5)).await, Code::FailedPrecondition, "STUCK", HOW_IT_EXITS);
     assert_eq!(members(&detail::<pb::UnreadyServices>(&status).services), ["Deployment/unrelated"]);
 }
 

@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 
 use crate::{
     support::{
-        kubelet::{CRASHES, LAST_WORDS},
+        kubelet::{CRASHES, HOW_IT_EXITS},
         table::causes,
         workloads::{Kind, Workload},
         *,
@@ -263,7 +263,7 @@ async fn a_release_fails_fast_and_names_only_its_laggards(w: World) {
     w.verdict_where("db", Default::default(), |verdict| found(&causes(verdict)) == ["SCALED_TO_ZERO"]).await;
     w.redeploy(&cart.image(CRASHES)).await;
     let stuck = w.wait_all(of_app("web"), 60.0, ReadinessPolicy { fail_fast: seconds(0.5), ..policy }).await;
-    let status = refused(stuck, Code::FailedPrecondition, "STUCK", LAST_WORDS);
+    let status = refused(stuck, Code::FailedPrecondition, "STUCK", HOW_IT_EXITS);
     assert!(status.message().contains("StatefulSet/db") && !status.message().contains("front"), "{status:?}");
     let laggards = laggards(&status);
     assert_eq!(names(&laggards), ["cart", "db"]);

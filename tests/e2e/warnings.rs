@@ -7,7 +7,7 @@ use tonic::Code;
 use crate::{
     readiness::at_least,
     support::{
-        kubelet::{CRASHES, LAST_WORDS, RUNS_ONCE},
+        kubelet::{CRASHES, HOW_IT_EXITS, RUNS_ONCE},
         table::{causes, is_only, run_cases},
         workloads::{ALL_KINDS, Kind, Workload},
         *,
@@ -62,7 +62,7 @@ async fn spoil(w: &World, workload: Workload, flaw: Flaw) -> Expected {
         Flaw::MostPodsCrash => unreachable!("that workload is never healthy"),
         Flaw::NewPodsCrash => {
             w.redeploy(&workload.image(CRASHES)).await;
-            expect("ROLLOUT_INCOMPLETE", &object, &[LAST_WORDS])
+            expect("ROLLOUT_INCOMPLETE", &object, &[HOW_IT_EXITS])
         }
         Flaw::WrongTargetPort => {
             w.ensure(web("ClusterIP").with(|s| s.ports = vec![port("http", 8080)])).await;
@@ -104,7 +104,7 @@ async fn each_flaw_of_each_kind_of_workload_is_a_warning_and_can_block() {
             let object = workload.object();
             w.deploy(&workload.replicas(if kind == Kind::DaemonSet { 3 } else { 5 }).image(RUNS_ONCE)).await;
             let share = if kind == Kind::DaemonSet { "2 of 3" } else { "4 of 5" };
-            Expected { reason: "SOME_PODS_NOT_READY", object, words: strings(&[share, LAST_WORDS]) }
+            Expected { reason: "SOME_PODS_NOT_READY", object, words: strings(&[share, HOW_IT_EXITS]) }
         } else {
             w.deploy(&workload).await;
             w.verdict_where("web", at_least(2), |v| v.blockers.is_empty() && v.warnings.is_empty()).await;
@@ -152,7 +152,7 @@ async fn a_wait_that_blocks_on_a_rollout_fails_fast_or_ends_with_it(w: World) {
     // Straight after the change, as in a pipeline: the controller may not have seen it yet.
     w.redeploy(&workload.clone().image(CRASHES)).await;
     let stuck = w.wait("web", 60.0, ReadinessPolicy { fail_fast: seconds(0.5), ..policy.clone() }).await;
-    let verdict: pb::Readiness = detail(&refused(stuck, Code::FailedPrecondition, "STUCK", LAST_WORDS));
+    let verdict: pb::Readiness = detail(&refused(stuck, Code::FailedPrecondition, "STUCK", HOW_IT_EXITS));
     assert_eq!((reasons(&verdict), found(&causes(&verdict))), (vec!["ROLLOUT_INCOMPLETE"], vec!["CRASHING"]));
     w.verdict_where("web", policy.clone(), |verdict| verdict.blockers[0].message.contains("deadline")).await;
 

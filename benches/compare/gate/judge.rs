@@ -60,7 +60,7 @@ impl Judge {
         match self {
             Self::Svcops(flags) => {
                 let mut command = Command::new(env!("CARGO_BIN_EXE_svcops"));
-                command.args(["wait", "--fail-fast", &seconds(case.plan.fail_fast)]).args(flags);
+                command.args(["wait", "--log-lines=5", "--fail-fast", &seconds(case.plan.fail_fast)]).args(flags);
                 command.arg("-f").arg(case.manifest).env_remove("RUST_LOG").env_remove("SVCOPS_SERVER");
                 vec![command]
             }

@@ -5,18 +5,14 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tonic::{
-    Code, Request, Response, Status,
-    body::Body,
-    metadata::{AsciiMetadataValue, MetadataMap},
-    service::Routes,
-    transport::Channel,
+    Code, Request, Response, Status, body::Body, metadata::AsciiMetadataValue, service::Routes, transport::Channel,
 };
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::{BoxError, ServiceExt, util::BoxCloneService};
 
-use super::{retry::RetryPolicy, token_file::TokenFile};
+use super::{retry::RetryPolicy, token_file::TokenFile, version};
 use crate::{
     cli::failure::{Failure, Result},
-    model::limits::{API_LEVEL, API_LEVEL_HEADER},
     pb::{self, service_ops_client::ServiceOpsClient},
 };
 
@@ -44,8 +40,13 @@ impl Client {
         Ok(Self { policy: client.policy.without_unavailable(), closing, ..client })
     }
 
-    pub(super) fn remote(channel: Channel, token_file: Option<TokenFile>) -> Result<Self> {
-        Self::new(Transport::new(channel.map_err(BoxError::from)), token_file)
+    /// It begins with a health check, so that a server that is too old is found out before it has written anything.
+    pub(super) async fn remote(channel: Channel, token_file: Option<TokenFile>) -> Result<Self> {
+        let transport = Transport::new(channel.map_result(|response| version::check(response?)));
+        let client = Self::new(transport.clone(), token_file)?;
+        let check = async |_, request| HealthClient::new(transport.clone()).check(request).await;
+        client.call(ANSWER_TIME, HealthCheckRequest::default, check).await?;
+        Ok(client)
     }
 
     fn new(transport: Transport, token_file: Option<TokenFile>) -> Result<Self> {
@@ -106,7 +107,6 @@ impl Client {
         &self,
         message: pb::WatchAllReadinessRequest,
         end: Instant,
-        needs_current_server: bool,
         receive: impl Fn(Vec<pb::Readiness>, bool),
     ) -> Result<()> {
         let deadline = end + ANSWER_TIME;
@@ -118,9 +118,7 @@ impl Client {
             let request = request(message, deadline, authorization.clone());
             let mut is_first = true;
             let attempt = async {
-                let response = self.stub.clone().watch_all_readiness(request).await?;
-                check_level(response.metadata(), needs_current_server)?;
-                let mut stream = response.into_inner();
+                let mut stream = self.stub.clone().watch_all_readiness(request).await?.into_inner();
                 while let Some(response) = stream.message().await? {
                     receive(response.services, std::mem::take(&mut is_first));
                 }
@@ -151,18 +149,6 @@ fn request<M>(message: M, deadline: Instant, authorization: Option<AsciiMetadata
 /// What is left of a wait's time. It is never zero, which to the API means its default.
 pub fn time_left(end: Instant) -> Option<prost_types::Duration> {
     end.saturating_duration_since(Instant::now()).max(Duration::from_millis(1)).try_into().ok()
-}
-
-/// A server ignores the fields that it does not know, and would call ready what it has not checked.
-pub fn check_level(headers: &MetadataMap, needs_current_server: bool) -> std::result::Result<(), Status> {
-    let level = headers.get(API_LEVEL_HEADER).and_then(|level| level.to_str().ok()?.parse::<u32>().ok());
-    if needs_current_server && level < Some(API_LEVEL) {
-        return Err(Status::unimplemented(
-            "the server is too old for --strict, --workloads, --routes, --probe, --reach, --skip, --allow-idle, \
-             --log-lines, --url or a named object",
-        ));
-    }
-    Ok(())
 }
 
 fn no_answer() -> Failure {

@@ -5,13 +5,14 @@ mod journal;
 mod remote;
 mod retry;
 mod token_file;
+mod version;
 
 use std::{net::SocketAddr, path::PathBuf};
 
 use clap::Args;
 use tokio::sync::{OnceCell, SetOnce};
 
-pub use self::client::{ANSWER_TIME, Client, check_level, time_left};
+pub use self::client::{ANSWER_TIME, Client, time_left};
 use self::{journal::FileJournal, remote::RemoteFlags};
 use super::failure::{Failure, Result};
 use crate::{
@@ -109,7 +110,7 @@ impl Connection {
 
     async fn client_watching(&self, watched: Option<Vec<Namespace>>) -> Result<Client> {
         if let Some(server) = &self.flags.remote.server {
-            return self.flags.remote.client(server);
+            return self.flags.remote.client(server).await;
         }
         let local = &self.flags.local;
         let settings = Settings {

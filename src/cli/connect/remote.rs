@@ -54,7 +54,7 @@ pub struct RemoteFlags {
 }
 
 impl RemoteFlags {
-    pub fn client(&self, server: &str) -> Result<Client> {
+    pub async fn client(&self, server: &str) -> Result<Client> {
         let url = self.url(server).map_err(|problem| Failure::new(format!("--server: {problem}")))?;
         let mut endpoint =
             Endpoint::from(url.clone()).connect_timeout(CONNECT_TIME).http2_keep_alive_interval(PING_INTERVAL);
@@ -70,7 +70,7 @@ impl RemoteFlags {
             })?;
         }
         let open = |path| TokenFile::open(path).map_err(|problem| bad_file("--token-file", path, problem));
-        Client::remote(endpoint.connect_lazy(), self.token_file.as_deref().map(open).transpose()?)
+        Client::remote(endpoint.connect_lazy(), self.token_file.as_deref().map(open).transpose()?).await
     }
 
     /// Names the server that could not be reached, and the flag that may be missing.

@@ -1,36 +1,17 @@
 //! Spells a Service's addresses.
 
 use crate::{
-    model::{
-        phrases::some_of,
-        service::{Scheme, names_a_side_port},
-    },
+    model::{phrases::some_of, service::names_a_side_port},
     pb::{self, AddressKind, service_port::Target},
 };
 
-/// The preferred address. An older server prefers none, and the one that can be reached from furthest away stands in.
 fn preferred(service: &pb::Service) -> Option<&pb::Address> {
-    const FURTHEST_FIRST: [AddressKind; 5] = [
-        AddressKind::LoadBalancer,
-        AddressKind::ExternalIp,
-        AddressKind::NodePort,
-        AddressKind::ExternalName,
-        AddressKind::ClusterDns,
-    ];
-    let stand_in = |kind: AddressKind| {
-        let of_kind = service.addresses.iter().filter(|address| address.kind() == kind);
-        of_kind.min_by_key(|address| scheme(service, address).is_none())
-    };
-    service.addresses.iter().find(|address| address.preferred).or_else(|| FURTHEST_FIRST.into_iter().find_map(stand_in))
+    service.addresses.iter().find(|address| address.preferred)
 }
 
-/// The preferred address, as a URL if its port is declared to be a web port.
+/// The preferred address, as a URL if it has one.
 pub fn most_useful(service: &pb::Service) -> Option<String> {
-    let best = preferred(service)?;
-    Some(match scheme(service, best) {
-        Some(scheme) => format!("{}://{}", scheme.name(), best.address),
-        None => best.address.clone(),
-    })
+    preferred(service).map(|best| if best.url.is_empty() { &best.address } else { &best.url }.clone())
 }
 
 /// The other ports at the preferred address' host, such as ":9121 metrics, :53/UDP dns".
@@ -74,12 +55,6 @@ pub fn lack(service: &pb::Service) -> Option<&'static str> {
         }
         _ => None,
     }
-}
-
-/// Only where the port's `appProtocol` or name says so: scripts rely on `host:port` for any other.
-fn scheme(service: &pb::Service, address: &pb::Address) -> Option<Scheme> {
-    let port = service.spec.as_ref()?.ports.iter().find(|port| port.name == address.port_name)?;
-    Scheme::declared_by(&port.app_protocol, &port.name).filter(|_| address.port != 0)
 }
 
 #[cfg(test)]

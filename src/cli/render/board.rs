@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cli::{exit::Exit, flags::Sets},
     model::{
-        finding::{Named, Warning},
+        finding::{Cause, Named, Warning},
         names::Namespace,
         phrases::{count, some_of},
         readiness::BlockerReason,
@@ -132,6 +132,13 @@ impl<'a> Board<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.verdicts.is_empty()
+    }
+
+    /// Whether a laggard has a cause about which its container may have written something.
+    pub fn may_have_logs(&self) -> bool {
+        let causes = [Cause::Crashing, Cause::JobFailed, Cause::ProbeFailing].map(Cause::name);
+        let may_have_log = |cause: &pb::Finding| causes.contains(&&*cause.reason) && !cause.container.is_empty();
+        self.rows().iter().flat_map(|row| &row.verdict.blockers).flat_map(|blocker| &blocker.causes).any(may_have_log)
     }
 
     pub fn exit(&self) -> Exit {

@@ -70,6 +70,12 @@ impl Output {
         }
     }
 
+    pub fn hint(&self, hint: Option<String>) {
+        if let Some(hint) = hint {
+            self.note(Line::of(Tone::Dim, "hint: ").plain(hint));
+        }
+    }
+
     pub fn warn(&self, warning: impl AsRef<str>) {
         self.note(Line::of(Tone::Warning, "warning: ").plain(warning));
     }

@@ -72,6 +72,11 @@ impl Tracker {
         }
     }
 
+    /// That of its Service, if it has one.
+    pub fn uid(&self) -> Option<&String> {
+        self.verdict.service.as_ref().map(|service| &service.metadata.uid)
+    }
+
     pub fn epoch(&self) -> u64 {
         self.epoch
     }

@@ -6,6 +6,6 @@ mod target;
 
 pub use self::{
     pace::{ANSWERS_IN_A_ROW, AttemptPace},
-    permit::Permit,
+    permit::{PROXY_LAG, Permit},
     target::{HttpPath, Reach, Targets},
 };

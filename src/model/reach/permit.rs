@@ -1,6 +1,6 @@
 //! Where svcops may connect. A tenant writes their own Services, and must not be able to aim a server at anything else.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
 
@@ -11,6 +11,11 @@ use crate::model::{
         addresses::{Address, AddressKind},
     },
 };
+
+/// How long kube-proxy may take to act on a change.
+pub const PROXY_LAG: Duration = Duration::from_secs(2);
+/// kube-proxy ignores a Service that has one of these.
+const IGNORED_LABELS: [&str; 2] = ["service.kubernetes.io/service-proxy-name", "service.kubernetes.io/headless"];
 
 #[derive(Clone, Debug, Default)]
 pub enum Permit {
@@ -56,8 +61,23 @@ impl Permit {
         Err(refuse(service, format_args!("{rule}; leave it out of the set, or reach it from the command line")))
     }
 
+    /// A node port is the Node's own until kube-proxy takes it over, and a load balancer leads to a node port. So a server
+    /// connects to those only for a Service that kube-proxy serves, and that has not changed for `PROXY_LAG`.
+    pub fn needs_the_proxy_first(&self, kind: AddressKind) -> bool {
+        matches!(self, Self::OwnPods { .. }) && matches!(kind, AddressKind::NodePort | AddressKind::LoadBalancer)
+    }
+
     /// To be asked before the address is resolved.
     pub fn check_kind(&self, service: &Service, kind: AddressKind) -> Result<()> {
+        if let Some(label) = IGNORED_LABELS.iter().find(|&&label| service.metadata.labels.contains_key(label))
+            && self.needs_the_proxy_first(kind)
+        {
+            let harm = format_args!("its {} may lead to a Node's own listener", kind.noun());
+            return Err(refuse(
+                service,
+                format_args!("kube-proxy ignores it for its label {label}, so {harm}; ask for another kind of address"),
+            ));
+        }
         match (self, kind) {
             (Self::Anything, _) => Ok(()),
             (_, AddressKind::ExternalIp | AddressKind::ExternalName) => Err(refuse(

@@ -1,8 +1,11 @@
 //! Decides whether a caller may be answered from the index, by asking the API server and remembering its answer briefly.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout_at},
+};
 
 use crate::{
     call::{Call, CallerId},
@@ -15,32 +18,46 @@ use crate::{
 };
 
 /// How long a revoked right or token can go on working.
-const LIFETIME: Duration = Duration::from_secs(10);
+pub const RIGHTS_LAST: Duration = Duration::from_secs(10);
 
 type Question = (CallerId, Right, Namespace);
+/// The last answer, and when it was asked for. It is locked while a call asks, so that the others share the answer.
+type LastAnswer = Arc<Mutex<Option<(bool, Instant)>>>;
 
 #[derive(Default)]
-pub struct Grants(Expiring<Question, bool>);
+pub struct Grants(Expiring<Question, LastAnswer>);
 
 impl Grants {
     /// Whether the caller has the right on all of the namespace's Services. After a no, a live request decides, so a
     /// right that was granted a moment ago, or on one Service alone, still works.
     pub async fn has(&self, cluster: &dyn Cluster, call: &Call, right: Right, namespace: &Namespace) -> Result<bool> {
-        if call.token.is_none() {
-            return Ok(true);
+        Ok(call.token.is_none() || self.granted_at(cluster, call, right, namespace, None).await?.is_some())
+    }
+
+    /// As `has`, but gives the time at which the right was confirmed. An answer from before `not_before` is not used.
+    pub async fn granted_at(
+        &self,
+        cluster: &dyn Cluster,
+        call: &Call,
+        right: Right,
+        namespace: &Namespace,
+        not_before: Option<Instant>,
+    ) -> Result<Option<Instant>> {
+        let question = (call.caller(), right, namespace.clone());
+        let last = self.0.get(&question).unwrap_or_default();
+        self.0.put(question, last.clone(), Instant::now() + RIGHTS_LAST);
+        let Ok(mut last) = timeout_at(call.deadline, last.lock()).await else { return Ok(None) };
+        if last.is_none_or(|(_, asked)| asked.elapsed() >= RIGHTS_LAST || Some(asked) < not_before) {
+            let asked = Instant::now();
+            let answer = match cluster.is_allowed(call, right, namespace).await {
+                // Some clusters do not let everyone ask.
+                Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => false,
+                Err(Fault::Failed(error)) if error.is_lost_reply => return Ok(None),
+                answer => answer?,
+            };
+            *last = Some((answer, asked));
         }
-        let (question, asked) = ((call.caller(), right, namespace.clone()), Instant::now());
-        if let Some(answer) = self.0.get(&question) {
-            return Ok(answer);
-        }
-        let answer = match cluster.is_allowed(call, right, namespace).await {
-            // Some clusters do not let everyone ask.
-            Err(Fault::Failed(error)) if error.reason == Reason::Forbidden => false,
-            Err(Fault::Failed(error)) if error.is_lost_reply => return Ok(false),
-            answer => answer?,
-        };
-        self.0.put(question, answer, asked + LIFETIME);
-        Ok(answer)
+        Ok(last.and_then(|(is_granted, asked)| is_granted.then_some(asked)))
     }
 }
 
@@ -61,7 +78,7 @@ mod tests {
             (1, "a", Right::List, "x", 5),
         ] {
             tokio::time::advance(Duration::from_millis(millis)).await;
-            let call = Call { token: Token::new(token), ..Call::own(LIFETIME) };
+            let call = Call { token: Token::new(token), ..Call::own(RIGHTS_LAST) };
             assert!(grants.has(&cluster, &call, right, &Namespace::new(namespace).unwrap()).await.unwrap());
             assert_eq!(cluster.requests_and_writes().0, reviews);
         }

@@ -3,4 +3,7 @@
 mod grants;
 mod tenants;
 
-pub use self::{grants::Grants, tenants::Tenants};
+pub use self::{
+    grants::{Grants, RIGHTS_LAST},
+    tenants::Tenants,
+};

@@ -90,9 +90,11 @@ impl Logs {
             };
         }
         for evidence in &mut all {
-            let lines = run_of(evidence).and_then(|id| known.get(&id)?.lines.as_ref());
-            if let Some(lines) = lines.filter(|lines| !lines.is_empty()) {
-                evidence.log.clone_from(lines);
+            // A termination message comes after the log, unless the kubelet has copied it from there.
+            if let Some(log) = run_of(evidence).and_then(|id| known.get(&id)?.lines.as_ref()) {
+                evidence.log.retain(|line| !log.contains(line));
+                evidence.log.splice(0..0, log.iter().cloned());
+                evidence.log.drain(..evidence.log.len().saturating_sub(lines));
             }
         }
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
-use super::{members::Members, reach::Reacher};
+use super::{clearance::Clearance, members::Members, reach::Reacher};
 use crate::{
     call::Call,
     model::{diagnosis::reaching::Reached, error::Result, reach::AttemptPace, readiness::MemberKey},
@@ -12,6 +12,7 @@ use crate::{
 
 pub struct Attempts {
     reacher: Arc<Reacher>,
+    clearance: Arc<Clearance>,
     /// Made when first needed, as it takes memory and most waits reach nothing.
     under_way: Option<FuturesUnordered<BoxFuture<'static, Ended>>>,
 }
@@ -19,16 +20,18 @@ pub struct Attempts {
 type Ended = Result<(MemberKey, Reached)>;
 
 impl Attempts {
-    pub fn new(reacher: Arc<Reacher>) -> Self {
-        Self { reacher, under_way: None }
+    pub fn new(reacher: Arc<Reacher>, clearance: Arc<Clearance>) -> Self {
+        Self { reacher, clearance, under_way: None }
     }
 
     /// Begins one for each member that wants one. `fixed` takes the place of each member's own pace.
     pub fn begin(&mut self, call: &Call, members: &mut Members, fixed: Option<AttemptPace>, now: Duration) {
         for (key, service, pace) in members.begin_reaching(now) {
             let (reacher, call, policy) = (self.reacher.clone(), call.clone(), members.policy().clone());
-            let attempt =
-                async move { Ok((key, reacher.attempt(&call, &policy, &service, fixed.unwrap_or(pace)).await?)) };
+            let clearance = self.clearance.clone();
+            let attempt = async move {
+                Ok((key, reacher.attempt(&call, &clearance, &policy, &service, fixed.unwrap_or(pace)).await?))
+            };
             self.under_way.get_or_insert_default().push(attempt.boxed());
         }
     }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     attempts::Attempts,
+    clearance::Clearance,
     members::Members,
     reach::Reacher,
     set::Set,
@@ -28,6 +29,7 @@ use crate::{
     },
     ops::{
         base::{Addressed, Answer, Base, persistently},
+        callers::Grants,
         look_ups::{Inquiry, Logs, LookUps, time_for},
     },
 };
@@ -36,23 +38,26 @@ const NAMESPACES_AT_ONCE: usize = 4;
 
 pub struct Waits {
     pub(super) base: Arc<Base>,
+    pub(super) grants: Arc<Grants>,
     pub(super) look_ups: Arc<LookUps>,
     pub(super) reacher: Arc<Reacher>,
 }
 
 impl Waits {
-    pub fn new(base: Arc<Base>, look_ups: Arc<LookUps>, reacher: Arc<Reacher>) -> Self {
-        Self { base, look_ups, reacher }
+    pub fn new(base: Arc<Base>, grants: Arc<Grants>, look_ups: Arc<LookUps>, reacher: Arc<Reacher>) -> Self {
+        Self { base, grants, look_ups, reacher }
     }
 
     /// Every verdict, by name, once all are ready.
     pub async fn await_ready(&self, call: &Call, request: WaitRequest) -> Answer<Vec<Addressed<Readiness>>> {
-        let mut wait = Box::pin(Wait::begin(&self.base, &self.look_ups, &self.reacher, call, request, false)).await?;
+        let mut wait =
+            Box::pin(Wait::begin(&self.base, &self.grants, &self.look_ups, &self.reacher, call, request, false))
+                .await?;
         Ok(wait.next().await?.verdicts)
     }
 
     pub async fn watch_readiness(&self, call: &Call, request: WaitRequest) -> Answer<Wait> {
-        Ok(Wait::begin(&self.base, &self.look_ups, &self.reacher, call, request, true).await?)
+        Ok(Wait::begin(&self.base, &self.grants, &self.look_ups, &self.reacher, call, request, true).await?)
     }
 
     /// The verdicts, by name. A single Service that does not exist is an error, and one of a set is not ready.
@@ -97,6 +102,7 @@ impl Waits {
         self.reacher.admit(call, scope.namespace(), &policy).await?;
         let mut slot = self.base.lifecycle.open_wait(call)?;
         let mut members = Members::new(&scope, Policy { inspect: policy.inspect.or(Some(true)), ..policy }, now);
+        let clearance = Clearance::new(self.base.clone(), self.grants.clone(), &scope);
         let mut source = Source::open(&self.base, call, scope).await?;
         members.update(source.look(members.policy())?, now);
         slot.hold_services(members.len())?;
@@ -116,7 +122,7 @@ impl Waits {
             let inquiry = Inquiry { call, namespace, fresh_since };
             members.accept(stamps, self.look_ups.diagnose(&inquiry, cases, question, &Logs::default()).await?.0);
         }
-        let mut attempts = Attempts::new(self.reacher.clone());
+        let mut attempts = Attempts::new(self.reacher.clone(), clearance);
         attempts.begin(call, &mut members, Some(AttemptPace::ONLY_ONCE), now);
         let end = Instant::now() + call.remaining().mul_f64(0.8);
         while let Ok(Some(reached)) = timeout_at(end, attempts.next()).await {

@@ -32,6 +32,7 @@ pub struct Members {
     farewells: Vec<Readiness>,
     policy: Arc<Policy>,
     timeout: Duration,
+    has_begun: bool,
 }
 
 struct Member {
@@ -90,7 +91,14 @@ impl Members {
                 by_name.insert(verdict.key(), Member::new(subject, verdict, Duration::ZERO));
             }
         }
-        Self { by_name, namespace: scope.namespace().clone(), farewells: Vec::new(), policy: Arc::new(policy), timeout }
+        Self {
+            by_name,
+            namespace: scope.namespace().clone(),
+            farewells: Vec::new(),
+            policy: Arc::new(policy),
+            timeout,
+            has_begun: false,
+        }
     }
 
     /// For when the wait turns out to have less time.
@@ -106,8 +114,18 @@ impl Members {
         &self.policy
     }
 
+    /// Whether any of these is about a Service that the wait does not have, and did not begin with.
+    pub fn would_gain_a_service(&self, updates: &[Update]) -> bool {
+        let is_new = |verdict: &Readiness| {
+            let known = self.by_name.get(&verdict.key()).and_then(|member| member.tracker.uid());
+            verdict.service.as_ref().is_some_and(|service| known != Some(&service.metadata.uid))
+        };
+        self.has_begun && updates.iter().any(|update| matches!(update, Update::Verdict(verdict) if is_new(verdict)))
+    }
+
     /// Returns the greatest change.
     pub fn update(&mut self, updates: Vec<Update>, now: Duration) -> Change {
+        self.has_begun = true;
         let apply = |update| match update {
             Update::Verdict(verdict) => self.put(verdict, now),
             Update::Left(name) => {

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod calls;
+mod clearance;
 mod failure;
 mod looking;
 mod members;

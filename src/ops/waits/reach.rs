@@ -7,6 +7,7 @@ use std::{
 
 use tokio::time::sleep;
 
+use super::clearance::Clearance;
 use crate::{
     call::Call,
     cluster::Right,
@@ -16,7 +17,7 @@ use crate::{
         diagnosis::reaching::Reached,
         error::{Error, Reason, Result},
         names::Namespace,
-        reach::{ANSWERS_IN_A_ROW, AttemptPace, Permit, Reach, Targets},
+        reach::{ANSWERS_IN_A_ROW, AttemptPace, PROXY_LAG, Permit, Reach, Targets},
         readiness::Policy,
         service::{
             Service,
@@ -54,6 +55,10 @@ impl Reacher {
         let Some(reach) = &policy.reach else { return Ok(()) };
         self.permit().check_any()?;
         self.base.serves(namespace)?;
+        self.check_proxy_right(call, namespace, reach).await
+    }
+
+    async fn check_proxy_right(&self, call: &Call, namespace: &Namespace, reach: &Reach) -> Result<()> {
         if reach.http_path.is_some() && !self.grants.has(&*self.base.cluster, call, Right::Proxy, namespace).await? {
             let message = format!(
                 "reach with an http_path sends a request for the caller, and so takes get on services/proxy in {namespace}"
@@ -67,6 +72,7 @@ impl Reacher {
     pub(super) async fn attempt(
         &self,
         call: &Call,
+        clearance: &Clearance,
         policy: &Policy,
         service: &Service,
         pace: AttemptPace,
@@ -81,9 +87,24 @@ impl Reacher {
             Targets::NoTcpPort => return Ok(Reached::NoTcpPort),
             Targets::Missing(why) => return Ok(Reached::Failed(why)),
         };
+        if let Some(address) = targets.iter().find(|address| self.permit().needs_the_proxy_first(address.kind)) {
+            self.permit().check_kind(service, address.kind)?;
+            sleep(PROXY_LAG.saturating_sub(pace.pause)).await;
+        }
         let _place = self.places.take(&call.tenant, None).await.map_err(|shed| shed.into_error("attempts to reach"))?;
         for address in &targets {
             for _ in 0..ANSWERS_IN_A_ROW {
+                let key = service.key();
+                let rights = async {
+                    clearance.confirm(call).await?;
+                    self.check_proxy_right(call, key.namespace(), reach).await
+                };
+                match rights.await {
+                    Err(error) if error.is_transient() => {
+                        return Ok(Reached::Failed(format!("the caller's right cannot be confirmed: {error}")));
+                    }
+                    rights => rights?,
+                }
                 if let Err(what) = self.try_once(reach, service, address, pace).await? {
                     return Ok(Reached::Failed(what));
                 }
@@ -106,6 +127,10 @@ impl Reacher {
         let foreign = slices.iter().find(|slice| !slice.is_from_selector());
         self.permit().check_service(service, foreign.map(|slice| &*slice.name))?;
         self.permit().check_kind(service, address.kind)?;
+        let is_outdated = self.base.index.version_of(&service.key()).is_none_or(|now| now > service.metadata.version());
+        if is_outdated && self.permit().needs_the_proxy_first(address.kind) {
+            return Ok(Err("the Service has just changed".into()));
+        }
         let ips = match self.resolve(address).await {
             Ok(ips) => ips,
             Err(what) => return Ok(Err(what + self.remark(service, address))),

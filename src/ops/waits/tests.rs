@@ -78,6 +78,7 @@ impl Rig {
         };
         Wait::begin(
             &self.ops.waits.base,
+            &self.ops.waits.grants,
             &self.ops.waits.look_ups,
             &self.ops.waits.reacher,
             &Call::own(Duration::from_secs(deadline)),

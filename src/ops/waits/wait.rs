@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     attempts::Attempts,
+    clearance::Clearance,
     failure,
     looking::Looking,
     members::{Members, Standing},
@@ -23,10 +24,11 @@ use crate::{
             tracker::Change,
         },
         error::{Reason, Result},
-        readiness::{Policy, Readiness},
+        readiness::{BlockerReason, Policy, Readiness},
     },
     ops::{
         base::{Addressed, Answer, Base, WaitSlot, shutting_down},
+        callers::{Grants, RIGHTS_LAST},
         look_ups::{LookUps, time_for},
     },
 };
@@ -34,6 +36,8 @@ use crate::{
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The most that explaining one Service may delay the end of its wait. A set has more to read.
 const LAST_LOOK_UP: Duration = Duration::from_secs(2);
+/// What a long wait keeps of its deadline, to confirm the caller's right before it answers.
+const TIME_TO_CONFIRM: Duration = Duration::from_secs(1);
 const READ_AGAIN: Duration = Duration::from_millis(500);
 
 pub struct WaitRequest {
@@ -68,12 +72,14 @@ pub struct Wait {
     members: Members,
     looking: Looking,
     attempts: Attempts,
+    clearance: Arc<Clearance>,
     slot: WaitSlot,
 }
 
 impl Wait {
     pub(super) async fn begin(
         base: &Arc<Base>,
+        grants: &Arc<Grants>,
         look_ups: &Arc<LookUps>,
         reacher: &Arc<Reacher>,
         call: &Call,
@@ -88,11 +94,15 @@ impl Wait {
         let (pace, has_one) = (LookUpPace::of(&policy, is_stream, scope.has_objects()), matches!(scope, Scope::One(_)));
         let mut members = Members::new(&scope, policy, timeout);
         let slot = base.lifecycle.open_wait(&call)?;
+        let clearance = Clearance::new(base.clone(), grants.clone(), &scope);
         let source = tokio::select! {
             source = Source::open(base, &call, scope) => source?,
             () = base.lifecycle.draining.cancelled() => return Err(shutting_down()),
         };
-        let available = call.deadline - started;
+        let mut available = call.deadline - started;
+        if call.token.is_some() && available > RIGHTS_LAST {
+            available -= TIME_TO_CONFIRM;
+        }
         let timeout = timeout.min(available);
         members.end_at(timeout);
         let last_time = if has_one { LAST_LOOK_UP } else { time_for(0) };
@@ -110,7 +120,8 @@ impl Wait {
             source,
             members,
             looking: Looking::new(look_ups.clone(), schedule, started, last_time),
-            attempts: Attempts::new(reacher.clone()),
+            attempts: Attempts::new(reacher.clone(), clearance.clone()),
+            clearance,
             slot,
         })
     }
@@ -125,6 +136,10 @@ impl Wait {
             }
             Step::Failed(reason, laggards) => (laggards, true, Some(reason)),
         };
+        // A verdict that the cluster cannot be seen tells nothing, and there is then nobody to ask.
+        if verdicts.iter().any(|verdict| !verdict.has(BlockerReason::ClusterUnreachable)) {
+            Box::pin(self.clearance.confirm(&self.call)).await?;
+        }
         let verdicts = Box::pin(self.base.address_verdicts(&self.call, verdicts)).await;
         match failed {
             Some(reason) => Err(failure::failure(
@@ -149,6 +164,9 @@ impl Wait {
                 read_again_at = Some(self.started.elapsed() + READ_AGAIN);
             }
             let now = self.started.elapsed();
+            if self.members.would_gain_a_service(&updates) {
+                self.clearance.note_new_service();
+            }
             let change = self.members.update(updates, now);
             self.slot.hold_services(self.members.len())?;
             self.looking.observe(change, now);

@@ -26,7 +26,7 @@ on_nodes!(
     a_sidecars_event_is_not_blamed_on_the_app,
 );
 
-const WAIT: &str = "wait --fail-fast 6s --timeout 150s";
+const WAIT: &str = "wait --fail-fast 6s --timeout 150s --log-lines 5";
 
 async fn is_stuck(w: &World, workload: Workload, words: &[&str]) -> cli::Ran {
     w.ship(&workload).await;

@@ -17,7 +17,7 @@ on_nodes!(
     a_crash_is_put_down_to_a_member_that_never_starts_only_for_a_while,
 );
 
-const WAIT: &str = "wait --fail-fast 15s --timeout 150s";
+const WAIT: &str = "wait --fail-fast 15s --timeout 150s --log-lines 5";
 
 fn has_restarted(pod: &Value) -> bool {
     container(pod)["restartCount"].as_i64() > Some(0)
@@ -27,7 +27,9 @@ async fn a_wait_that_begins_in_a_back_off_fails(w: &World) {
     w.ship(&web_app().running("echo giving up; sleep 3; exit 1")).await;
     w.pod_waiting("CrashLoopBackOff").await;
     // The clock outlasts a back-off, so it must survive a ready moment.
-    w.svcops("wait --fail-fast 25s --timeout 150s").await.expect(1, &["CRASHING", "│ giving up", "(STUCK)"]);
+    w.svcops("wait --fail-fast 25s --timeout 150s --log-lines 5")
+        .await
+        .expect(1, &["CRASHING", "│ giving up", "(STUCK)"]);
 }
 
 async fn a_container_that_exits_with_zero_again_and_again_fails(w: &World) {

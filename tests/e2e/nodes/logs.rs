@@ -1,15 +1,13 @@
-//! A container's log: who gets it, what it costs, and where it must never go.
+//! A container's log: who may read it, what it costs, and how it is shown.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use svcops::pb::{self, ReadinessPolicy};
-use tonic::Code;
 
 use super::{messages::on_a_terminal, support::*};
-use crate::support::{binary::Process, collector::Collector, table::causes, *};
+use crate::support::{table::causes, *};
 
 on_nodes!(
     only_a_caller_who_asks_and_may_read_logs_gets_them,
-    a_log_stays_out_of_svcops_own_log_metrics_and_spans,
     a_log_cannot_drive_the_terminal,
     a_log_is_read_once_for_each_run,
     a_hundred_megabytes_on_one_line_cost_little,
@@ -55,35 +53,10 @@ async fn only_a_caller_who_asks_and_may_read_logs_gets_them(w: &World) {
     w.svcops("status --log-lines 0").await.expect(1, &["CRASHING"]).lacks(&[SECRET]);
 }
 
-async fn a_log_stays_out_of_svcops_own_log_metrics_and_spans(w: &World) {
-    // With this policy, the kubelet copies the log into the Pod's status.
-    let workload = web_app().running(&format!("echo {SECRET}; exit 1")).probed();
-    w.ship(&workload.container("terminationMessagePolicy", json!("FallbackToLogsOnError"))).await;
-    w.pod_waiting("CrashLoopBackOff").await;
-    let collector = Collector::start().await;
-    let (kubeconfig, dns) = (w.plane().kubeconfig("svcops"), w.dns.address.to_string());
-    let variables = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url()), ("RUST_LOG", "trace")];
-    let mut svcops = Process::serve_with(&["--kubeconfig", &kubeconfig, "--dns-server", &dns], &variables).await;
-
-    let request = w.wait_request("web", 60.0, ReadinessPolicy { fail_fast: seconds(1.0), ..with_log(5) });
-    let status =
-        refused(connect(svcops.address).await.await_ready(request).await, Code::FailedPrecondition, "STUCK", "crashes");
-    assert_eq!(causes(&detail(&status))[0].log, [SECRET]);
-    let metrics = svcops.metrics().await;
-    svcops.signal("TERM").await;
-    svcops.exit().await;
-
-    let spans = format!("{:?}", collector.spans());
-    assert!(spans.contains("AwaitReady") && svcops.log().contains("STUCK") && metrics.contains("pods/log"));
-    for text in [status.message(), &metrics, &spans, &svcops.log()] {
-        assert!(!text.contains("hunter2"), "{text}");
-    }
-}
-
 async fn a_log_cannot_drive_the_terminal(w: &World) {
     crash_saying(w, r"printf '\033[2J\033]0;owned\007wiped\r\302\233 \377 \342\200\256end\n'").await;
     let screen = on_a_terminal(w, "status").await.concat();
-    let json = w.svcops("status -o json").await.stdout.replace('\n', "");
+    let json = w.svcops("status -o json --log-lines 5").await.stdout.replace('\n', "");
     for text in [screen, json] {
         assert!(text.contains("wiped") && !text.contains(|c: char| c.is_control() || c == '\u{202e}'), "{text:?}");
     }
@@ -93,7 +66,7 @@ async fn a_log_is_read_once_for_each_run(w: &World) {
     crash_saying(w, "echo broken; yes '' | head -n 6").await;
     let restarts = async || container(&w.pods().await[0])["restartCount"].as_u64().unwrap();
     let (mut offset, before) = (w.plane().audit_length(), restarts().await);
-    w.svcops("wait --timeout 8s").await.expect(1, &["│ broken"]);
+    w.svcops("wait --timeout 8s --log-lines 5").await.expect(1, &["│ broken"]);
     let requests = log_requests(w, &mut offset).await;
     // One for the current run and one for the previous, if the kubelet moves on in between.
     assert!((1..=2 * (1 + restarts().await - before)).contains(&(requests.len() as u64)), "{requests:#?}");

@@ -14,7 +14,11 @@ on_nodes!(
 
 /// The lines on the screen, with their colours.
 pub async fn on_a_terminal(w: &World, arguments: &str) -> Vec<String> {
-    let command = format!("stty cols 80 rows 24; {SVCOPS} {arguments} {}", w.own_cli().flags);
+    on_a_terminal_with(w, "CI=", arguments).await
+}
+
+pub async fn on_a_terminal_with(w: &World, variable: &str, arguments: &str) -> Vec<String> {
+    let command = format!("stty cols 80 rows 24; {variable} {SVCOPS} {arguments} {}", w.own_cli().flags);
     let output =
         Command::new("script").args(["-qc", &command, "/dev/null"]).env("NO_COLOR", "1").output().await.unwrap();
     String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()

@@ -29,5 +29,6 @@ mod reach_guards;
 mod releases;
 mod routes;
 mod routing;
+mod secrets;
 mod stopped_kubelet;
 mod support;

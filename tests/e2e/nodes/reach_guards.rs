@@ -1,6 +1,6 @@
 //! A server connects only where it may. Each Service here points at a listener of the test's own.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -13,9 +13,14 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 
 use super::support::*;
-use crate::{access::as_user, addresses::reaching, support::*};
+use crate::{access::as_user, addresses::reaching, revoked::EXPIRY, support::*};
 
-on_nodes!(a_server_connects_to_nothing_that_it_may_not, a_request_takes_a_right_and_stays_a_path_on_that_address);
+on_nodes!(
+    a_server_connects_to_nothing_that_it_may_not,
+    a_request_takes_a_right_and_stays_a_path_on_that_address,
+    requests_stop_when_their_caller_loses_the_right,
+    a_node_port_that_no_proxy_serves_does_not_lead_to_the_nodes_own_listener,
+);
 
 /// On every address of the tests' network namespace. It answers with a redirect to itself.
 struct Listener {
@@ -27,6 +32,10 @@ struct Listener {
 
 impl Listener {
     async fn start() -> Self {
+        Self::answering("302 Found").await
+    }
+
+    async fn answering(status: &'static str) -> Self {
         let socket = TcpListener::bind("0.0.0.0:0").await.unwrap();
         let (port, heard) = (socket.local_addr().unwrap().port(), Arc::<Mutex<Vec<String>>>::default());
         let record = heard.clone();
@@ -36,7 +45,7 @@ impl Listener {
                 let length = connection.read(&mut request).await.unwrap_or(0);
                 record.lock().push(String::from_utf8_lossy(&request[..length]).into());
                 let answer = format!(
-                    "HTTP/1.1 302 Found\r\nLocation: http://{HUB}:{port}/moved\r\nContent-Length: 6\r\n\r\nsecret"
+                    "HTTP/1.1 {status}\r\nLocation: http://{HUB}:{port}/moved\r\nContent-Length: 6\r\n\r\nsecret"
                 );
                 let _ = connection.write_all(answer.as_bytes()).await;
             }
@@ -147,4 +156,39 @@ async fn a_request_takes_a_right_and_stays_a_path_on_that_address(w: &World) {
         );
     }
     wait("alice-token", "").await.unwrap();
+}
+
+async fn requests_stop_when_their_caller_loses_the_right(w: &World) {
+    let listener = Listener::answering("503 Service Unavailable").await;
+    w.deploy(&web_app()).await;
+    listener.behind_load_balancer(w, "web", json!({"ip": HUB, "ipMode": "Proxy"})).await;
+    w.grant(&["get"], &["services", "services/proxy"]).await;
+    let server = w.replica(&["--auth=caller", "--allow-reach", &format!("--reach-cidr={HUB}/32")]).await;
+    let mut client = server.client();
+    let request = w.wait_request("web", 120.0, reaching(AddressKind::LoadBalancer, "/"));
+    let wait = tokio::spawn(async move { client.await_ready(as_user("alice-token", request)).await });
+    until("it sends requests", async || !listener.heard.lock().is_empty()).await;
+
+    w.revoke("get", "services").await;
+    tokio::time::sleep(EXPIRY).await;
+    listener.heard.lock().clear();
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert_eq!(listener.heard.lock().len(), 0);
+    refused(wait.await.unwrap(), Code::PermissionDenied, "FORBIDDEN", "services");
+}
+
+async fn a_node_port_that_no_proxy_serves_does_not_lead_to_the_nodes_own_listener(w: &World) {
+    // The API server allocates no port below 30086 by itself while it has others.
+    let port = 30_007;
+    let mut listener = w.cluster("on");
+    listener.args(["node-a", "timeout", "60", "busybox", "httpd", "-f", "-p", &port.to_string()]);
+    let _listener = listener.kill_on_drop(true).spawn().unwrap();
+    w.deploy(&web_app()).await;
+    let server = w.replica(&["--allow-reach", &format!("--node-address={NODE_A}")]).await;
+    for label in ["service.kubernetes.io/service-proxy-name", "service.kubernetes.io/headless"] {
+        let ignored = pb::ServiceDefinition { labels: map(&format!("{label}=other")), ..in_front_of("web") };
+        w.ensure(ignored.with(|spec| (spec.r#type, spec.ports[0].node_port) = ("NodePort".into(), port))).await;
+        let result = server.wait("web", 60.0, reaching(AddressKind::NodePort, "")).await;
+        refused(result, Code::PermissionDenied, "REACH_REFUSED", label);
+    }
 }

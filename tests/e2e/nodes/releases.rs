@@ -55,7 +55,7 @@ async fn judge(w: &World, workload: &Workload, flags: &[&str]) -> Vec<Ran> {
     );
     let mut all = Vec::new();
     for flags in flags {
-        let wait = cli.command(&format!("wait -f release.yaml --timeout 150s {flags}")).spawn().unwrap();
+        let wait = cli.command(&format!("wait -f release.yaml --timeout 150s --log-lines 5 {flags}")).spawn().unwrap();
         all.push(Ran::within(LONGEST_WAIT, wait).await);
     }
     all
@@ -106,7 +106,7 @@ async fn a_job_that_is_deleted_as_it_completes_passes(w: &World) {
 
 async fn a_job_that_keeps_failing_is_stuck_before_it_gives_up(w: &World) {
     w.deploy(&job("echo no such column; exit 3", 6)).await;
-    w.svcops("wait Job/migrate --fail-fast 5s --timeout 150s")
+    w.svcops("wait Job/migrate --fail-fast 5s --timeout 150s --log-lines 5")
         .await
         .expect(1, &["CRASHING", "│ no such column", "(STUCK)"]);
 }

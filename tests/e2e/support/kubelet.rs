@@ -36,6 +36,7 @@ pub const NEVER_ENDS: &str = "never-ends";
 /// Its Pod gets no network.
 pub const NO_SANDBOX: &str = "no-sandbox";
 
+pub const HOW_IT_EXITS: &str = "exited with code 3";
 pub const LAST_WORDS: &str = "DATABASE_URL is not set";
 
 /// Runs Pods until it is dropped.

@@ -6,7 +6,6 @@ use super::symptom::Symptom;
 use crate::model::{
     diagnosis::{
         facts::{Afterwards, Container, Crash, Event, LONGEST_SHORT_RUN, Pod, Reader},
-        log::last_lines,
         signs::{Outlook, Tries},
     },
     finding::{Cause, FailedRun},
@@ -20,6 +19,9 @@ const A_ROUND: SignedDuration = SignedDuration::from_mins(5);
 /// How a container ends that the kubelet has stopped: it obeys, or dies of SIGKILL or SIGTERM.
 const STOPPED: [i32; 3] = [0, 137, 143];
 
+/// The errors of an HTTP or gRPC probe that quote what the server sent.
+const QUOTING_ERRORS: [&str; 3] = ["malformed", "rpc error", "Location header"];
+
 /// The Warnings about a container that were last seen at `since` or later, the latest first.
 fn warnings<'a>(pod: &Pod, container: &Container, since: Option<Timestamp>, reader: &mut Reader<'a>) -> Vec<&'a Event> {
     let mut events = reader.warnings_about(&pod.object(), &pod.uid).unwrap_or_default();
@@ -30,6 +32,18 @@ fn warnings<'a>(pod: &Pod, container: &Container, since: Option<Timestamp>, read
 /// The kubelet gives all probes' failures one reason, and tells them apart by how the message starts.
 fn is_of_probe(event: &Event, probes: [&str; 2]) -> bool {
     event.reason == "Unhealthy" && probes.iter().any(|probe| event.message.starts_with(probe))
+}
+
+/// A probe's failure in two parts: the kubelet's own words, and those that may be the container's and so hold secrets.
+fn split_probe_failure<'a>(event: &'a Event, pod: &Pod, container: &Container) -> (String, &'a str) {
+    let runs_a_command =
+        pod.exec_probes.iter().any(|(name, probe)| *name == container.name && event.message.starts_with(probe));
+    match event.message.split_once(':') {
+        Some((start, rest)) if runs_a_command || QUOTING_ERRORS.iter().any(|error| rest.contains(error)) => {
+            (words(start, 240), rest.trim())
+        }
+        _ => (words(&event.message, 240), ""),
+    }
 }
 
 /// For a container that has run `since` then. `Err` has the state of a Pod that shows none of the known causes.
@@ -46,10 +60,10 @@ pub fn not_ready(
     if is_young && failures.iter().fold(0, |sum, event| event.count.saturating_add(sum)) < REPEATED {
         return Err(format!("starting ({container} is not ready yet)"));
     }
-    let said = failures.first().map(|event| words(&event.message, 240)).unwrap_or_default();
+    let (said, output) = failures.first().map(|event| split_probe_failure(event, pod, container)).unwrap_or_default();
     let probe = if said.starts_with("Startup") { "startup" } else { "readiness" };
     let what = format!("{container} runs but has not passed its {probe} probe");
-    let symptom = Symptom::new(Cause::ProbeFailing, pod, what, said).of(container);
+    let symptom = Symptom::new(Cause::ProbeFailing, pod, what, said).of(container).with_output(output, reader);
     Ok(symptom.log_command("check the probe's port and path, and the log", reader))
 }
 
@@ -78,20 +92,23 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
         Some(hook) if has_hook_failed && STOPPED.contains(&crash.code) => {
             let said = [hook, crash.hook_error.as_deref().unwrap_or_default(), &restarts];
             let what = format!("the postStart hook of {} fails", crash.container);
-            let symptom = Symptom::new(Cause::HookFailed, pod, what, join(&said)).of(&crash.container);
+            let symptom = Symptom::new(Cause::HookFailed, pod, what, join(&said))
+                .of(&crash.container)
+                .with_output(&crash.output, reader);
             symptom.remedy("correct the hook: the kubelet stops the container each time that it fails")
         }
         _ => {
             let killer = events.iter().find(|event| is_of_probe(event, ["Liveness", "Startup"]));
             let killer = killer.filter(|_| STOPPED.contains(&crash.code) && !crash.exit.ends_with("OOMKilled"));
-            let killer = killer.map(|event| words(&event.message, 240)).unwrap_or_default();
+            let (killer, probe_output) =
+                killer.map(|event| split_probe_failure(event, pod, &crash.container)).unwrap_or_default();
             let hook = if has_hook_failed { "its postStart hook failed too" } else { "" };
             let beside = pod.starting.as_ref().map(|other| format!("{other} is not ready yet")).unwrap_or_default();
             let restarts = if crash.afterwards == Afterwards::StaysDown { "" } else { &restarts };
-            let said = join(&[&crash.message, &crash.exit, restarts, &killer, hook, &beside]);
+            let said = join(&[&crash.exit, restarts, &killer, hook, &beside]);
             let verb = if crash.code == 0 { "exits, though it should keep running" } else { "crashes" };
-            let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} {verb}", crash.container), said);
-            symptom.evidence.log = last_lines(&crash.log, reader.target.policy.log_lines);
+            let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} {verb}", crash.container), said)
+                .with_output(&format!("{}\n{probe_output}", crash.output), reader);
             symptom.evidence.failed_run = Some(FailedRun {
                 pod_uid: pod.uid.clone(),
                 number: crash.failed_runs(),

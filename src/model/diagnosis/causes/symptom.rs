@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::model::{
     diagnosis::{
         facts::{Container, Pod, Reader},
+        log::last_lines,
         signs::{Outlook, Tries},
     },
     finding::{Cause, Evidence, Finding, Named},
@@ -38,6 +39,12 @@ impl Symptom {
 
     pub fn of(mut self, container: &Container) -> Self {
         self.evidence.container.clone_from(&container.name);
+        self
+    }
+
+    /// Adds what the container wrote, as far as the policy asks for that.
+    pub fn with_output(mut self, output: &str, reader: &Reader) -> Self {
+        self.evidence.log = last_lines(output, reader.target.policy.log_lines);
         self
     }
 

@@ -22,13 +22,11 @@ pub struct Crash {
     pub exit: String,
     pub code: i32,
     pub restarts: i32,
-    /// What the container wrote as its termination message.
-    pub message: String,
-    /// What the kubelet put there from the container's log.
-    pub log: String,
+    /// Its termination message, or what its hook printed. This may hold secrets, so it is never part of a message.
+    pub output: String,
     /// Its postStart hook, if it has one.
     pub hook: Option<String>,
-    /// Why that failed. The status says so only for a moment.
+    /// How that failed. The status says so only for a moment.
     pub hook_error: Option<String>,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,

@@ -32,6 +32,8 @@ pub struct Pod {
     pub ports: Vec<ContainerPort>,
     /// The numbers of the ports that its readiness probes connect to.
     pub probed_ports: Vec<i32>,
+    /// The probes that run a command: the container's name, and `Readiness`, `Liveness` or `Startup`.
+    pub exec_probes: Vec<(String, &'static str)>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
     /// `None` if the Pod is ready.
@@ -130,6 +132,7 @@ impl From<core::Pod> for Pod {
             families: ips.map(|ip| IpFamily::of(&ip.ip)).collect(),
             ports: ports(&spec),
             probed_ports: spec.containers.iter().chain(sidecars(&spec)).filter_map(probed_port).collect(),
+            exec_probes: spec.containers.iter().chain(sidecars(&spec)).flat_map(exec_probes).collect(),
             claims: claims(&name, &spec),
             node: spec.node_name,
             name,
@@ -180,6 +183,13 @@ fn probed_port(container: &core::Container) -> Option<i32> {
             Some(container.ports.iter().flatten().find(|own| own.name.as_ref() == Some(name))?.container_port)
         }
     }
+}
+
+fn exec_probes(container: &core::Container) -> impl Iterator<Item = (String, &'static str)> {
+    let core::Container { name, readiness_probe, liveness_probe, startup_probe, .. } = container;
+    let probes = [("Readiness", readiness_probe), ("Liveness", liveness_probe), ("Startup", startup_probe)];
+    let by_exec = probes.into_iter().filter(|(_, probe)| probe.as_ref().is_some_and(|probe| probe.exec.is_some()));
+    by_exec.map(|(kind, _)| (name.clone(), kind))
 }
 
 fn claims(pod: &str, spec: &core::PodSpec) -> Vec<String> {

@@ -127,6 +127,16 @@ fn said(reason: Option<&str>, message: Option<&str>) -> String {
     words(&parts.join(": "), 400)
 }
 
+/// How a hook ended, and the rest of the kubelet's error, which quotes what the hook printed.
+fn split_hook_error(error: &str) -> (String, &str) {
+    // It names the hook twice, and the Pod, before it gets to how the hook ended.
+    let Some((_, rest)) = error.split_once("' exited with ") else {
+        return (String::new(), error.split_once("error: ").map_or(error, |(_, rest)| rest));
+    };
+    let (code, output) = rest.split_once(':').unwrap_or((rest, ""));
+    (code.parse().map(|code: i32| format!("exited with {code}")).unwrap_or_default(), output.trim())
+}
+
 /// A container's status, beside what its Pod's spec says.
 #[derive(Clone, Copy)]
 struct Reported<'a> {
@@ -317,24 +327,17 @@ impl<'a> Reported<'a> {
             let reason = ended.reason.as_ref().map(|reason| format!(", {reason}")).unwrap_or_default();
             format!("exited with code {}{reason}", ended.exit_code)
         });
+        let hook_error = self.waiting().filter(|_| reason == Some("PostStartHookError"));
+        let hook_error = hook_error.map(|waiting| split_hook_error(waiting.message.as_deref().unwrap_or_default()));
         let last_words = ended.and_then(|ended| ended.message.as_deref()).unwrap_or_default();
-        let is_log =
-            self.spec().and_then(|spec| spec.termination_message_policy.as_deref()) == Some("FallbackToLogsOnError");
-        let hook_error = self.waiting().filter(|_| reason == Some("PostStartHookError")).map(|waiting| {
-            let error = waiting.message.as_deref().unwrap_or_default();
-            // It names the hook twice, and the Pod, before it gets to how the hook ended.
-            let ending = error.rfind("exited with").or(error.rfind("error: ")).map_or(error, |at| &error[at..]);
-            words(&ending.replace(": , message:", ":").replace("\\n", " ").replace(" \"\"", ""), 240)
-        });
         Some(Crash {
             container: self.container(),
             exit: said(reason.filter(|&reason| reason == "CrashLoopBackOff"), exit.as_deref()),
             code: ended.map_or(0, |ended| ended.exit_code),
             restarts: self.status.restart_count,
-            message: if is_log { String::new() } else { words(last_words, 240) },
-            log: if is_log { clip(last_words, 4_096) } else { String::new() },
+            output: clip(hook_error.as_ref().map_or(last_words, |(_, output)| output), 4_096),
             hook: self.hook(),
-            hook_error,
+            hook_error: hook_error.map(|(ending, _)| ending),
             started: ended.and_then(|ended| ended.started_at.as_ref()).map(|time| time.0),
             ended: ended.and_then(|ended| ended.finished_at.as_ref()).map(|time| time.0),
             afterwards,

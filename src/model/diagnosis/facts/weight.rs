@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Claim, Event, Front, Gateway, NetworkPolicy, OtherService, Pod, Route, Workload};
+use super::{Claim, Event, Front, Gateway, NetworkPolicy, OtherService, Pod, Route, Trouble, Workload};
 use crate::model::{
     limits::bytes_of,
     names::{Labels, Namespace},
@@ -27,7 +27,16 @@ impl Weight for Labels {
 
 impl Weight for Arc<Pod> {
     fn bytes(&self) -> usize {
-        OBJECT * (1 + self.restarts.len()) + self.labels.bytes() + 120 * (self.ports.len() + self.claims.len())
+        let down = match &self.trouble {
+            Some(Trouble::Crashing(crash)) => Some(crash),
+            Some(Trouble::Finished { crash, .. } | Trouble::Terminating { crash, .. }) => crash.as_ref(),
+            _ => None,
+        };
+        let crashes = self.restarts.iter().chain(down.map(Box::as_ref));
+        OBJECT
+            + crashes.map(|crash| OBJECT + crash.output.len()).sum::<usize>()
+            + self.labels.bytes()
+            + 120 * (self.ports.len() + self.claims.len())
     }
 }
 

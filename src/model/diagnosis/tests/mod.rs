@@ -151,7 +151,8 @@ const CAUSES: &str = r#"
   pods: [{status: {conditions: [], initContainerStatuses: [{name: migrate, restartCount: 2, state: {terminated: {exitCode: 3, message: "\e[31mno\ndatabase"}}}]}}]
   blockers: [PODS_NOT_READY]
   causes: [CRASHING]
-  says: "init container migrate crashes ([31mno database; exited with code 3; 2 restarts)"
+  says: "init container migrate crashes (exited with code 3; 2 restarts)"
+  never_says: database
 - case: between two crashes
   slices: *none
   pods: [&restarted {status: {conditions: [], containerStatuses: [{name: app, restartCount: 4, state: {running: {startedAt: 0}}, lastState: {terminated: {exitCode: 1}}}]}}]

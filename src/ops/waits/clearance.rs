@@ -1,0 +1,72 @@
+//! Keeps a wait within its caller's rights. The index is filled with svcops' own, and a wait can outlast the caller's.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::source::Scope;
+use crate::{
+    call::Call,
+    cluster::{Paging, Right},
+    model::{
+        error::Result,
+        names::{Namespace, ServiceKey},
+    },
+    ops::{
+        base::{Base, persistently},
+        callers::{Grants, RIGHTS_LAST},
+    },
+};
+
+/// When the caller was last seen to have the right that their wait began with.
+pub struct Clearance {
+    base: Arc<Base>,
+    grants: Arc<Grants>,
+    namespace: Namespace,
+    /// `None` for a set, which takes the right to list.
+    service: Option<ServiceKey>,
+    has_services: bool,
+    /// `None`: the right must be confirmed anew.
+    confirmed: Mutex<Option<Instant>>,
+}
+
+impl Clearance {
+    /// To be made just before the wait's first read, which is the first confirmation.
+    pub fn new(base: Arc<Base>, grants: Arc<Grants>, scope: &Scope) -> Arc<Self> {
+        let (service, has_services) = match scope {
+            Scope::One(key) => (Some(key.clone()), true),
+            Scope::Set(_, set) => (None, !set.services.is_none()),
+        };
+        let (namespace, confirmed) = (scope.namespace().clone(), Mutex::new(Some(Instant::now())));
+        Arc::new(Self { base, grants, namespace, service, has_services, confirmed })
+    }
+
+    /// A Service that is new to the wait may be a new tenant's, in a namespace of the old name.
+    pub fn note_new_service(&self) {
+        self.confirmed.lock().take();
+    }
+
+    /// Fails if the caller has lost the right. It asks the API server only if the last confirmation is too old.
+    pub async fn confirm(&self, call: &Call) -> Result<()> {
+        let confirmed = *self.confirmed.lock();
+        if call.token.is_none() || !self.has_services || confirmed.is_some_and(|at| at.elapsed() < RIGHTS_LAST) {
+            return Ok(());
+        }
+        let (cluster, now) = (&*self.base.cluster, Instant::now());
+        let right = if self.service.is_some() { Right::Get } else { Right::List };
+        let not_before = confirmed.is_none().then_some(now);
+        let granted = self.grants.granted_at(cluster, call, right, &self.namespace, not_before).await?;
+        // The right may be on one Service alone, and some clusters do not let everyone ask. Then a read decides.
+        match (granted, &self.service) {
+            (Some(_), _) => {}
+            (None, Some(key)) => drop(self.base.get_persistently(call, key).await?),
+            (None, None) => {
+                let (labels, one) = (Default::default(), Paging { limit: Some(1), token: "" });
+                persistently(call, || cluster.list(call, &self.namespace, &labels, one)).await?;
+            }
+        }
+        *self.confirmed.lock() = granted.or(Some(now));
+        Ok(())
+    }
+}
