@@ -47,7 +47,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     println!("1. EnsureService, with a typo in the selector");
     let result =
-        client.ensure_service(ensure("wbe", "no-matching-pods")).await?.into_inner().result.unwrap_or_default();
+        client.ensure_service(ensure("wbe", "selector-near-miss")).await?.into_inner().result.unwrap_or_default();
     println!("   {:?}", result.outcome());
 
     println!("2. AwaitReady says why it is not ready");

@@ -40,8 +40,9 @@ async fn life(client: &Client, namespace: &str, n: usize) -> Result {
     until("it is indexed", async || Ok(find_one(client, namespace, n, true).await.is_ok())).await?;
 
     let source = Some(pb::ensure_service_request::Source::Service(definition(&name, "wbe", 8080)));
-    ensure(client, pb::EnsureServiceRequest { source, ..ensure_request(namespace, &name, 8080) }, Outcome::Updated)
-        .await?;
+    let allow = vec!["NO_READY_PODS".into()];
+    let typo = pb::EnsureServiceRequest { source, allow, ..ensure_request(namespace, &name, 8080) };
+    ensure(client, typo, Outcome::Updated).await?;
     if timeout(Duration::from_millis(20), wait(60.0)).await.is_ok() || wait(0.05).await.is_ok() {
         return Err("a Service with no Pods was ready".into());
     }

@@ -1,4 +1,4 @@
-//! `svcops apply`: EnsureAppServices with `protect`, and then perhaps a wait.
+//! `svcops apply`: EnsureAppServices, and then perhaps a wait.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -97,7 +97,6 @@ impl Run for Apply {
         let watched = if self.wait { release.sets.keys().collect() } else { Vec::new() };
         let client = connection.client(watched).await?;
         let request = pb::EnsureAppServicesRequest {
-            protect: true,
             allow: self.allow,
             dry_run: self.dry_run,
             ..self.ensure.request(&manifests)

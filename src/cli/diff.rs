@@ -29,7 +29,9 @@ impl Run for Diff {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
         let manifests = self.ensure.read(connection).await?;
         let client = connection.client([]).await?;
-        let request = pb::EnsureAppServicesRequest { dry_run: true, ..self.ensure.request(&manifests) };
+        // A diff shows the risks beside the changes, where `protect` would refuse them.
+        let request =
+            pb::EnsureAppServicesRequest { dry_run: true, protect: Some(false), ..self.ensure.request(&manifests) };
         // Scripts take 1 for "differs" and go on, so a refusal must not look the same.
         let response = ensure(&client, request, &manifests, output)
             .await

@@ -167,6 +167,10 @@ pub trait Cluster: Send + Sync {
 
     /// Objects of any other kind, each as the API spells it. `Query::page` reads them into a type.
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>>;
+    /// The Pods that match the selector of `service`, which need not have been written yet.
+    async fn pods_of(&self, call: &Call, service: &Service, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
+        self.look_up(call, &Query::pods_of(service), paging).await
+    }
     async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String>;
     /// Sends one GET to a Pod through the API server, and never repeats it.
     async fn probe(&self, call: &Call, namespace: &Namespace, probe: &Probe) -> Reply<Probed>;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::Resource;
+use k8s_openapi::{Resource, api::core::v1::Pod};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::model::{
     error::{Error, Reason},
     names::{Labels, Namespace},
+    service::Service,
 };
 
 /// Which objects to list. Backends treat every kind alike, so a new kind needs no change to them.
@@ -49,6 +50,11 @@ impl Query {
     /// Every object of the kind `K`.
     pub fn all<K: Resource>(namespace: Option<&Namespace>) -> Self {
         Self::of(K::API_VERSION, K::URL_PATH_SEGMENT, namespace)
+    }
+
+    /// The Pods that match the Service's selector.
+    pub fn pods_of(service: &Service) -> Self {
+        Self::all::<Pod>(Some(service.key().namespace())).labelled(service.spec.selector.clone())
     }
 
     /// Every object of a kind that the cluster may not have. There are then none.

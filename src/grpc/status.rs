@@ -232,11 +232,14 @@ fn partial(results: Vec<ServiceResult>, room: usize) -> pb::PartialResults {
     let mut brief = |(i, result): (usize, ServiceResult)| {
         let (rank, words) = match result.outcome {
             Outcome::Failed if std::mem::take(&mut first_failure) => (0, 300),
-            Outcome::Created | Outcome::Updated | Outcome::Recreated | Outcome::Terminating => (1, 120),
-            Outcome::Failed => (2, 120),
-            Outcome::Deleted => (3, 120),
+            Outcome::Created => (1, 120),
+            Outcome::Updated | Outcome::Recreated | Outcome::Terminating | Outcome::Deleted => (2, 120),
+            Outcome::Failed => (3, 120),
             Outcome::Unchanged | Outcome::Absent | Outcome::Skipped => (4, 120),
         };
+        // With the UID, a caller can delete just the object that this call has made.
+        let made = result.service.filter(|_| matches!(result.outcome, Outcome::Created | Outcome::Recreated));
+        let service = made.map(|made| pb::Service { uid: made.metadata.uid, ..Default::default() });
         let warnings = result.warnings.last().map(|warning| clip(warning, words)).into_iter().collect();
         let error = result
             .error
@@ -248,6 +251,7 @@ fn partial(results: Vec<ServiceResult>, room: usize) -> pb::PartialResults {
                 name: result.key.name().into(),
                 namespace: result.key.namespace().to_string(),
                 outcome: encode::outcome(result.outcome).into(),
+                service,
                 warnings,
                 error,
                 ..Default::default()

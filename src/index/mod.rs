@@ -10,7 +10,7 @@ mod sets;
 mod shard;
 mod state;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -227,12 +227,9 @@ impl Index {
         state.is_synced().then(|| state.slices_of(key))
     }
 
-    /// Some of the Nodes on which the Service has a ready endpoint, by name.
-    pub fn nodes_with_endpoints(&self, service: &Service) -> BTreeSet<String> {
-        let key = service.key();
-        let slices = self.shard(key.namespace()).map(|shard| shard.state.read().slices_of(&key)).unwrap_or_default();
-        let current = slices.iter().filter(|slice| slice.is_current_for(service) && slice.is_of_family_for(service));
-        current.flat_map(|slice| &slice.nodes).map(ToString::to_string).collect()
+    /// The slices that were last seen, even if the watch has since been lost.
+    pub fn last_slices_of(&self, key: &ServiceKey) -> Vec<Arc<Slice>> {
+        self.shard(key.namespace()).map(|shard| shard.state.read().slices_of(key)).unwrap_or_default()
     }
 
     pub fn subscribe_to_all(&self, namespace: &Namespace) -> Result<SetSubscription> {

@@ -93,7 +93,10 @@ named! {
     Risk {
         LoadBalancerReleased = "LOAD_BALANCER_RELEASED",
         SourceRangesRemoved = "SOURCE_RANGES_REMOVED",
+        MadePublic = "MADE_PUBLIC",
+        TrafficPolicyChanged = "TRAFFIC_POLICY_CHANGED",
         PortRemoved = "PORT_REMOVED",
+        PortRenamed = "PORT_RENAMED",
         SelectorRemoved = "SELECTOR_REMOVED",
         NoReadyPods = "NO_READY_PODS",
         StaleCopy = "STALE_COPY",

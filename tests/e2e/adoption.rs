@@ -26,11 +26,14 @@ async fn adoption_claims_only_what_it_adds_or_changes(w: World) {
     let copy = w.manifest_of("web").await.replace("\"tier\":\"old\"", "\"tier\":\"new\",\"added\":\"1\"");
     let adopt = async || {
         let source = Some(Source::Manifest(copy.clone()));
-        w.try_ensure(web(""), |r| (r.source, r.adopt) = (source, true)).await.unwrap().outcome()
+        w.try_ensure(web(""), |r| (r.source, r.adopt, r.allow) = (source, true, strings(&["STILL_MANAGED"])))
+            .await
+            .unwrap()
+            .outcome()
     };
     assert_eq!([adopt().await, adopt().await], [Updated, Unchanged]);
 
-    let mut live = w.ensure(web("")).await.service.unwrap();
+    let mut live = w.force(web("")).await.service.unwrap();
     live.labels.retain(|key, _| !key.starts_with("svcops/"));
     live.annotations.remove("svcops/managed");
     assert_eq!((live.labels, json!(live.annotations)), (map("team=a"), theirs));
@@ -55,14 +58,16 @@ async fn each_tool_is_named_until_it_lets_go(w: World) {
     ] {
         w.insert(name, "").await;
         let manager = if name == "argo2" { "argocd-controller" } else { "some-tool" };
-        w.edit_as(manager, name, json!({"metadata": {field: marks}, "spec": {"selector": {"app": name}}})).await;
+        let spec = json!({"selector": {"app": name}, "ports": [{"name": "http", "port": 80}]});
+        w.edit_as(manager, name, json!({"metadata": {field: marks}, "spec": spec})).await;
         refused(w.try_ensure(service(name, ""), |_| ()).await, Code::FailedPrecondition, "NOT_OWNED", words);
-        let guarded = w.try_ensure(service(name, ""), |r| (r.adopt, r.protect) = (true, true)).await;
+        let guarded = w.try_ensure(service(name, ""), |r| r.adopt = true).await;
         refused(guarded, Code::FailedPrecondition, "DISRUPTIVE_CHANGE", words);
-        assert_eq!(found(&w.try_ensure(service(name, ""), |r| r.adopt = true).await.unwrap().risks), ["STILL_MANAGED"]);
+        let allowed = w.try_ensure(service(name, ""), |r| (r.adopt, r.allow) = (true, strings(&["STILL_MANAGED"])));
+        assert_eq!(found(&allowed.await.unwrap().risks), ["STILL_MANAGED"]);
 
         w.edit(name, json!({"metadata": {field: null_each(&marks)}})).await;
-        assert_eq!(w.try_ensure(service(name, "").annotated("a=1"), |r| r.protect = true).await.unwrap().risks, []);
+        assert_eq!(w.ensure(service(name, "").annotated("a=1")).await.risks, []);
     }
     w.insert("plain", "").await;
     w.edit_as("terraform", "plain", json!({"spec": {"selector": {"app": "plain"}}})).await;
@@ -72,7 +77,7 @@ async fn each_tool_is_named_until_it_lets_go(w: World) {
 async fn a_tools_marks_in_a_definition_mean_nothing(w: World) {
     w.insert("web", "").await;
     let rendered = pb::ServiceDefinition { labels: map("app.kubernetes.io/managed-by=Helm"), ..web("") };
-    assert_eq!(w.try_ensure(rendered, |r| (r.adopt, r.protect) = (true, true)).await.unwrap().risks, []);
+    assert_eq!(w.try_ensure(rendered, |r| r.adopt = true).await.unwrap().risks, []);
 }
 
 async fn another_controllers_copy_is_found_past_and_spared(w: World) {

@@ -1,5 +1,7 @@
 //! EnsureAppServices.
 
+use futures::StreamExt;
+use serde_json::json;
 use svcops::pb::{self, LabelScheme, Outcome::*};
 use tonic::{Code, Status};
 
@@ -11,9 +13,12 @@ on_both!(
     every_check_comes_before_the_first_write,
     prune_spares_helpers_reserved_names_and_other_tools_services,
     a_near_miss_in_a_manifest_prunes_nothing,
-    a_batch_that_fails_midway_leaves_no_creation_behind,
-    a_batch_is_rolled_back_even_if_the_caller_hangs_up,
+    a_batch_that_fails_midway_deletes_nothing_and_names_its_creations,
+    a_failing_batch_leaves_the_service_that_another_call_has_labelled,
+    a_batch_is_finished_even_if_the_caller_hangs_up,
+    the_command_lines_json_has_the_uids_of_a_failed_batchs_creations,
 );
+on_real!(no_service_is_lost_in_200_races_of_a_failing_batch_against_another_call);
 
 fn plain(names: &[&str]) -> Vec<pb::ServiceDefinition> {
     names.iter().map(|name| service(name, "ClusterIP")).collect()
@@ -110,36 +115,91 @@ async fn a_near_miss_in_a_manifest_prunes_nothing(w: World) {
     assert_eq!(w.names().await, ["db", "web"]);
 }
 
-async fn a_batch_that_fails_midway_leaves_no_creation_behind(w: World) {
+async fn a_batch_that_fails_midway_deletes_nothing_and_names_its_creations(w: World) {
     w.batch(plain(&["updated", "surplus"]), |_| ()).await.unwrap();
     w.set_quota(4).await;
     let services = [vec![service("updated", "ClusterIP").annotated("a=1")], plain(&["a", "b", "c"])].concat();
-    let status = refused(
-        w.batch(services, |r| r.prune = true).await,
-        Code::ResourceExhausted,
-        "QUOTA_EXCEEDED",
-        "(2) were rolled back, but its changes to updated stay",
-    );
+    let result = w.batch(services.clone(), |r| r.prune = true).await;
+    let status = refused(result, Code::ResourceExhausted, "QUOTA_EXCEEDED", "what was written stays");
 
     let mut results = detail::<pb::PartialResults>(&status).results;
     assert_eq!(results.iter().map(|result| result.name.as_str()).collect::<Vec<_>>(), ["updated", "a", "b", "c"]);
     results.sort_by_key(|result| result.outcome);
-    assert_eq!(results.iter().map(pb::ServiceResult::outcome).collect::<Vec<_>>(), [Updated, Deleted, Deleted, Failed]);
+    assert_eq!(results.iter().map(pb::ServiceResult::outcome).collect::<Vec<_>>(), [Created, Created, Updated, Failed]);
     assert_eq!(results[3].error.as_ref().unwrap().reason, "QUOTA_EXCEEDED");
-    assert_eq!(w.names().await, ["surplus", "updated"]);
+    for created in &results[..2] {
+        assert_eq!(w.read(&created.name).await.unwrap()["metadata"]["uid"], created.live().uid);
+    }
+    assert_eq!(w.names().await.len(), 4);
+
+    w.remove("surplus").await;
+    eventually("repeating it finishes the work", async || w.batch(services.clone(), |_| ()).await.ok()).await;
+    assert_eq!(w.names().await, ["a", "b", "c", "updated"]);
 }
 
-async fn a_batch_is_rolled_back_even_if_the_caller_hangs_up(w: World) {
-    w.set_quota(2).await;
-    let over_quota = w.hold_creation("c").await;
-    let midway = async {
+fn labelled(name: &str) -> pb::ServiceDefinition {
+    pb::ServiceDefinition { labels: map("tier=front"), ..service(name, "ClusterIP") }
+}
+
+async fn a_failing_batch_leaves_the_service_that_another_call_has_labelled(w: World) {
+    w.set_quota(1).await;
+    let over_quota = w.hold_creation("next").await;
+    let other = async {
         over_quota.reached().await;
-        until("a and b exist", async || w.read("a").await.is_some() && w.read("b").await.is_some()).await;
+        eventually("web exists", async || w.read("web").await).await;
+        assert_eq!(w.ensure(labelled("web")).await.outcome(), Updated);
+        over_quota.release();
     };
-    w.hang_up("EnsureAppServices", w.batch(plain(&["a", "b", "c"]), |_| ()), midway).await;
-    over_quota.release();
+    let (result, ()) = tokio::join!(w.batch(plain(&["web", "next"]), |_| ()), other);
+    refused(result, Code::ResourceExhausted, "QUOTA_EXCEEDED", "next");
+    assert_eq!(w.read("web").await.expect("web was deleted")["metadata"]["labels"]["tier"], "front");
+}
+
+/// Each race has a namespace with room for one Service, and a batch of two.
+async fn no_service_is_lost_in_200_races_of_a_failing_batch_against_another_call(w: World) {
+    let other = w.replica(&[]).await;
+    let race = async |_| {
+        let (plane, namespace) = (w.plane(), w.other_namespace().await);
+        let path = |rest: &str| format!("/api/v1/namespaces/{namespace}/{rest}");
+        let quota = json!({"metadata": {"name": "quota"}, "spec": {"hard": {"services": "1"}}});
+        plane.post(&path("resourcequotas"), quota).await;
+        let quota = path("resourcequotas/quota");
+        until("the quota is in force", async || plane.get(&quota).await.unwrap()["status"]["used"].is_object()).await;
+
+        let batch = w.batch(plain(&["a", "b"]), |r| r.namespace.clone_from(&namespace));
+        let label = eventually("the other call has labelled what the batch created", async || {
+            let update =
+                |name| other.try_ensure(labelled(name), |r| (r.namespace, r.update_only) = (namespace.clone(), true));
+            let (a, b) = tokio::join!(update("a"), update("b"));
+            a.or(b).ok()
+        });
+        let (failed, told) = tokio::join!(batch, label);
+        refused(failed, Code::ResourceExhausted, "QUOTA_EXCEEDED", "");
+        let stored = plane.get(&path(&format!("services/{}", told.name))).await.expect("a Service was lost");
+        assert_eq!((told.outcome(), &stored["metadata"]["uid"]), (Updated, &json!(told.live().uid)));
+        plane.delete(&format!("/api/v1/namespaces/{namespace}")).await;
+    };
+    futures::stream::iter(0..200).for_each_concurrent(8, race).await;
+}
+
+async fn a_batch_is_finished_even_if_the_caller_hangs_up(w: World) {
+    let last = w.hold_creation("c").await;
+    w.hang_up("EnsureAppServices", w.batch(plain(&["a", "b", "c"]), |_| ()), last.reached()).await;
+    last.release();
     // A shutdown waits for the work that goes on without its caller.
     let observer = w.replica(&[]).await;
     w.server.shutdown().await.unwrap();
-    assert_eq!(observer.names().await, [""; 0]);
+    assert_eq!(observer.names().await, ["a", "b", "c"]);
+}
+
+async fn the_command_lines_json_has_the_uids_of_a_failed_batchs_creations(w: World) {
+    w.set_quota(1).await;
+    let cli = w.cli();
+    cli.write("two.yaml", format!("{WEB}---\n{}", WEB.replace("web", "db")));
+    let ran = cli.run("apply -f two.yaml --app web -o json").await;
+    let output: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+    let created = output["results"].as_array().unwrap().iter().find(|result| result["outcome"] == "OUTCOME_CREATED");
+    let created = created.unwrap_or_else(|| panic!("{ran:?}"));
+    let stored = w.read(created["name"].as_str().unwrap()).await.unwrap();
+    assert_eq!((ran.exit, &created["service"]["uid"]), (1, &stored["metadata"]["uid"]));
 }

@@ -334,7 +334,7 @@ async fn endpoints_that_carry_no_traffic_do_not_count(w: World) {
     w.ensure(web("ClusterIP")).await;
     let endpoints = w.path("endpoints/web");
     until("the Pod is listed", async || w.plane().get(&endpoints).await.is_some_and(|e| e["subsets"].is_array())).await;
-    w.ensure(web("ClusterIP").with(|s| s.selector.clear())).await;
+    w.force(web("ClusterIP").with(|s| s.selector.clear())).await;
     w.plane().delete(&w.path("pods/web-0?gracePeriodSeconds=0")).await;
     let mirrored = format!(
         "{slices}?labelSelector=endpointslice.kubernetes.io/managed-by=endpointslicemirroring-controller.k8s.io"

@@ -61,6 +61,7 @@ async fn write(w: &World, shared: &Shared, writer: usize) -> pb::Service {
             app: app.clone(),
             services,
             prune: true,
+            allow: strings(&["PORT_REMOVED"]),
             ..Default::default()
         };
         let results = insist(shared, &mut rng, async |mut client| client.ensure_app_services(batch.clone()).await)

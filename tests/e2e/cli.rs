@@ -26,7 +26,7 @@ async fn every_command(w: &World, cli: &Cli) {
     }
     cli.write("web.yaml", manifest("web", 80, ""));
     cli.write("moved.yaml", manifest("web", 81, ""));
-    cli.write("stdin", manifest("cart", 80, "annotations: {simulator.svcops/state: no-matching-pods},"));
+    cli.write("stdin", manifest("cart", 80, "annotations: {simulator.svcops/state: selector-near-miss},"));
     let url = format!("http://web.{}.svc.cluster.local:80\n", w.ns);
     cli.expect(&[
         ("status", 1, "has no Service", ""),

@@ -25,7 +25,7 @@ async fn the_selector_key_of_argo_rollouts_is_kept(w: World) {
     let moved = w.ensure(web("ClusterIP").with(|s| s.selector = map("app=other"))).await;
     assert_eq!(moved.spec().selector, map("app=other,rollouts-pod-template-hash=abc"));
     // Alone, the key would select every Pod of that revision.
-    assert_eq!(w.ensure(web("ClusterIP").with(|s| s.selector.clear())).await.spec().selector, map(""));
+    assert_eq!(w.force(web("ClusterIP").with(|s| s.selector.clear())).await.spec().selector, map(""));
 }
 
 async fn addresses_that_a_controller_assigned_are_kept_and_named(w: World) {
@@ -49,9 +49,9 @@ async fn addresses_that_a_controller_assigned_are_kept_and_named(w: World) {
     assert_eq!(w.ensure(wider()).await.spec().external_ips, ["198.51.100.7"]);
     assert_eq!(outcomes(&w.batch(vec![wider()], |_| ()).await.unwrap()), [("web", Unchanged)]);
 
-    let own = w.ensure(web("LoadBalancer").with(|s| s.load_balancer_ip = "203.0.113.10".into())).await;
+    let own = w.force(web("LoadBalancer").with(|s| s.load_balancer_ip = "203.0.113.10".into())).await;
     assert_eq!(own.spec().load_balancer_ip, "203.0.113.10");
-    assert_eq!(w.ensure(web("ClusterIP")).await.spec().external_ips, [""; 0]);
+    assert_eq!(w.force(web("ClusterIP")).await.spec().external_ips, [""; 0]);
 }
 
 async fn addresses_from_a_person_or_from_svcops_are_drift(w: World) {
@@ -59,12 +59,12 @@ async fn addresses_from_a_person_or_from_svcops_are_drift(w: World) {
     w.ensure(web("LoadBalancer")).await;
     for manager in ["svcops", "helm", "kubectl", "kubectl-edit", "kubectl-client-side-apply"] {
         w.edit_as(manager, "web", addresses.clone()).await;
-        let result = w.ensure(web("LoadBalancer")).await;
+        let result = w.force(web("LoadBalancer")).await;
         assert_eq!((result.spec().external_ips.len(), &*result.spec().load_balancer_ip), (0, ""), "{manager}");
     }
 
     // No controller assigns addresses to a Service that is no LoadBalancer.
-    w.ensure(web("ClusterIP")).await;
+    w.force(web("ClusterIP")).await;
     w.edit_as("intruder", "web", json!({"spec": {"externalIPs": ["198.51.100.7"]}})).await;
     assert_eq!(w.ensure(web("ClusterIP")).await.spec().external_ips, [""; 0]);
 }
@@ -73,7 +73,8 @@ async fn a_recreation_drops_assigned_addresses(w: World) {
     let of_class = |class: &str| web("LoadBalancer").with(|s| s.load_balancer_class = class.into());
     w.ensure(of_class("example.com/a")).await;
     w.edit_as("kube-vip", "web", json!({"spec": {"loadBalancerIP": "203.0.113.9"}})).await;
-    let result = w.try_ensure(of_class("example.com/b"), |r| r.recreate = true).await.unwrap();
+    let result =
+        w.try_ensure(of_class("example.com/b"), |r| (r.recreate, r.protect) = (true, Some(false))).await.unwrap();
     assert_eq!((result.outcome(), &*result.spec().load_balancer_ip), (Recreated, ""));
 }
 
@@ -98,7 +99,7 @@ async fn a_kept_path_wins_over_the_definition(w: World) {
 async fn a_kept_type_takes_along_what_depends_on_it(w: World) {
     for (live, defined) in [("LoadBalancer", "ClusterIP"), ("ClusterIP", "LoadBalancer"), ("NodePort", "LoadBalancer")]
     {
-        w.ensure(web(live)).await;
+        w.force(web(live)).await;
         assert_eq!(keeping(&w, web(defined), &["spec.type"]).await.outcome(), Unchanged, "{live}");
     }
     w.ensure(service("bare", "headless")).await;

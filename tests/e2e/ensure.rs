@@ -7,7 +7,7 @@ use tonic::Code;
 use crate::support::{pods::NODE_IP, *};
 
 on_both!(
-    an_unchanged_service_costs_one_read_and_a_changed_one_a_read_and_a_write,
+    an_unchanged_service_costs_one_read_and_a_changed_one_one_write,
     an_allocated_cluster_ip_is_kept,
     an_allocated_node_port_is_kept_with_no_write,
     renaming_a_port_keeps_its_node_port,
@@ -26,11 +26,11 @@ on_both!(
     get_returns_the_whole_object,
 );
 
-async fn an_unchanged_service_costs_one_read_and_a_changed_one_a_read_and_a_write(w: World) {
+async fn an_unchanged_service_costs_one_read_and_a_changed_one_one_write(w: World) {
     assert_eq!((w.ensure(web("ClusterIP")).await.outcome(), w.count().await), (Created, (1, 1)));
     assert_eq!((w.ensure(web("ClusterIP")).await.outcome(), w.count().await), (Unchanged, (1, 0)));
     assert_eq!(
-        (w.ensure(web("ClusterIP").with(|s| s.ports[0].port = 81)).await.outcome(), w.count().await),
+        (w.ensure(web("ClusterIP").with(|s| s.ports.push(port("https", 443)))).await.outcome(), w.count().await),
         (Updated, (1, 1))
     );
 }
@@ -53,7 +53,7 @@ async fn an_allocated_node_port_is_kept_with_no_write(w: World) {
 async fn renaming_a_port_keeps_its_node_port(w: World) {
     let node_port = w.ensure(web("NodePort")).await.spec().ports[0].node_port;
     for edited in [port("www", 80), port("www", 8080)] {
-        let result = w.ensure(web("NodePort").with(|s| s.ports = vec![edited])).await;
+        let result = w.force(web("NodePort").with(|s| s.ports = vec![edited])).await;
         assert_eq!((result.outcome(), result.spec().ports[0].node_port), (Updated, node_port));
     }
 }
@@ -64,7 +64,7 @@ async fn another_controllers_metadata_survives(w: World) {
     w.edit("web", json!({"metadata": theirs})).await;
     assert_eq!(w.ensure(web("ClusterIP")).await.outcome(), Unchanged);
 
-    let result = w.ensure(web("ClusterIP").annotated("ours=3").with(|s| s.ports[0].port = 81)).await;
+    let result = w.force(web("ClusterIP").annotated("ours=3").with(|s| s.ports[0].port = 81)).await;
     let live = result.live();
     assert_eq!((result.outcome(), &*live.annotations["theirs"], &*live.labels["theirs"]), (Updated, "1", "2"));
     assert_eq!(live.finalizers, ["example.com/lb"]);
@@ -103,12 +103,12 @@ async fn drift_in_ports_and_selector_is_repaired_and_listed(w: World) {
     let ports = json!([{"name": "http", "port": 81}, {"name": "debug", "port": 9000}]);
     w.edit("web", json!({"spec": {"ports": ports, "selector": {"track": "canary"}}})).await;
 
-    let repaired = w.ensure(web("ClusterIP")).await;
+    let repaired = w.try_ensure(web("ClusterIP"), |r| r.allow = strings(&["PORT_REMOVED"])).await.unwrap();
     assert_eq!((repaired.outcome(), repaired.spec()), (Updated, first.spec()));
     assert_eq!(repaired.changes[0].path, "spec.ports");
     let (before, after) = (r#"{"app":"web","track":"canary"}"#.into(), r#"{"app":"web"}"#.into());
     assert_eq!(repaired.changes[1..], [pb::FieldChange { path: "spec.selector".into(), before, after }]);
-    assert_eq!((found(&repaired.risks), repaired.warnings.len()), (vec!["PORT_REMOVED"], 1));
+    assert_eq!((found(&repaired.risks), repaired.warnings.len()), (vec!["PORT_REMOVED"], 0));
 }
 
 async fn one_port_number_can_have_two_protocols(w: World) {
@@ -127,7 +127,7 @@ async fn every_change_of_type_works_or_names_the_immutable_field(w: World) {
     for (from, to) in kinds.iter().flat_map(|&from| kinds.map(|to| (from, to))).filter(|(from, to)| from != to) {
         let name = format!("{from}-{to}").to_lowercase();
         w.ensure(service(&name, from)).await;
-        let result = w.try_ensure(service(&name, to), |_| ()).await;
+        let result = w.try_ensure(service(&name, to), |r| r.protect = Some(false)).await;
         let stays = if [from, to].contains(&"headless") && ![from, to].contains(&"ExternalName") {
             refused(result, Code::FailedPrecondition, "IMMUTABLE_FIELD", "spec.clusterIP");
             from
@@ -154,7 +154,7 @@ async fn a_pinned_node_port_and_a_full_quota_do_not_stop_an_update(w: World) {
     );
     w.set_quota(1).await;
 
-    let result = w.ensure(pinned("web").with(|s| s.ports[0].port = 81)).await;
+    let result = w.force(pinned("web").with(|s| s.ports[0].port = 81)).await;
     assert_eq!((result.outcome(), result.spec().ports[0].node_port), (Updated, node_port));
     refused(
         w.try_ensure(service("extra", "ClusterIP"), |_| ()).await,
@@ -191,7 +191,7 @@ async fn a_load_balancer_keeps_its_class_and_health_check_port(w: World) {
     ] {
         refused(w.try_ensure(changed, |_| ()).await, Code::FailedPrecondition, "IMMUTABLE_FIELD", field);
     }
-    let bare = w.ensure(web("LoadBalancer").with(|s| s.allocate_load_balancer_node_ports = Some(false))).await;
+    let bare = w.force(web("LoadBalancer").with(|s| s.allocate_load_balancer_node_ports = Some(false))).await;
     assert_eq!((bare.spec().health_check_node_port, bare.spec().ports[0].node_port), (0, 0));
 }
 

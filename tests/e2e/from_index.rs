@@ -23,8 +23,9 @@ on_real!(
     what_a_replica_has_deleted_is_created_again_though_its_watch_lags,
 );
 
+/// With this target port, whose change is no risk.
 fn on_port(number: i32) -> pb::ServiceDefinition {
-    web("").with(|spec| spec.ports = vec![port("http", number)])
+    web("").with(|spec| spec.ports[0].target = Some(pb::service_port::Target::TargetPort(number)))
 }
 
 async fn knowing(w: &World, last: &pb::ServiceResult, service: pb::ServiceDefinition) -> pb::ServiceResult {
@@ -86,7 +87,7 @@ async fn a_caller_who_may_not_read_a_service_learns_nothing_from_the_index(w: Wo
     for number in [80, 81] {
         refused(ensure_as(&caller, "alice-token", number, &version).await, Code::PermissionDenied, "FORBIDDEN", "get");
     }
-    assert_eq!(w.read("web").await.unwrap()["spec"]["ports"][0]["port"], 80);
+    assert_eq!(w.read("web").await.unwrap()["spec"]["ports"][0]["targetPort"], 80);
 }
 
 async fn a_right_to_one_service_alone_still_works(w: World) {
@@ -109,7 +110,7 @@ async fn a_b_a_through_two_replicas_ends_on_a(w: World) {
     let (late, _front) = behind(&w).await;
     let b = knowing(&w, &a, on_port(81)).await;
     assert_eq!(knowing(&late, &b, on_port(80)).await.outcome(), Updated);
-    assert_eq!(w.read("web").await.unwrap()["spec"]["ports"][0]["port"], 80);
+    assert_eq!(w.read("web").await.unwrap()["spec"]["ports"][0]["targetPort"], 80);
 }
 
 async fn an_index_that_is_behind_gives_no_wrong_answer(w: World) {
@@ -132,7 +133,7 @@ async fn an_index_that_is_behind_gives_no_wrong_answer(w: World) {
     assert_eq!(w.read("labelled").await.unwrap()["metadata"]["labels"]["theirs"], "1");
     for name in ["theirs", "taken"] {
         refused(late.try_ensure(named(name, 81), |_| ()).await, Code::FailedPrecondition, "NOT_OWNED", "adopt");
-        assert_eq!(w.read(name).await.unwrap()["spec"]["ports"][0]["port"], 80);
+        assert_eq!(w.read(name).await.unwrap()["spec"]["ports"][0]["targetPort"], 80);
     }
 }
 

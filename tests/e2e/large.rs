@@ -36,7 +36,7 @@ async fn large_annotations_are_answered_from_a_live_read(w: World) {
     assert_eq!(size(stream.next().await.unwrap().unwrap().live()), None);
     assert_eq!(size(w.check("web", Default::default()).await.unwrap().live()), Some(250_000));
 
-    w.ensure(annotated("web", "ExternalName")).await;
+    w.force(annotated("web", "ExternalName")).await;
     assert_eq!(size(stream.until(&[]).await.live()), Some(250_000));
     assert_eq!(size(w.ready("web").await.live()), Some(250_000));
     let request = pb::FindAppServiceRequest {
@@ -65,7 +65,7 @@ async fn a_list_of_large_services_is_read_in_small_pages(w: World) {
 #[tokio::test]
 async fn large_answers_that_nobody_reads_use_up_their_callers_share_and_no_more() {
     let w = World::memory().await.replica(&["--max-request-memory", "32"]).await;
-    w.ensure(annotated("web", "ExternalName")).await;
+    w.force(annotated("web", "ExternalName")).await;
     let endpoint = tonic::transport::Channel::from_shared(format!("http://{}", w.server.address())).unwrap();
     let client = Client::new(endpoint.initial_stream_window_size(1_000).connect().await.unwrap());
     let mut unread = Vec::new();

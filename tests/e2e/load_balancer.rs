@@ -9,6 +9,9 @@ on_both!(
     public_ports_go_through_mesh_ports_to_node_ports,
     a_dry_run_says_whether_an_update_is_needed,
     destroy_deletes_only_the_apps_own,
+    changing_its_ports_is_no_risk_but_leaving_its_pods_is,
+    a_service_that_it_takes_over_is_protected,
+    a_failed_write_has_partial_results,
     bad_ports_are_refused
 );
 
@@ -77,6 +80,32 @@ async fn destroy_deletes_only_the_apps_own(w: World) {
     for outcome in [Deleted, Absent] {
         assert_eq!(sync(&w, &[], |r| r.destroy = true).await.unwrap().0.outcome(), outcome);
     }
+}
+
+async fn changing_its_ports_is_no_risk_but_leaving_its_pods_is(w: World) {
+    w.pod("web-0", "app=web", true).await;
+    sync(&w, &[80, 443], |r| r.mesh_ports = [(80, 10_000), (443, 10_001)].into()).await.unwrap();
+    w.ready("load-balancer-address-www").await;
+    let (result, _) = sync(&w, &[8080], |r| r.mesh_ports = [(8080, 10_000)].into()).await.unwrap();
+    assert_eq!((result.outcome(), result.risks), (Updated, vec![]));
+
+    let typo = sync(&w, &[80], |r| r.selector = map("app=wbe")).await;
+    refused(typo, Code::FailedPrecondition, "DISRUPTIVE_CHANGE", "NO_READY_PODS");
+    let allowed = sync(&w, &[80], |r| (r.selector, r.allow) = (map("app=wbe"), strings(&["NO_READY_PODS"]))).await;
+    assert_eq!(found(&allowed.unwrap().0.risks), ["NO_READY_PODS"]);
+}
+
+async fn a_service_that_it_takes_over_is_protected(w: World) {
+    w.ensure(pb::ServiceDefinition { name: "load-balancer-address-www".into(), ..web("LoadBalancer") }).await;
+    let status = refused(sync(&w, &[443], |_| ()).await, Code::FailedPrecondition, "DISRUPTIVE_CHANGE", "");
+    assert_eq!(found(&detail::<pb::Risks>(&status).risks), ["LOAD_BALANCER_RELEASED", "PORT_REMOVED"]);
+    assert_eq!(sync(&w, &[443], |r| r.protect = Some(false)).await.unwrap().0.outcome(), Updated);
+}
+
+async fn a_failed_write_has_partial_results(w: World) {
+    w.set_quota(0).await;
+    let status = refused(sync(&w, &[80], |_| ()).await, Code::ResourceExhausted, "QUOTA_EXCEEDED", "");
+    assert_eq!(outcomes(&detail::<pb::PartialResults>(&status).results), [("load-balancer-address-www", Failed)]);
 }
 
 async fn bad_ports_are_refused(w: World) {

@@ -62,8 +62,12 @@ async fn a_write_whose_request_or_reply_is_lost_is_reported_as_what_it_was() {
         let lost = [Verb::Create, Verb::Patch, Verb::Delete].map(lose);
         let created = w.ensure(web("")).await;
         let version = created.live().resource_version.clone();
-        let updated =
-            w.try_ensure(web("").with(|s| s.ports[0].port = 81), |r| r.expected_version = version).await.unwrap();
+        let updated = w
+            .try_ensure(web("").with(|s| s.ports[0].port = 81), |r| {
+                (r.expected_version, r.protect) = (version, Some(false))
+            })
+            .await
+            .unwrap();
         assert_eq!((created.outcome(), updated.outcome(), &*updated.changes[0].path), (Created, Updated, "spec.ports"));
         assert_eq!(found(&updated.risks), ["PORT_REMOVED"]);
         assert_eq!(outcomes(&w.delete_app("web", |_| ()).await.unwrap()), [("web", Deleted)]);
@@ -72,16 +76,17 @@ async fn a_write_whose_request_or_reply_is_lost_is_reported_as_what_it_was() {
 }
 
 #[tokio::test]
-async fn only_a_refusal_rolls_a_batch_back() {
+async fn a_creation_whose_reply_was_lost_is_among_a_failed_batchs_results() {
     let w = World::memory().await;
     let outage = w.memory_cluster().intercept(Verb::Create).named("s2").every(1).fail();
     refused(w.batch(many(3), |_| ()).await, Code::Unavailable, "CLUSTER_UNREACHABLE", "what was written stays");
     assert_eq!(w.names().await, ["s0", "s1"]);
 
-    // A creation whose reply was lost is still this call's to undo.
     outage.stop();
     w.memory_cluster().intercept(Verb::Create).named("s2").lose_reply();
     w.memory_cluster().intercept(Verb::Create).named("s3").refuse();
-    refused(w.batch(many(4), |_| ()).await, Code::FailedPrecondition, "ADMISSION_DENIED", "(1) were rolled back");
-    assert_eq!(w.names().await, ["s0", "s1"]);
+    let status = refused(w.batch(many(4), |_| ()).await, Code::FailedPrecondition, "ADMISSION_DENIED", "stays");
+    let created = &detail::<svcops::pb::PartialResults>(&status).results[2];
+    assert_eq!((created.outcome(), w.names().await.len()), (Created, 3));
+    assert_eq!(w.read("s2").await.unwrap()["metadata"]["uid"], created.live().uid);
 }

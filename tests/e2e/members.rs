@@ -10,7 +10,9 @@ on_both!(
     a_missing_service_that_the_caller_knew_is_recreated,
     a_leaving_member_is_not_created_changed_or_pruned,
     a_role_with_no_ports_is_skipped_and_left_to_prune,
-    a_failed_update_is_reported_and_stops_only_pruning,
+    a_failed_update_fails_the_call_after_the_others_and_stops_pruning,
+    a_risk_to_any_member_stops_the_call_before_its_first_write,
+    pruning_a_members_load_balancer_is_no_risk,
     a_failed_creation_fails_the_call_after_the_others,
     the_headless_service_follows_the_same_rules,
     long_and_dotted_pod_names_get_valid_services,
@@ -77,7 +79,8 @@ async fn each_living_member_gets_a_service(w: World) {
         (vec![Unchanged; 5], (1, 0))
     );
     w.edit("s-db-0", serde_json::json!({"spec": {"ports": [{"name": "db", "port": 1, "nodePort": first.spec().ports[0].node_port}]}})).await;
-    assert_eq!(sync(&w, role, shared).await.unwrap().members["db-0"].spec(), first.spec());
+    let repaired = sync(&w, role, |r| r.allow = strings(&["PORT_REMOVED"])).await.unwrap();
+    assert_eq!(repaired.members["db-0"].spec(), first.spec());
 }
 
 async fn a_missing_service_that_the_caller_knew_is_recreated(w: World) {
@@ -110,13 +113,40 @@ async fn a_role_with_no_ports_is_skipped_and_left_to_prune(w: World) {
     assert_eq!(outcomes(&sync(&w, portless(), |r| r.prune = true).await.unwrap().pruned), [("s-db-0", Deleted)]);
 }
 
-async fn a_failed_update_is_reported_and_stops_only_pruning(w: World) {
+async fn a_failed_update_fails_the_call_after_the_others_and_stops_pruning(w: World) {
     sync(&w, role(&["db-9"]), |_| ()).await.unwrap();
     w.ensure(service("s-db-0", "headless")).await;
-    let response = sync(&w, role(&["db-0", "db-1"]), |r| r.prune = true).await.unwrap();
-    assert_eq!((of_members(&response), response.pruned.len()), (vec![Failed, Created], 0));
-    assert_eq!(response.members["db-0"].error.as_ref().unwrap().reason, "IMMUTABLE_FIELD");
+    let result = sync(&w, role(&["db-0", "db-1"]), |r| r.prune = true).await;
+    let results =
+        detail::<pb::PartialResults>(&refused(result, Code::FailedPrecondition, "IMMUTABLE_FIELD", "s-db-0")).results;
+    assert_eq!(outcomes(&results), [("web-endpoints", Unchanged), ("s-db-0", Failed), ("s-db-1", Created)]);
+    assert_eq!(w.read("s-db-1").await.unwrap()["metadata"]["uid"], results[2].live().uid);
     assert!(w.read("s-db-9").await.is_some());
+}
+
+fn balanced(pods: &[&str]) -> pb::Role {
+    pb::Role { service_type: "LoadBalancer".into(), ..role(pods) }
+}
+
+async fn a_risk_to_any_member_stops_the_call_before_its_first_write(w: World) {
+    sync(&w, balanced(&["db-0", "db-1"]), |_| ()).await.unwrap();
+    let (type_left_out, risks) = (|| role(&["db-0", "db-1", "db-2"]), ["LOAD_BALANCER_RELEASED", "PORT_REMOVED"]);
+    w.count().await;
+    let result = sync(&w, type_left_out(), |r| r.labels = map("a=1")).await;
+    let status = refused(result, Code::FailedPrecondition, "DISRUPTIVE_CHANGE", "s-db-1");
+    assert_eq!((found(&detail::<pb::Risks>(&status).risks), w.count().await.1), (risks.repeat(2), 0));
+
+    let unprotected = sync(&w, type_left_out(), |r| (r.protect, r.dry_run) = (Some(false), true)).await.unwrap();
+    assert_eq!(found(&unprotected.members["db-0"].risks), risks);
+    let allowed = sync(&w, type_left_out(), |r| r.allow = strings(&risks)).await.unwrap();
+    assert_eq!(of_members(&allowed), [Updated, Updated, Created]);
+    bad_field(sync(&w, type_left_out(), |r| r.allow = strings(&["ALL"])).await, "allow[0]");
+}
+
+async fn pruning_a_members_load_balancer_is_no_risk(w: World) {
+    sync(&w, balanced(&["db-0", "db-1"]), |_| ()).await.unwrap();
+    let pruned = sync(&w, balanced(&["db-0"]), |r| r.prune = true).await.unwrap().pruned;
+    assert_eq!((outcomes(&pruned), found(&pruned[0].risks)), (vec![("s-db-1", Deleted)], vec![]));
 }
 
 async fn a_failed_creation_fails_the_call_after_the_others(w: World) {
@@ -140,8 +170,11 @@ async fn a_failed_creation_fails_the_call_after_the_others(w: World) {
 
 async fn the_headless_service_follows_the_same_rules(w: World) {
     w.ensure(service("web-endpoints", "ClusterIP")).await;
-    let response = sync(&w, role(&["db-0"]), |_| ()).await.unwrap();
-    assert_eq!((response.headless.as_ref().unwrap().outcome(), of_members(&response)), (Failed, vec![Created]));
+    let status = refused(sync(&w, role(&["db-0"]), |_| ()).await, Code::FailedPrecondition, "IMMUTABLE_FIELD", "");
+    assert_eq!(
+        outcomes(&detail::<pb::PartialResults>(&status).results),
+        [("web-endpoints", Failed), ("s-db-0", Created)]
+    );
 
     let result = sync(&w, role(&["db-1"]), |r| r.headless_name = "1st".into()).await;
     let status = refused(result, Code::InvalidArgument, "INVALID_FIELD", "headless_name");

@@ -53,7 +53,7 @@ async fn a_node_ports_address_is_one_that_answers() {
     let is_clean = |verdict: &pb::Readiness| verdict.blockers.is_empty() && verdict.warnings.is_empty();
     w.ensure(local("agent", "agent").with(|s| s.internal_traffic_policy = "Local".into())).await;
     w.verdict_where("agent", at_least(3), is_clean).await;
-    w.ensure(web("NodePort").with(|s| s.internal_traffic_policy = "Local".into())).await;
+    w.force(web("NodePort").with(|s| s.internal_traffic_policy = "Local".into())).await;
     let lacking = ["worker-1", "worker-2"];
     w.verdict_where("web", at_least(1), |v| is_only(&v.warnings, "LOCAL_TRAFFIC_POLICY", "Service/web", &lacking))
         .await;

@@ -104,6 +104,7 @@ async fn a_writes_line_has_the_caller_the_changed_paths_and_the_risks() {
             services,
             prune: true,
             recreate: true,
+            allow: strings(&["PORT_REMOVED", "LOAD_BALANCER_RELEASED"]),
             ..Default::default()
         };
         client.ensure_app_services(request).await.unwrap();

@@ -207,8 +207,9 @@ async fn play(w: &World, replicas: &[&World], fronts: &[Front]) {
             let ensure = async |definition: &pb::ServiceDefinition, recreate: bool, known: &Value| {
                 let keep = vec![format!("spec.selector[{KEPT_KEY}]")];
                 let known = known["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
-                let edit =
-                    |r: &mut pb::EnsureServiceRequest| (r.keep, r.recreate, r.known_version) = (keep, recreate, known);
+                let edit = |r: &mut pb::EnsureServiceRequest| {
+                    (r.keep, r.recreate, r.known_version, r.protect) = (keep, recreate, known, Some(false));
+                };
                 replicas[step % replicas.len()].try_ensure(definition.clone(), edit).await
             };
             // Some edits do not suit the Service's type, and the cluster refuses them.

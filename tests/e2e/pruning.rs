@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use futures::future::join_all;
-use serde_json::json;
 use svcops::{
     internal::Verb,
     pb::{self, Outcome::*},
@@ -146,20 +145,4 @@ async fn a_prune_stops_if_another_has_taken_what_it_keeps() {
     refused(tokio::join!(prune_to(&w, &["x"]), other).0, Code::Aborted, "CONTENDED", "nothing was pruned");
     assert_eq!(w.names().await, ["y"]);
     assert_eq!(outcomes(&prune_to(&w, &["y"]).await.unwrap()), [("y", Unchanged)]);
-}
-
-#[tokio::test]
-async fn a_rollback_spares_a_creation_that_a_pruning_call_keeps() {
-    let w = World::memory().await;
-    w.insert("old", "svcops/app=web").await;
-    let doomed = w.memory_cluster().intercept(Verb::Create).named("b").hold();
-    w.memory_cluster().intercept(Verb::Create).named("b").refuse();
-    let other = async {
-        doomed.reached().await;
-        eventually("a exists", async || w.read("a").await).await;
-        prune_to(&w, &["a"]).await.unwrap();
-        doomed.release();
-    };
-    tokio::join!(w.batch(vec![service("a", ""), service("b", "")], |_| ()), other).0.unwrap_err();
-    assert_eq!(json!(w.names().await), json!(["a"]));
 }

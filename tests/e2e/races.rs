@@ -1,7 +1,7 @@
 //! Concurrent callers, and several replicas.
 
 use futures::future::join_all;
-use svcops::pb::Outcome::*;
+use svcops::pb::{self, Outcome::*, service_port::Target::TargetPort};
 use tonic::Code;
 
 use crate::support::*;
@@ -40,25 +40,27 @@ async fn of_two_apps_that_race_for_a_name_one_wins(w: World) {
     }
 }
 
+fn to_target(number: i32) -> pb::ServiceDefinition {
+    web("ClusterIP").with(|s| s.ports[0].target = Some(TargetPort(number)))
+}
+
 async fn a_b_a_through_two_replicas_ends_on_a(w: World) {
-    let (other, on) = (w.replica(&[]).await, |number| web("ClusterIP").with(|s| s.ports[0].port = number));
+    let (other, on) = (w.replica(&[]).await, to_target);
     for _ in 0..10 {
         w.ensure(on(80)).await;
         assert_eq!(other.ensure(on(81)).await.outcome(), Updated);
         assert_eq!(w.ensure(on(80)).await.outcome(), Updated);
-        assert_eq!(w.read("web").await.unwrap()["spec"]["ports"][0]["port"], 80);
+        assert_eq!(w.read("web").await.unwrap()["spec"]["ports"][0]["targetPort"], 80);
     }
 }
 
 async fn concurrent_updates_all_succeed(w: World) {
     w.ensure(web("ClusterIP")).await;
-    let results =
-        join_all((1..=10).map(|n| w.ensure(web("ClusterIP").with(move |s| s.ports[0].port = 8000 + n)))).await;
+    let results = join_all((1..=10).map(|n| w.ensure(to_target(8000 + n)))).await;
     assert!(
-        results
-            .iter()
-            .zip(8001..)
-            .all(|(result, port)| (result.outcome(), result.spec().ports[0].port) == (Updated, port))
+        results.iter().zip(8001..).all(
+            |(result, port)| result.outcome() == Updated && result.spec().ports[0].target == Some(TargetPort(port))
+        )
     );
     assert_eq!(w.read("web").await.unwrap()["metadata"]["labels"]["svcops/generation"], "11");
 }

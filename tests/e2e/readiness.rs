@@ -98,7 +98,7 @@ async fn a_new_selector_is_never_ready_on_the_old_pods(w: World) {
     for _ in 0..20 {
         w.ensure(web("ClusterIP")).await;
         w.ready("web").await;
-        w.ensure(web("ClusterIP").with(|s| s.selector = map("app=nothing"))).await;
+        w.force(web("ClusterIP").with(|s| s.selector = map("app=nothing"))).await;
         refused(w.wait("web", 0.15, Default::default()).await, Code::DeadlineExceeded, "NOT_READY", "web");
     }
 }

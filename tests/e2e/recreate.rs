@@ -1,10 +1,18 @@
 //! Changes to immutable fields, and Services that are on their way out.
 
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
 use serde_json::json;
 use svcops::{internal::Verb, pb::Outcome::*};
 use tonic::Code;
 
-use crate::support::*;
+use crate::support::{
+    front::{Front, PASS, Treatment},
+    *,
+};
 
 on_both!(
     headless_to_an_ip_and_back_needs_recreate,
@@ -204,4 +212,38 @@ async fn hand_made_endpoints_are_said_to_be_lost_whether_or_not_the_recreation_w
     refused(result, Code::FailedPrecondition, "ADMISSION_DENIED", "write them again");
     let result = w.try_ensure(bare("headless"), |r| r.recreate = true).await.unwrap();
     assert!(result.warnings[0].contains("write them again"), "{result:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane: run scripts/test-real"]
+async fn a_recreation_outlasts_140_seconds_of_503_after_its_deletion() {
+    const OUTAGE: Duration = Duration::from_secs(140);
+    let w = World::real().await;
+    w.install_exports().await;
+    w.ensure(web("ClusterIP")).await;
+    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    let deleted_at = Arc::new(OnceLock::<Instant>::new());
+    let front = Front::start(&w.plane().dir, move |request| {
+        if deleted_at.get().is_some_and(|moment| moment.elapsed() < OUTAGE) {
+            return Treatment::Refuse(503);
+        }
+        if request.method == "DELETE" {
+            deleted_at.get_or_init(Instant::now);
+        }
+        PASS
+    })
+    .await;
+    let replica = w.replica(&front.flags()).await;
+    let result = replica.try_ensure(web("headless"), |r| r.recreate = true).await;
+    refused(result, Code::DeadlineExceeded, "CLUSTER_SLOW", "will still be finished");
+    assert_eq!(w.read("web").await, None);
+
+    let back = within(OUTAGE + PATIENCE, "it is back", async || {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        w.read("web").await
+    })
+    .await;
+    assert_eq!(back["spec"]["clusterIP"], "None");
+    let owner = async || Some(w.plane().get(&w.export_path()).await?["metadata"]["ownerReferences"][0]["uid"].clone());
+    until("it is exported again", async || owner().await.as_ref() == Some(&back["metadata"]["uid"])).await;
 }

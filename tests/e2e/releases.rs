@@ -80,11 +80,11 @@ async fn a_set_that_makes_no_sense_is_refused(w: World) {
 #[tokio::test]
 async fn the_simulator_has_jobs_rollouts_and_idle_workloads() {
     let w = World::memory().await;
-    for state in ["job-complete", "job-failed", "rollout-aborted", "idle"] {
+    for state in ["job-complete", "job-failed", "rollout-aborted", "scaled-to-zero"] {
         w.ensure(service(state, "ClusterIP").annotated(&format!("simulator.svcops/state={state}"))).await;
     }
-    let idle = ReadinessPolicy { allow_idle: strings(&["deployment/idle"]), ..Default::default() };
-    assert_eq!(found(&w.wait("idle", 60.0, idle).await.unwrap().warnings), ["IDLE"]);
+    let idle = ReadinessPolicy { allow_idle: strings(&["deployment/scaled-to-zero"]), ..Default::default() };
+    assert_eq!(found(&w.wait("scaled-to-zero", 60.0, idle).await.unwrap().warnings), ["IDLE"]);
     w.cli()
         .expect(&[
             (
@@ -102,7 +102,7 @@ async fn the_simulator_has_jobs_rollouts_and_idle_workloads() {
             ("wait rollout-aborted", 1, "ROLLOUT_ABORTED: Rollout/rollout-aborted", "STUCK"),
             ("status --workloads", 1, "JOB_FAILED", ""),
             ("status Job/absent", 1, "OBJECT_NOT_FOUND", ""),
-            ("status idle", 1, "add --allow-idle or --skip idle", ""),
+            ("status scaled-to-zero", 1, "add --allow-idle or --skip scaled-to-zero", ""),
             (
                 "wait --workloads --allow-idle --skip rollout-aborted,Rollout/rollout-aborted,Job/job-failed-migrate",
                 0,

@@ -169,9 +169,9 @@ async fn an_app_that_gains_a_service_waits_for_it_too(w: World) {
     w.ensure(unready("second")).await;
     changes.until("second", ReadinessState::NotReady).await;
     w.remove("dropped").await;
-    w.ensure(ready("first")).await;
+    w.force(ready("first")).await;
     changes.until("first", ReadinessState::Ready).await;
-    w.ensure(ready("second")).await;
+    w.force(ready("second")).await;
     changes.until("second", ReadinessState::Ready).await;
     assert_eq!(changes.next().await, None);
 }

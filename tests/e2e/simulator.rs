@@ -16,16 +16,16 @@ async fn each_blocker_can_be_asked_for() {
     for (state, blockers, words) in [
         ("endpoints-pending", &["ENDPOINTS_PENDING"][..], "do not reflect"),
         ("NO_ENDPOINTS", &["NO_ENDPOINTS"], "0 ready endpoints of 1 wanted"),
-        ("no-matching-pods", &["NO_MATCHING_PODS"], "app=web matches no Pods; 3 Pods have app=wbe"),
+        ("selector-near-miss", &["NO_MATCHING_PODS"], "app=web matches no Pods; 3 Pods have app=wbe"),
         (
-            "pods-not-ready",
+            "crashing",
             &["PODS_NOT_READY"],
             "CrashLoopBackOff: exited with code 1, Error; 3 restarts) in Pod web-0 and 2 more",
         ),
         ("target-port-unresolved", &["TARGET_PORT_UNRESOLVED"], "\"other\""),
         ("unschedulable", &["PODS_NOT_READY"], "Unschedulable"),
         ("load-balancer-pending", &["LOAD_BALANCER_PENDING"], "SyncLoadBalancerFailed"),
-        ("image-pull-backoff, load-balancer-pending", &["PODS_NOT_READY", "LOAD_BALANCER_PENDING"], "ImagePullBackOff"),
+        ("image-pull, load-balancer-pending", &["PODS_NOT_READY", "LOAD_BALANCER_PENDING"], "ImagePullBackOff"),
         ("cluster-unreachable", &["CLUSTER_UNREACHABLE"], "keeps trying"),
     ] {
         w.ensure(simulating(state)).await;
@@ -177,7 +177,7 @@ async fn an_unknown_state_is_refused_with_the_known_ones() {
 #[tokio::test]
 async fn a_new_state_holds_from_the_very_next_call() {
     let w = World::memory().await;
-    for state in ["pods-not-ready", "load-balancer-pending"] {
+    for state in ["crashing", "load-balancer-pending"] {
         w.ensure(simulating("ready")).await;
         w.ready("web").await;
         assert_eq!(w.export(60.0, |_| ()).await.unwrap().warnings.len(), 0);

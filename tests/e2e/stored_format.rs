@@ -1,7 +1,7 @@
-//! Services that svcops 0.1.0 wrote are still its own: an upgrade rewrites none, and forgets nothing that was set.
+//! Services that earlier releases wrote are still svcops' own: an upgrade rewrites none, and forgets nothing that was set.
 //!
-//! `fixtures/stored-by-0.1.0.jsonl` has what a Kubernetes 1.34 API server returned after that release had served
-//! [`calls`]. Clusters hold such Services, so a failure here is never fixed by changing the file or the calls.
+//! Each fixture has what a Kubernetes 1.34 API server returned after a release had served [`calls`]. Clusters hold such
+//! Services, so a failure here is never fixed by changing the files or the calls.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +13,16 @@ use crate::support::*;
 
 on_both!(
     the_same_calls_are_unchanged_and_write_nothing,
+    so_are_services_that_are_marked_as_adopted_or_as_kept_by_a_prune,
     calls_that_leave_things_out_remove_what_svcops_set_and_nothing_else,
     each_app_still_has_its_services_and_no_others,
     prune_still_tells_members_and_helpers_from_the_rest,
 );
 
+/// Written by commit 69f5b93.
 const FIXTURE: &str = include_str!("fixtures/stored-by-0.1.0.jsonl");
+/// Written by commit 3851336, in the format that 90f6c06 has too: with `adopted` in the record, and `svcops/pruned-at`.
+const LATER_FIXTURE: &str = include_str!("fixtures/stored-by-3851336.jsonl");
 
 /// What the calls set beyond a working Service. The default is nothing.
 #[derive(Default)]
@@ -29,6 +33,7 @@ struct Extras {
     owners: Vec<pb::OwnerReference>,
     external_ips: Vec<String>,
     load_balancer_ip: String,
+    allow: Vec<String>,
 }
 
 /// No cluster serves this kind, so the garbage collector leaves what it owns.
@@ -52,6 +57,7 @@ impl Extras {
             owners: vec![owner()],
             external_ips: vec!["192.0.2.7".into()],
             load_balancer_ip: "192.0.2.8".into(),
+            allow: Vec::new(),
         }
     }
 
@@ -87,6 +93,7 @@ async fn calls(mut client: Client, namespace: &str, extras: &Extras) -> Vec<pb::
             app: app.into(),
             label_scheme: scheme.into(),
             source: Some(pb::ensure_service_request::Source::Service(definition)),
+            allow: extras.allow.clone(),
             ..Default::default()
         };
         results.extend(client.ensure_service(request).await.unwrap().into_inner().result);
@@ -152,7 +159,11 @@ fn members(namespace: &str, extras: &Extras) -> pb::SyncMemberServicesRequest {
 }
 
 fn fixture() -> Vec<Value> {
-    FIXTURE.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    parse(FIXTURE)
+}
+
+fn parse(fixture: &str) -> Vec<Value> {
+    fixture.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn name(service: &Value) -> &str {
@@ -171,9 +182,9 @@ fn fields_by_manager(service: &Value) -> BTreeMap<&str, &Value> {
 }
 
 /// Creates the fixture's Services, without what a cluster allocates. Returns them as this cluster holds them.
-async fn load(w: &World) -> Vec<Value> {
+async fn load(w: &World, fixture: &str) -> Vec<Value> {
     let mut loaded = Vec::new();
-    for mut service in fixture() {
+    for mut service in parse(fixture) {
         service["metadata"]["namespace"] = json!(w.ns);
         remove(&mut service["metadata"], &["uid", "resourceVersion", "creationTimestamp"]);
         if service["spec"]["clusterIP"] != "None" {
@@ -205,26 +216,35 @@ async fn assert_outcome(w: &World, extras: &Extras, outcome: pb::Outcome) {
     assert_eq!(found, fixture().iter().map(|service| (name(service), outcome)).collect::<Vec<_>>());
 }
 
-async fn the_same_calls_are_unchanged_and_write_nothing(w: World) {
-    load(&w).await;
-    for service in fixture().iter() {
-        w.introduce(name(service)).await;
+async fn assert_unchanged(w: &World, fixture: &str) {
+    for service in load(w, fixture).await {
+        w.introduce(name(&service)).await;
     }
-    assert_outcome(&w, &Extras::as_captured(), Unchanged).await;
+    assert_outcome(w, &Extras::as_captured(), Unchanged).await;
     assert_eq!(w.count().await.1, 0);
+}
+
+async fn the_same_calls_are_unchanged_and_write_nothing(w: World) {
+    assert_unchanged(&w, FIXTURE).await;
+}
+
+async fn so_are_services_that_are_marked_as_adopted_or_as_kept_by_a_prune(w: World) {
+    assert!(LATER_FIXTURE.contains(r#"\"adopted\":true"#) && LATER_FIXTURE.contains("svcops/pruned-at"));
+    assert_unchanged(&w, LATER_FIXTURE).await;
 }
 
 async fn calls_that_leave_things_out_remove_what_svcops_set_and_nothing_else(w: World) {
     let their_owner = json!({"apiVersion": "example.com/v1", "kind": "Mall", "name": "mall", "uid": "22222222-2222-4222-8222-222222222222"});
     let mut edited = Vec::new();
-    for service in load(&w).await {
+    for service in load(&w, FIXTURE).await {
         let owners = [&service["metadata"]["ownerReferences"][0], &their_owner];
         let theirs = json!({"labels": {"theirs": "1"}, "annotations": {"theirs": "2"}, "ownerReferences": owners});
         w.edit(name(&service), json!({"metadata": theirs})).await;
         edited.push(w.read(name(&service)).await.unwrap());
     }
     assert_outcome(&w, &Extras::as_captured(), Unchanged).await;
-    assert_outcome(&w, &Extras::default(), Updated).await;
+    let unpinning = Extras { allow: strings(&["LOAD_BALANCER_RELEASED"]), ..Extras::default() };
+    assert_outcome(&w, &unpinning, Updated).await;
 
     for mut expected in edited {
         let mut found = w.read(name(&expected)).await.unwrap();
@@ -247,7 +267,7 @@ async fn calls_that_leave_things_out_remove_what_svcops_set_and_nothing_else(w: 
 }
 
 async fn each_app_still_has_its_services_and_no_others(w: World) {
-    load(&w).await;
+    load(&w, FIXTURE).await;
     let takeover = w.try_ensure(service("no-app", "ExternalName"), |_| ()).await;
     refused(takeover, Code::FailedPrecondition, "NOT_OWNED", "no app");
 
@@ -281,7 +301,7 @@ async fn each_app_still_has_its_services_and_no_others(w: World) {
 }
 
 async fn prune_still_tells_members_and_helpers_from_the_rest(w: World) {
-    load(&w).await;
+    load(&w, FIXTURE).await;
     let mut only_a = batch(&w.ns, &Extras::as_captured());
     only_a.services.truncate(1);
     let results = w.client().ensure_app_services(only_a).await.unwrap().into_inner().results;

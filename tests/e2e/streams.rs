@@ -59,7 +59,7 @@ async fn a_reader_that_stalls_holds_up_nobody_and_skips_to_the_latest_verdict() 
 
     let mut brisk = w.watch("web", 600.0).await;
     for _ in 0..5 {
-        for (state, blocker) in [("no-endpoints", "NO_ENDPOINTS"), ("pods-not-ready", "PODS_NOT_READY")] {
+        for (state, blocker) in [("no-endpoints", "NO_ENDPOINTS"), ("crashing", "PODS_NOT_READY")] {
             w.ensure(with_state(state)).await;
             brisk.until(&[blocker]).await;
         }

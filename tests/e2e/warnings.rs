@@ -65,11 +65,11 @@ async fn spoil(w: &World, workload: Workload, flaw: Flaw) -> Expected {
             expect("ROLLOUT_INCOMPLETE", &object, &[HOW_IT_EXITS])
         }
         Flaw::WrongTargetPort => {
-            w.ensure(web("ClusterIP").with(|s| s.ports = vec![port("http", 8080)])).await;
+            w.force(web("ClusterIP").with(|s| s.ports = vec![port("http", 8080)])).await;
             expect("TARGET_PORT_UNDECLARED", &object, &["8080", "80/TCP"])
         }
         Flaw::WrongProtocol => {
-            w.ensure(web("ClusterIP").with(|s| s.ports = vec![udp("http", 80)])).await;
+            w.force(web("ClusterIP").with(|s| s.ports = vec![udp("http", 80)])).await;
             expect("TARGET_PORT_UNDECLARED", &object, &["80/UDP", "80/TCP"])
         }
         Flaw::SecondWorkload => {
@@ -82,7 +82,7 @@ async fn spoil(w: &World, workload: Workload, flaw: Flaw) -> Expected {
             expect("NETWORK_POLICY_DENIES", "NetworkPolicy/default-deny", &["80"])
         }
         Flaw::LocalTraffic => {
-            w.ensure(web("ClusterIP").with(|s| s.internal_traffic_policy = "Local".into())).await;
+            w.force(web("ClusterIP").with(|s| s.internal_traffic_policy = "Local".into())).await;
             expect("LOCAL_TRAFFIC_POLICY", "Service/web", &["worker-"])
         }
     }

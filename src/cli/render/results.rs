@@ -50,10 +50,8 @@ pub fn risk(risk: &pb::Finding) -> Line {
     Line::of(Tone::Bad, format!("risk {}", risk.reason)).plain(format!("{object}: {}", risk.message))
 }
 
-/// A result's risks, and its warnings but for those that repeat a risk.
+/// A result's risks and warnings.
 pub fn cautions(result: &pb::ServiceResult) -> impl Iterator<Item = Line> {
-    let is_risk = |warning: &str| result.risks.iter().any(|risk| warning.ends_with(&risk.message));
-    let warnings = result.warnings.iter().filter(move |warning| !is_risk(warning));
-    let warnings = warnings.map(|warning| Line::of(Tone::Warning, "warning: ").plain(warning));
+    let warnings = result.warnings.iter().map(|warning| Line::of(Tone::Warning, "warning: ").plain(warning));
     result.risks.iter().map(risk).chain(warnings).map(|line| line.indented(4))
 }

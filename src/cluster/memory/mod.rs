@@ -151,6 +151,18 @@ impl Cluster for MemoryCluster {
         }
     }
 
+    async fn pods_of(&self, _: &Call, service: &Service, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
+        let query = Query::pods_of(service);
+        self.request(Verb::LookUp.of(query.resource), |store| {
+            // The simulator has Pods for any selector, unless a test has put in Pods of its own.
+            let is_simulated =
+                store.simulator.is_some() && store.related.iter().all(|object| object.resource != "pods");
+            let simulated = is_simulated.then(|| simulator::objects_behind(service));
+            related::page(simulated.as_ref().unwrap_or(&store.related).iter(), &query, paging, store.version)
+        })
+        .await
+    }
+
     async fn log(&self, _: &Call, query: &LogQuery) -> Reply<String> {
         self.request(Verb::LookUp.of(related::LOGS), |store| related::log(store.all_related(), query)).await
     }

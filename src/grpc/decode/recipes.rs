@@ -7,7 +7,7 @@ use super::{
 use crate::{
     model::{
         app::{App, Scheme},
-        ensure::plan::Intent,
+        ensure::{plan::Intent, risks::Protection},
         error::{Error, Result},
         names::Namespace,
         recipes::{
@@ -32,7 +32,8 @@ pub fn members(request: pb::SyncMemberServicesRequest) -> Result<MembersRequest>
         prune: request.prune,
     })?;
     let app = Some(expansion.app.clone());
-    let intent = Intent { app, dry_run: request.dry_run, adopt: request.adopt, ..Intent::default() };
+    let protection = Protection::new(request.protect, &request.allow)?;
+    let intent = Intent { app, dry_run: request.dry_run, adopt: request.adopt, protection, ..Intent::default() };
     Ok(MembersRequest { expansion, intent })
 }
 
@@ -60,7 +61,8 @@ fn role((r, role): (usize, pb::Role)) -> Result<Role> {
 pub fn load_balancer(request: pb::SyncLoadBalancerRequest) -> Result<LoadBalancerRequest> {
     let key = load_balancer::key(Namespace::new(request.namespace)?, &request.address)?;
     let app = optional_app(request.app, pb::LabelScheme::Unspecified.into())?;
-    let intent = Intent { app, dry_run: request.dry_run, adopt: request.adopt, ..Intent::default() };
+    let protection = Protection::new(request.protect, &request.allow)?;
+    let intent = Intent { app, dry_run: request.dry_run, adopt: request.adopt, protection, ..Intent::default() };
     let recipe = load_balancer::Request {
         selector: request.selector,
         public_ports: request.public_ports,

@@ -8,6 +8,8 @@ use crate::model::service::{Metadata, Owner};
 pub const PREFIX: &str = "svcops/";
 pub const APP_LABEL: &str = "svcops/app";
 pub const RECIPE_LABEL: &str = "svcops/recipe";
+/// The value of that label on the Service that SyncLoadBalancer makes.
+pub const LOAD_BALANCER_RECIPE: &str = "load-balancer";
 /// Raised by every write that changes the spec. The EndpointSlice controller copies it to the slices that it has
 /// brought up to date, which is how readiness tells them from stale ones.
 pub const GENERATION_LABEL: &str = "svcops/generation";
@@ -70,7 +72,7 @@ impl Record {
 }
 
 /// 1 for a Service that svcops has just created, and 0 for one that it never wrote.
-pub fn generation(metadata: &Metadata) -> u64 {
+fn generation(metadata: &Metadata) -> u64 {
     metadata.labels.get(GENERATION_LABEL).and_then(|value| value.parse().ok()).unwrap_or(0)
 }
 

@@ -3,7 +3,8 @@
 //! 1. `definition` validates the Service that is asked for, and `batch` several against each other.
 //! 2. `plan` compares it with the live Service. What is not the caller's to change stays: `carry_over` has what the
 //!    cluster allocated, `keep` what other controllers own, and `metadata` what others put there.
-//! 3. `risks` says what the write may break, and `diff` turns it into a patch.
+//! 3. `risks` says what the write may break, with what `providers` knows of load balancers, and `diff` turns it into
+//!    a patch.
 //! 4. `outcome` judges the cluster's reply.
 
 pub mod batch;
@@ -14,4 +15,5 @@ pub mod keep;
 mod metadata;
 pub mod outcome;
 pub mod plan;
+mod providers;
 pub mod risks;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{
     carry_over,
-    diff::{self, Change},
+    diff::{self, Change, Path},
 };
 use crate::model::{
     error::Error,
@@ -59,6 +59,12 @@ impl ServiceResult {
         Self { error: Some(error), ..Self::new(key, Outcome::Failed) }
     }
 
+    /// Whether the write has pointed the Service at Pods that its EndpointSlices did not list before.
+    pub fn has_new_selector(&self) -> bool {
+        matches!(self.outcome, Outcome::Created | Outcome::Recreated)
+            || self.changes.iter().any(|change| matches!(&change.path, Path::Spec(field) if field == "selector"))
+    }
+
     /// The error, saying which Service it is about.
     pub fn failure(&self) -> Option<Error> {
         Some(cannot_write(&self.key, self.error.clone()?))
@@ -69,9 +75,7 @@ impl ServiceResult {
         self
     }
 
-    /// Each risk is a warning too, for callers that read only those.
-    pub fn risking(mut self, risks: Vec<Finding<Risk>>) -> Self {
-        self.warnings.extend(risks.iter().map(Finding::to_string));
+    pub fn risking(self, risks: Vec<Finding<Risk>>) -> Self {
         Self { risks, ..self }
     }
 

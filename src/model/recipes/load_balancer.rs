@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
+    app::record::LOAD_BALANCER_RECIPE,
     ensure::definition::{Definition, Origin},
     error::{Error, Result},
     names::{self, Labels, Namespace, ServiceKey, port_number},
@@ -65,7 +66,7 @@ pub fn expand(key: &ServiceKey, request: Request) -> Result<Definition> {
     let spec = Spec { kind: ServiceType::NodePort, selector: request.selector, ports, ..Spec::default() };
     let metadata = Metadata { name: key.name().into(), owner_references: request.owners, ..Metadata::default() };
     let sources = vec![("spec.selector", "selector".into()), ("metadata.ownerReferences", "owner_references".into())];
-    Ok(Definition::new(key.namespace(), metadata, spec, Origin::Recipe(sources))?.made_by("load-balancer"))
+    Ok(Definition::new(key.namespace(), metadata, spec, Origin::Recipe(sources))?.made_by(LOAD_BALANCER_RECIPE))
 }
 
 /// From each public container port to `node:nodePort`, in the Service's first IP family that has a node address.

@@ -20,7 +20,7 @@ use crate::{
 
 /// One tenant alone gets 7/8 of the waits.
 const GREED: usize = 7;
-// A shutdown ends within 10 s: batches stop writing and roll back after the first of these, and whatever is still at
+// A shutdown ends within 10 s: batches stop writing after the first of these, and whatever is still at
 // work after the second is cut off. Only a re-creation is waited for however long it takes.
 const HURRY_AFTER: Duration = Duration::from_secs(4);
 const WORK_TIME: Duration = Duration::from_secs(8);
@@ -86,7 +86,7 @@ impl Lifecycle {
         self.check().map(|()| recreation)
     }
 
-    /// Ends waits, refuses new calls, and lets writes in flight finish or roll back.
+    /// Ends waits, refuses new calls, and lets writes in flight finish.
     pub async fn drain(&self) {
         self.draining.cancel();
         self.work.close();

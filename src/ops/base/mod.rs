@@ -5,6 +5,7 @@ mod addresses;
 mod answer;
 mod backend;
 mod concurrency;
+mod endpoints;
 mod expiring;
 mod flights;
 mod follow;
@@ -22,5 +23,5 @@ pub use self::{
     follow::{Follower, Seen},
     lifecycle::{Lifecycle, WaitSlot, shutting_down},
     recreations::{Journal, Missing, Recreation, Recreations},
-    retry::{Backoff, persistently},
+    retry::{Backoff, persistently, through_outages},
 };

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::{
     call::Call,
-    cluster::{Fault, Reply},
+    cluster::{Fault, LONGEST_REQUEST, Reply},
     model::{
         error::{Error, Reason, Result},
         names::ServiceKey,
@@ -15,6 +15,8 @@ use crate::{
 
 /// A cluster that loses this many replies in a row is down.
 const LOST_REPLIES: u32 = 3;
+const SHORTEST_OUTAGE_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_OUTAGE_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct Backoff {
@@ -68,4 +70,30 @@ pub async fn persistently<T, F: Future<Output = Reply<T>>>(call: &Call, request:
             reply => return reply,
         }
     }
+}
+
+/// Repeats a request until the cluster grants or refuses it, however long that takes. It is for work that must outlive its
+/// call, so each try gets a copy of the call with a deadline of its own.
+pub async fn through_outages<T, F: Future<Output = Reply<T>>>(
+    call: &Call,
+    mut request: impl FnMut(Call) -> F,
+) -> Reply<T> {
+    let mut pause = SHORTEST_OUTAGE_PAUSE;
+    loop {
+        match request(call.renewed(LONGEST_REQUEST)).await {
+            Err(Fault::Failed(error)) if may_pass(call, &error) => {
+                if pause < LONGEST_OUTAGE_PAUSE && pause * 2 >= LONGEST_OUTAGE_PAUSE {
+                    tracing::warn!(%error, "the cluster keeps failing a step that must be finished; still trying");
+                }
+            }
+            reply => return reply,
+        }
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        pause = LONGEST_OUTAGE_PAUSE.min(pause * 2);
+    }
+}
+
+/// svcops renews its own credentials, but cannot renew a caller's token.
+fn may_pass(call: &Call, error: &Error) -> bool {
+    error.is_transient() || (error.reason == Reason::BadCredentials && call.token.is_none())
 }

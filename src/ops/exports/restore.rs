@@ -30,7 +30,8 @@ use crate::{
 const CALL_WAITS: Duration = Duration::from_secs(20);
 /// How long a shutdown leaves the old export's controller to let go of it.
 const SHUTDOWN_WAITS: Duration = Duration::from_secs(10);
-const TASK_WAITS_MINUTES: u64 = 10;
+/// How often the task checks that the Service is still there.
+const ROUND: Duration = Duration::from_secs(60);
 /// For each request of the task, however little time the caller has left.
 const STEP_TIME: Duration = Duration::from_secs(15);
 
@@ -107,8 +108,8 @@ impl Restorations {
                     finalizers => format!(", as the old one is held by the finalizers {}", finalizers.join(", ")),
                 };
                 Some(format!(
-                    "its export has not been made again yet{cause}; this replica keeps trying for {TASK_WAITS_MINUTES} \
-                     minutes unless it stops, so call ExportService to be sure"
+                    "its export has not been made again yet{cause}; this replica keeps trying for as long as it runs, so \
+                     call ExportService to be sure"
                 ))
             }
         }
@@ -148,7 +149,6 @@ impl Restorations {
     async fn restore(&self, call: &Call, Restoration { service, earlier, called_off }: &Restoration) -> Result<()> {
         let key = service.key();
         let start = Instant::now();
-        let window = Window { start, end: start + Duration::from_secs(60 * TASK_WAITS_MINUTES) };
         loop {
             let obstacle = match ensure_export(&self.base, &call.renewed(STEP_TIME), service, Some(earlier)).await {
                 Ok(export) if export.metadata.is_terminating() => held(&export),
@@ -156,6 +156,7 @@ impl Restorations {
                 Err(error) if error.is_transient() => error,
                 Err(error) => return Err(error),
             };
+            let window = Window { start, end: Instant::now() + ROUND };
             let shutdown = async {
                 self.base.lifecycle.stop_writing.cancelled().await;
                 sleep_until(start + SHUTDOWN_WAITS).await;
@@ -166,7 +167,7 @@ impl Restorations {
                 () = shutdown => {
                     return Err(obstacle.note("this replica is shutting down, so call ExportService"));
                 }
-                () = sleep_until(window.end) => return Err(obstacle),
+                () = sleep_until(window.end) => {}
                 released = self.polls.until_released(call, &key, window) => released?,
             }
             // If this read fails, the worst is an export whose owner is gone, which the garbage collector takes.

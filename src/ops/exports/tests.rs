@@ -21,7 +21,7 @@ use crate::{
     call::{Call, Token},
     cluster::{
         Cluster,
-        memory::{MemoryCluster, simulator},
+        memory::{MemoryCluster, intercept::Verb, simulator},
     },
     dns::Resolver,
     model::{
@@ -261,13 +261,47 @@ async fn an_export_that_is_no_longer_wanted_is_not_made_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_finalizer_that_never_goes_is_given_up_on_after_ten_minutes_or_at_a_shutdown() {
+async fn a_recreation_outlasts_an_outage_at_any_of_its_steps() {
+    for (verb, is_refused_at_first) in
+        [(Verb::Delete, false), (Verb::Create, false), (Verb::Create, true), (Verb::CreateExport, false)]
+    {
+        let rig = Rig::new("");
+        rig.export_web().await;
+        let live = rig.web().await;
+        let target = Service::new(live.metadata.portable(), live.spec.clone());
+        if is_refused_at_first {
+            rig.cluster.intercept(Verb::Create).refuse();
+        }
+        // The outage begins once the deletion has been made, or with this request.
+        let step = rig.cluster.intercept(verb).nth(1 + usize::from(is_refused_at_first));
+        let first = if verb == Verb::Delete { step.lose_reply() } else { step.fail() };
+        let outage = async {
+            first.reached().await;
+            let failing = rig.cluster.intercept_any().every(1).fail();
+            sleep(seconds(3600.0)).await;
+            failing.stop();
+            failing.count()
+        };
+        let caller = Call::own(seconds(30.0));
+        let (_, requests) = tokio::join!(rig.ops.writes.recreate(&caller, live.clone(), target, false), outage);
+        assert!(requests < 3600, "{verb:?}: {requests} requests in an hour");
+
+        sleep(seconds(10.0)).await;
+        assert!(rig.cluster.read("shop", "web").is_some(), "{verb:?}: the Service is lost");
+        assert!(rig.web().await.metadata.uid != live.metadata.uid && rig.web_is_exported().await, "{verb:?}");
+        assert_eq!(rig.ops.lifecycle.work.len(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finalizer_that_never_goes_is_waited_for_until_the_service_is_deleted_or_a_shutdown() {
     let rig = Rig::new("");
     rig.export_web_for_ever().await;
     assert!(rig.recreate_web(30.0).await[0].contains("example.com/stuck"));
-    sleep(seconds(570.0)).await;
+    sleep(seconds(3600.0)).await;
     assert_eq!(rig.ops.lifecycle.work.len(), 1);
-    sleep(seconds(11.0)).await;
+    rig.cluster.remove("shop", "web").unwrap();
+    sleep(seconds(61.0)).await;
     assert_eq!(rig.ops.lifecycle.work.len(), 0);
 
     let rig = Rig::new("");

@@ -1,7 +1,6 @@
-//! Ensures all of an app's Services: every check comes before the first write, and a refusal undoes the creations.
+//! Ensures all of an app's Services: every check comes before the first write.
 //!
-//! Running out of time, losing the cluster or shutting down undoes nothing. The caller would try again at once, find the
-//! creations unchanged and be told OK, while the rollback was still deleting them.
+//! A failure undoes nothing, because another call may already have been told that one of the creations exists.
 
 use std::{
     collections::HashMap,
@@ -38,8 +37,8 @@ use crate::{
     ops::base::{Addressed, Answer, CallError, Lifecycle, concurrently, shutting_down},
 };
 
-/// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether there is
-/// a creation to undo.
+/// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether it
+/// was made.
 const WRITE_TIME: Duration = LONGEST_REQUEST;
 /// No write is started this close to the deadline, so that the caller can still be told what was written.
 const REPORT_TIME: Duration = Duration::from_secs(2);
@@ -186,14 +185,13 @@ impl Writes {
                 result.unwrap_or_else(|error| ServiceResult::failed(key, error))
             });
         }
-        let mut results = concurrently(writes).await;
+        let results = concurrently(writes).await;
         let skipped = results.iter().filter(|result| result.outcome == Outcome::Skipped).count();
         let may_pass =
             |error: &Error| error.is_transient() || matches!(error.reason, Reason::Contended | Reason::ShuttingDown);
         // A refusal comes before a failure that may pass.
         let error = match results.iter().filter_map(ServiceResult::failure).min_by_key(may_pass) {
-            Some(error) if may_pass(&error) => error.note("what was written stays, so call again to finish"),
-            Some(refusal) => self.roll_back(call, batch, &mut results, refusal).await,
+            Some(error) => error.note("what was written stays, so call again to finish"),
             None if skipped == 0 => return Ok(results),
             None => {
                 let slow = Error::new(Reason::ClusterSlow, "the call's deadline is too near to go on; call again");

@@ -110,7 +110,7 @@ impl Writes {
     }
 
     /// Deletes each of `services` that is still `wanted`. A failure is that Service's result, and stops no other.
-    pub(super) async fn delete_each(
+    async fn delete_each(
         &self,
         call: &Call,
         services: Vec<Service>,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{from_index, manifests::Source, ready_pods::PodCheck, state::Writes};
+use super::{from_index, manifests::Source, state::Writes};
 use crate::{
     call::{Call, Effects},
     cluster::{Fault, Fence, Reply, Right},
@@ -14,7 +14,6 @@ use crate::{
             diff,
             outcome::{Outcome, ServiceResult, Written},
             plan::{Action, Intent, Plan, plan},
-            risks,
         },
         error::{Error, Reason, Result},
         names::ServiceKey,
@@ -135,7 +134,16 @@ impl Writes {
                     None => plan.annotate(ServiceResult::of(stored, Outcome::Unchanged)),
                 });
             }
-            Box::pin(self.weigh_risks(call, &mut plan, seen.as_ref(), intent, pass)).await?;
+            Box::pin(self.add_live_risks(call, definition, &mut plan, seen.as_ref(), intent)).await?;
+            if pass == Pass::Final
+                && let Err(refusal) = intent.protection.check(&plan.risks)
+            {
+                if !is_copy {
+                    return Err(refusal);
+                }
+                seen = self.base.read_live(call, key).await?;
+                continue;
+            }
 
             let fault = match Box::pin(self.write(call, &plan, seen.as_ref(), dry_run)).await {
                 Ok(result) => return Ok(plan.annotate(result)),
@@ -203,28 +211,6 @@ impl Writes {
         started.elapsed() < TERMINATION_PATIENCE
             && call.remaining() >= TERMINATION_POLL * 3
             && !self.base.lifecycle.draining.is_cancelled()
-    }
-
-    /// Adds the risk that costs a request, if the caller wants to know. Then fails if `protect` forbids any.
-    async fn weigh_risks(
-        &self,
-        call: &Call,
-        plan: &mut Plan,
-        live: Option<&Service>,
-        intent: &Intent,
-        pass: Pass,
-    ) -> Result<()> {
-        if let (Some(live), Some(target)) = (live, plan.action.target())
-            && (intent.protection.is_on || intent.dry_run)
-            && risks::moves_selector(live, target)
-        {
-            match self.check_pods(call, live, target, &intent.protection).await? {
-                PodCheck::Fine => {}
-                PodCheck::Risk(risk) => plan.risks.push(risk),
-                PodCheck::Warning(warning) => plan.warnings.push(warning),
-            }
-        }
-        if pass == Pass::Final { intent.protection.check(&plan.risks) } else { Ok(()) }
     }
 
     async fn write(

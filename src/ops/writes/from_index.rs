@@ -1,8 +1,9 @@
 //! When an ensure may be spared its read, by planning from the index's copy.
 //!
 //! That is safe for a write because it is fenced: if the index was behind, the API server refuses it. Whatever else the
-//! index suggests, be it an error, a re-creation or that nothing differs, is left to a live read. The one exception is
-//! the caller's to ask for: with `known_version`, a copy that is at least that new may answer `UNCHANGED`.
+//! index suggests, be it an error, a risk, a re-creation or that nothing differs, is left to a live read. The one
+//! exception is the caller's to ask for: with `known_version`, a copy that is at least that new may answer
+//! `UNCHANGED`.
 
 use crate::{
     index::Index,
@@ -33,10 +34,8 @@ pub fn may_carry_out(plan: &Plan, copy: Option<&Service>, intent: &Intent) -> bo
             intent.expected_version.is_none()
                 && intent.known_version.is_some_and(|known| copy.metadata.version() >= known)
         }
-        (Action::Patch(target), Some(copy)) => {
-            let needs_pods = intent.protection.is_on && risks::moves_selector(copy, target);
-            !needs_pods && intent.protection.check(&plan.risks).is_ok()
-        }
+        // Pods are listed once, for the live Service.
+        (Action::Patch(target), Some(copy)) => !(intent.protection.is_on() && risks::moves_selector(copy, target)),
         _ => false,
     }
 }

@@ -10,10 +10,11 @@ use crate::{
     call::Call,
     model::{
         ensure::{definition::Definition, outcome::ServiceResult, plan::Intent},
+        error::Reason,
         names::ServiceKey,
         recipes::load_balancer,
     },
-    ops::base::{Addressed, Answer},
+    ops::base::{Addressed, Answer, CallError},
 };
 
 pub struct LoadBalancerRequest {
@@ -31,6 +32,21 @@ pub struct LoadBalancerSynced {
 
 impl Writes {
     pub async fn sync_load_balancer(
+        self: &Arc<Self>,
+        call: &Call,
+        request: LoadBalancerRequest,
+    ) -> Answer<LoadBalancerSynced> {
+        let key = request.key.clone();
+        self.ensure_or_destroy(call, request).await.map_err(|failure| {
+            // As in the other recipe, a refused risk comes before any write.
+            if failure.detail.is_some() || failure.error.reason == Reason::DisruptiveChange {
+                return failure;
+            }
+            CallError::with_results(failure.error.clone(), vec![ServiceResult::failed(key, failure.error)])
+        })
+    }
+
+    async fn ensure_or_destroy(
         self: &Arc<Self>,
         call: &Call,
         request: LoadBalancerRequest,

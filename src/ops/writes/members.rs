@@ -1,4 +1,5 @@
-//! Syncs the Services of a stateful cluster's members. One member's trouble never holds up the others.
+//! Syncs the Services of a stateful cluster's members. A risk to any of them stops the call before its first write.
+//! After that, one member's failure never holds up the others.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,17 +13,20 @@ use crate::{
         ensure::{
             definition::Definition,
             outcome::{Outcome, ServiceResult},
-            plan::Intent,
+            plan::{Intent, plan},
         },
-        error::Error,
+        error::Result,
         recipes::members::Expansion,
         service::Service,
     },
-    ops::base::{Addressed, Answer, CallError, concurrently},
+    ops::base::{Addressed, Answer, CallError, all_or_error, concurrently},
 };
 
-/// A result, and the error for the whole call if the Service may be left missing.
-type Synced = (ServiceResult, Option<Error>);
+/// A definition, and what a read of its Service gave.
+struct Job<'a> {
+    definition: &'a Definition,
+    live: Result<Option<Service>>,
+}
 
 pub struct MembersRequest {
     pub expansion: Expansion,
@@ -59,35 +63,37 @@ impl Writes {
         let listed = self.services_of(call, &expansion.namespace, &expansion.app).await?;
         let surplus: Vec<Service> = listed.iter().filter(|live| expansion.prunes(live)).cloned().collect();
         let mut listed: HashMap<_, _> = listed.into_iter().map(|live| (live.key(), live)).collect();
-        let (headless, fatal) =
-            self.sync_one(call, &expansion.headless, intent, listed.remove(&expansion.headless.key)).await;
-        if let Some(error) = fatal {
-            return Err(CallError::with_results(error, vec![headless]));
+        let mut reads = Vec::new();
+        let definitions = expansion.members.iter().filter_map(|member| member.definition.as_ref().ok());
+        for definition in [&expansion.headless].into_iter().chain(definitions) {
+            reads.push(self.read_for(call, definition, listed.remove(&definition.key)));
         }
+        let mut jobs = concurrently(reads).await;
+        self.refuse_risks(call, &jobs, intent).await?;
 
-        let mut syncs = Vec::new();
+        let headless = jobs.remove(0);
+        let exists = matches!(&headless.live, Ok(Some(live)) if !live.metadata.is_terminating());
+        let mut results = vec![self.sync_one(call, headless, intent).await];
+        if !exists {
+            results = all_or_error(results)?;
+        }
+        let (mut jobs, mut syncs) = (jobs.into_iter(), Vec::new());
         for member in &expansion.members {
-            let live = member.definition.is_ok().then(|| listed.remove(&member.key)).flatten();
+            let job = member.definition.as_ref().ok().and_then(|_| jobs.next());
             syncs.push(async move {
-                let definition = match &member.definition {
-                    Ok(definition) => definition,
-                    Err(why) => return (ServiceResult::new(member.key.clone(), Outcome::Skipped).warn(why), None),
+                let Some(job) = job else {
+                    let warnings = member.definition.as_ref().err().cloned().into_iter().collect();
+                    return ServiceResult { warnings, ..ServiceResult::new(member.key.clone(), Outcome::Skipped) };
                 };
-                let (mut result, fatal) = Box::pin(self.sync_one(call, definition, intent, live)).await;
+                let mut result = Box::pin(self.sync_one(call, job, intent)).await;
                 if member.known && result.outcome == Outcome::Created {
                     result.outcome = Outcome::Recreated;
                 }
-                (result, fatal)
+                result
             });
         }
-        let (mut results, fatal): (Vec<_>, Vec<_>) =
-            [(headless, None)].into_iter().chain(concurrently(syncs).await).unzip();
-        if let Some(error) = fatal.into_iter().flatten().next() {
-            return Err(CallError::with_results(error, results));
-        }
-        if results.iter().any(|result| result.outcome == Outcome::Failed) {
-            return Ok(results);
-        }
+        results.extend(concurrently(syncs).await);
+        let mut results = all_or_error(results)?;
         // The headless Service comes first, and no call prunes it.
         match self.prune(call, &mut results[1..], surplus, &|live| expansion.prunes(live), intent.dry_run).await {
             Ok(pruned) => results.extend(pruned),
@@ -96,22 +102,39 @@ impl Writes {
         self.all_deleted_or_error(results)
     }
 
+    /// A name that the app's list lacks may be free, or someone else's.
+    async fn read_for<'a>(&self, call: &Call, definition: &'a Definition, listed: Option<Service>) -> Job<'a> {
+        let live = match listed {
+            Some(listed) => Ok(Some(listed)),
+            None => Box::pin(self.base.get_persistently(call, &definition.key)).await,
+        };
+        Job { definition, live }
+    }
+
+    /// Fails if `protect` forbids a risk of any job. Whatever else is wrong with a job is left for its write to report.
+    async fn refuse_risks(&self, call: &Call, jobs: &[Job<'_>], intent: &Intent) -> Result<()> {
+        if !intent.protection.is_on() {
+            return Ok(());
+        }
+        let mut checks = Vec::new();
+        for Job { definition, live } in jobs {
+            let Ok(Some(live)) = live else { continue };
+            checks.push(async move {
+                let mut plan = plan(definition, Some(live), intent).ok()?;
+                let _ = Box::pin(self.add_live_risks(call, definition, &mut plan, Some(live), intent)).await;
+                Some(plan.risks)
+            });
+        }
+        intent.protection.check(concurrently(checks).await.iter().flatten().flatten())
+    }
+
     async fn sync_one(
         self: &Arc<Self>,
         call: &Call,
-        definition: &Definition,
+        Job { definition, live }: Job<'_>,
         intent: &Intent,
-        listed: Option<Service>,
-    ) -> Synced {
-        let mut exists = false;
-        let sync = async {
-            let live =
-                if listed.is_some() { listed } else { self.base.get_persistently(call, &definition.key).await? };
-            exists = live.as_ref().is_some_and(|live| !live.metadata.is_terminating());
-            self.ensure_from(call, definition, intent, Start::Live(live), Pass::Final).await
-        };
-        let result = sync.await.unwrap_or_else(|error| ServiceResult::failed(definition.key.clone(), error));
-        let fatal = result.failure().filter(|_| !exists);
-        (result, fatal)
+    ) -> ServiceResult {
+        let sync = async { self.ensure_from(call, definition, intent, Start::Live(live?), Pass::Final).await };
+        sync.await.unwrap_or_else(|error| ServiceResult::failed(definition.key.clone(), error))
     }
 }

@@ -8,10 +8,9 @@ mod load_balancer;
 mod manifests;
 mod members;
 mod prune;
-mod ready_pods;
 mod recreate;
 mod replacement;
-mod roll_back;
+mod risks;
 mod state;
 
 pub use self::{

@@ -1,6 +1,8 @@
 //! Replaces a Service whose immutable fields must change. A bad definition never costs the live Service.
+//!
+//! From the deletion on, an outage only delays each step: the Service may exist nowhere but in this process.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use super::{replacement, state::Writes};
 use crate::{
@@ -13,13 +15,12 @@ use crate::{
         },
         error::{Error, Reason},
         export::ServiceExport,
+        names::ServiceKey,
         service::Service,
     },
-    ops::base::{Backoff, Missing, Recreation, persistently},
+    ops::base::{Backoff, Missing, Recreation, persistently, through_outages},
 };
 
-/// For each step once the old Service is gone, however little time the caller has left.
-const STEP_TIME: Duration = LONGEST_REQUEST;
 const PERHAPS_DELETED: &str = "the old Service may or may not have been deleted, so call again";
 const LOSES_ENDPOINTS: &str = "the Service has no selector, and its Endpoints object and the EndpointSlices that it owns go with it; write them again";
 
@@ -99,7 +100,7 @@ impl Writes {
         let successor = match &created {
             Ok(written) => Some(written.service.clone()),
             Err(_) if restored.is_some() => restored,
-            Err(_) => self.base.cluster.get(&call.renewed(STEP_TIME), &live.key()).await.ok().flatten(),
+            Err(_) => self.get_insistently(call, &live.key()).await,
         };
         let is_target = |found: &&Service| diff::overridden(&target, found).is_empty();
         if let (Err(Fault::AlreadyExists), Some(found)) = (&created, successor.as_ref().filter(is_target)) {
@@ -128,8 +129,8 @@ impl Writes {
         let restored = match self.create_insistently(&call.with_effects(Effects::default()), &copy).await {
             Ok(written) => Ok(written.service),
             // That may be this very copy, if its creation went unanswered.
-            Err(Fault::AlreadyExists) => match self.base.get_persistently(&call.renewed(STEP_TIME), &old.key()).await {
-                Ok(Some(found)) if diff::overridden(&copy, &found).is_empty() => Ok(found),
+            Err(Fault::AlreadyExists) => match self.get_insistently(call, &old.key()).await {
+                Some(found) if diff::overridden(&copy, &found).is_empty() => Ok(found),
                 _ => return (Fault::AlreadyExists, None),
             },
             Err(fault) => Err(fault),
@@ -149,47 +150,51 @@ impl Writes {
 
     /// A deletion that got no answer may have happened or may yet happen, so it is repeated until that is known.
     async fn delete_insistently(&self, call: &Call, live: &Service, recreation: &Recreation) -> Reply<()> {
-        let (call, mut backoff) = (call.renewed(STEP_TIME), Backoff::default());
         recreation.now_lacks(Missing::PerhapsService);
-        loop {
-            match self.base.cluster.delete(&call, Fence(&live.metadata), Propagation::Background, false).await {
-                Ok(_) => return Ok(()),
-                Err(Fault::Gone) if backoff.tries() > 0 => return Ok(()),
-                Err(Fault::Failed(error)) if error.is_transient() => {
-                    if backoff.pause(&call, &live.key()).await.is_err() {
-                        return Err(error.note(PERHAPS_DELETED).into());
-                    }
-                }
-                // A refusal of this try says nothing of an earlier one.
-                Err(Fault::Failed(error)) if backoff.tries() > 0 => return Err(error.note(PERHAPS_DELETED).into()),
-                Err(fault) => {
-                    recreation.now_lacks(Missing::Nothing);
-                    return Err(fault);
-                }
+        let mut tries = 0_u32;
+        let delete = |call| {
+            tries += 1;
+            async move { self.base.cluster.delete(&call, Fence(&live.metadata), Propagation::Background, false).await }
+        };
+        match through_outages(call, delete).await {
+            Ok(_) => Ok(()),
+            Err(Fault::Gone) if tries > 1 => Ok(()),
+            // A refusal of this try says nothing of an earlier one.
+            Err(Fault::Failed(error)) if tries > 1 => Err(error.note(PERHAPS_DELETED).into()),
+            Err(fault) => {
+                recreation.now_lacks(Missing::Nothing);
+                Err(fault)
             }
         }
     }
 
-    /// Tries again while the old Service's IPs, ports or share of a quota may not have been released yet.
+    /// Also tries again while the old Service's IPs, ports or share of a quota may not have been released yet.
     async fn create_insistently(&self, call: &Call, service: &Service) -> Reply<Written> {
-        let (call, mut backoff) = (call.renewed(STEP_TIME), Backoff::default());
+        let (key, mut backoff) = (service.key(), Backoff::default());
         loop {
-            let error = match self.base.cluster.create(&call, service, false).await {
+            let create = |call| async move { self.base.cluster.create(&call, service, false).await };
+            let error = match through_outages(call, create).await {
                 Err(Fault::Failed(error)) => error,
                 other => return other,
             };
-            if matches!(self.base.cluster.get(&call, &service.key()).await, Ok(Some(_))) {
+            // What is in the way may be this very Service, if its creation went unanswered.
+            if self.get_insistently(call, &key).await.is_some() {
                 return Err(Fault::AlreadyExists);
             }
             let patience = match error.reason {
                 Reason::AlreadyAllocated => 3,
-                Reason::QuotaExceeded => 12,
-                _ if error.is_transient() => u32::MAX,
+                // An API server that has just started refuses requests until it has read its RBAC rules.
+                Reason::QuotaExceeded | Reason::Forbidden => 12,
                 _ => 0,
             };
-            if backoff.tries() >= patience || backoff.pause(&call, &service.key()).await.is_err() {
+            if backoff.tries() >= patience || backoff.pause(&call.renewed(LONGEST_REQUEST), &key).await.is_err() {
                 return Err(error.into());
             }
         }
+    }
+
+    /// `None` also if the read is refused.
+    async fn get_insistently(&self, call: &Call, key: &ServiceKey) -> Option<Service> {
+        through_outages(call, |call| async move { self.base.cluster.get(&call, key).await }).await.ok().flatten()
     }
 }

@@ -27,6 +27,7 @@ mod probes;
 mod reach;
 mod reach_guards;
 mod releases;
+mod risks;
 mod routes;
 mod routing;
 mod secrets;

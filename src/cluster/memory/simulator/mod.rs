@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use self::workload::NODES;
+pub(super) use self::workload::objects_behind;
 pub use self::{network::SimulatedNetwork, workload::pod_selector};
 use super::{
     MemoryCluster,

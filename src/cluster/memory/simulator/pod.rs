@@ -33,7 +33,7 @@ pub fn put_in(state: State, pod: &mut Value, claim: &str) -> Option<(&'static st
     let running = |name| container(name, json!({"running": {"startedAt": ago(0)}}));
     let status = &mut pod["status"];
     match state {
-        State::ImagePullBackOff | State::StalePod => {
+        State::ImagePull | State::StalePod => {
             let message = "Back-off pulling image \"app:missing\": ErrImagePull: app:missing: not found";
             status["containerStatuses"] = waiting("ImagePullBackOff", message)
         }

@@ -23,15 +23,14 @@ pub const NODES: [&str; 2] = ["node", "node-2"];
 /// Ties each simulated Pod to one Service.
 const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
 /// In each of these states no Pod is ready.
-const UNREADY: [State; 14] = [
+const UNREADY: [State; 13] = [
     State::Evicted,
     State::HookFailed,
     State::StalePod,
     State::NodeLost,
-    State::PodsNotReady,
     State::Crashing,
     State::Unschedulable,
-    State::ImagePullBackOff,
+    State::ImagePull,
     State::VolumePending,
     State::MountFailed,
     State::ConfigError,
@@ -45,6 +44,11 @@ pub fn pod_selector(service: &Service) -> Labels {
     let mut labels = service.spec.selector.clone();
     labels.insert(SERVICE_UID_LABEL.into(), service.metadata.uid.clone());
     labels
+}
+
+/// The Pods and other objects that `service` has, or will have once it is written.
+pub fn objects_behind(service: &Service) -> Vec<Related> {
+    build(service, &Scenario::of(service).unwrap_or_default(), 0).objects
 }
 
 struct Builder<'a> {
@@ -68,7 +72,7 @@ pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
     if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
         return Workload { slice: None, objects: builder.objects };
     }
-    if scenario.has(State::NoMatchingPods) {
+    if scenario.has(State::SelectorNearMiss) {
         builder.labels = misspelt(service.spec.selector.clone());
     }
     builder.workloads(round);
@@ -223,7 +227,7 @@ impl Builder<'_> {
         }
         let is_listed = !pod["spec"]["nodeName"].is_null()
             && trouble != Some(State::Evicted)
-            && ![State::NoMatchingPods, State::NoEndpoints, State::PodsInOtherNamespace]
+            && ![State::SelectorNearMiss, State::NoEndpoints, State::PodsInOtherNamespace]
                 .iter()
                 .any(|&state| self.scenario.has(state));
         let uid = self.add("pods", &name, pod);

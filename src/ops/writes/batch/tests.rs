@@ -95,21 +95,3 @@ async fn a_batch_that_ran_out_of_time_takes_nothing_from_the_call_that_repeats_i
     assert!(results.iter().any(|result| result.outcome == Outcome::Unchanged));
     assert_eq!(stored(&cluster).len(), SERVICES);
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_rollback_spares_what_another_call_has_adopted_or_changed() {
-    let cluster = MemoryCluster::default();
-    cluster.set_quota("shop", 4);
-    let mut names = Vec::new();
-    let others = async {
-        names = stored(&cluster);
-        for (name, labels) in
-            names.iter().zip([json!({"svcops/app": "db"}), json!({"svcops/generation": "2"}), json!({"a": "b"})])
-        {
-            cluster.edit("shop", name, &json!({"metadata": {"labels": labels}})).unwrap();
-        }
-    };
-    let error = interrupted(&Ops::on(&cluster), &cluster, others).await;
-    assert_eq!((count(&error, Outcome::Created), count(&error, Outcome::Deleted)), (2, 2));
-    assert_eq!(stored(&cluster), names[..2]);
-}
