@@ -41,7 +41,6 @@ impl Default for Metrics {
         let r = &mut registry;
         let build: By<1, Gauge> = add(r, "build_info", "Always 1, with the version as a label", By::default());
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
-        add(r, "paced_calls", "Always 0, for dashboards that query it", Counter::<u64>::default());
         let histograms = || By::new_with_constructor(|| Histogram::new(SECONDS));
         Self {
             calls: add(r, "calls", "Finished calls, by RPC and gRPC code", By::default()),

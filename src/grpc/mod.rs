@@ -18,7 +18,7 @@ mod versioned;
 use tonic::{codec::CompressionEncoding, service::Routes};
 use tonic_health::pb::health_server::{Health, HealthServer};
 
-pub use self::{call::Auth, context::Handlers, generated::service_ops_server::SERVICE_NAME};
+pub use self::{call::Auth, context::Handlers, gate::Unwelcome, generated::service_ops_server::SERVICE_NAME};
 use self::{
     gate::public::{self, Places},
     generated::DESCRIPTORS,

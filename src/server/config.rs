@@ -58,7 +58,7 @@ pub(crate) struct Flags {
     /// Admit only clients with a certificate from one of these CAs (mutual TLS)
     #[arg(long, env = "SVCOPS_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
     pub tls_client_ca: Option<PathBuf>,
-    /// Listen off loopback without the TLS that the auth mode needs
+    /// Listen off loopback without the TLS that the auth mode needs; on loopback, let every user of the host call a gateway
     #[arg(long, env = "SVCOPS_INSECURE")]
     pub insecure: bool,
 
@@ -113,6 +113,13 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+/// Who may make calls, of those who can connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admits {
+    Everyone,
+    OwnUserAndRoot,
+}
+
 pub(crate) fn namespace(text: &str) -> Result<Namespace, String> {
     Namespace::new(text).map_err(|error| error.message)
 }
@@ -136,6 +143,16 @@ impl Config {
 }
 
 impl Flags {
+    /// A gateway with neither mutual TLS nor `--insecure` passes `check` only on loopback, where Linux can tell who calls.
+    pub fn admits(&self, has_kubeconfig: bool) -> Admits {
+        let is_open_gateway = self.auth == Auth::Gateway && self.tls_client_ca.is_none();
+        if cfg!(target_os = "linux") && has_kubeconfig && is_open_gateway && !self.insecure {
+            Admits::OwnUserAndRoot
+        } else {
+            Admits::Everyone
+        }
+    }
+
     /// Refuses settings that would expose the cluster, or that promise what they cannot do.
     pub fn check(&self) -> Result<(), &'static str> {
         if self.backend == Backend::Memory && self.auth == Auth::Caller {
@@ -178,6 +195,19 @@ mod tests {
             ("--backend memory --auth caller".into(), false),
         ] {
             assert_eq!(Config::from_args(flags.split(' ')).unwrap().0.check().is_ok(), allowed, "{flags}");
+        }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn only_a_gateway_that_lends_a_kubeconfig_to_unknown_clients_is_kept_to_its_user() {
+        for (flags, has_kubeconfig, expected) in [
+            ("--auth gateway", true, Admits::OwnUserAndRoot),
+            ("--tls-cert c --tls-key k", true, Admits::OwnUserAndRoot),
+            ("--tls-cert c --tls-key k --tls-client-ca ca", true, Admits::Everyone),
+            ("--auth gateway", false, Admits::Everyone),
+        ] {
+            assert_eq!(Config::from_args(flags.split(' ')).unwrap().0.admits(has_kubeconfig), expected, "{flags}");
         }
     }
 

@@ -16,15 +16,15 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_util::{
-    sync::CancellationToken,
-    task::{TaskTracker, task_tracker::TaskTrackerToken},
-};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{body::Body, service::Routes, transport::server::Connected};
 use tower::{BoxError, ServiceExt};
 
-use super::{gather, linger::lingering};
-use crate::{grpc::json, model::limits};
+use super::{config::Admits, gather, hang_up, linger::lingering};
+use crate::{
+    grpc::{Unwelcome, json},
+    model::limits,
+};
 
 /// A caller that vanishes without closing its connection is noticed after these two, and its waits are freed.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -50,6 +50,7 @@ const STREAMS: u32 = 25_000;
 pub struct Connections {
     pub routes: Routes,
     pub is_on_loopback: bool,
+    pub admits: Admits,
     pub max_age: Option<Duration>,
     /// Tells connections with no call in progress that a new one is waiting for a place.
     pub crowded: Arc<Notify>,
@@ -68,22 +69,34 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Calls {
 }
 
 impl Connections {
-    pub async fn serve(&self, io: impl AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static) {
+    /// If the client is `unwelcome`, each of its calls is answered with the reason.
+    pub async fn serve(
+        &self,
+        io: impl AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+        unwelcome: Option<Unwelcome>,
+    ) {
+        let peer = io.connect_info();
+        let (io, lookout) = hang_up::split(io);
         let calls = Calls::default();
         let first_call = CancellationToken::new();
         let service = service_fn({
             let (routes, is_on_loopback, calls) = (self.routes.clone(), self.is_on_loopback, calls.clone());
-            let peer = io.connect_info();
-            let first_call = first_call.clone();
+            let (first_call, lookout) = (first_call.clone(), lookout.clone());
             move |mut request: http::Request<Incoming>| {
                 first_call.cancel();
                 request.extensions_mut().insert(peer.clone());
+                if let Some(unwelcome) = &unwelcome {
+                    request.extensions_mut().insert(unwelcome.clone());
+                }
                 if json::is_grpc(&request) {
                     return routes.clone().oneshot(request).left_future();
                 }
                 let (request, token) = match request.version() {
                     http::Version::HTTP_2 => (request.map(Body::new), None),
-                    _ => (lingering(request), Some(calls.0.token())),
+                    _ => {
+                        let (request, watched) = lookout.watch(lingering(request));
+                        (request, Some((calls.0.token(), watched)))
+                    }
                 };
                 let answering = json::serve(routes.clone(), is_on_loopback, request);
                 answering.map_ok(|response| response.map(|body| holding(token, body))).boxed().right_future()
@@ -95,7 +108,7 @@ impl Connections {
         let is_busy = || calls.0.len() > 1;
 
         tokio::select! {
-            ended = outbox.drive(&mut connection, is_busy) => return note(ended),
+            ended = outbox.drive(lookout.beside(&mut connection), is_busy) => return note(ended),
             () = self.stop.cancelled() => {}
             () = self.old_age() => {}
             () = self.crowded_out(&calls) => {}
@@ -104,7 +117,7 @@ impl Connections {
         // GOAWAY sends new calls to a new connection. Open ones go on for as long as they take, so no wait is cut.
         connection.as_mut().graceful_shutdown();
         tokio::select! {
-            ended = outbox.drive(&mut connection, is_busy) => note(ended),
+            ended = outbox.drive(lookout.beside(&mut connection), is_busy) => note(ended),
             // A client that never spoke will not answer the GOAWAY either.
             Err(_silent) = timeout(PARTING_TIME, first_call.cancelled()) => {}
         }
@@ -130,7 +143,7 @@ impl Connections {
 }
 
 /// `body`, which keeps `token` until it is dropped.
-fn holding(token: Option<TaskTrackerToken>, body: Body) -> Body {
+fn holding(token: impl Send + 'static, body: Body) -> Body {
     Body::new(body.map_err(move |error| {
         let _held = &token;
         error

@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-use super::{connection::Connections, places::Places, tls::Tls};
+use super::{config::Admits, connection::Connections, own_user, places::Places, tls::Tls};
 use crate::shares::Tenant;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
@@ -83,11 +83,15 @@ pub async fn serve(
 }
 
 async fn shake_hands_and_serve(stream: TcpStream, tls: Option<Arc<Tls>>, connections: Arc<Connections>) {
-    let Some(tls) = tls else { return connections.serve(stream).await };
+    let unwelcome = match connections.admits {
+        Admits::Everyone => None,
+        Admits::OwnUserAndRoot => own_user::check(&stream).err(),
+    };
+    let Some(tls) = tls else { return connections.serve(stream, unwelcome).await };
     let handshake = timeout(HANDSHAKE_TIME, tls.acceptor().accept(stream));
     let Some(shaken) = connections.stop.run_until_cancelled(handshake).await else { return };
     match shaken.map_err(io::Error::from).flatten() {
-        Ok(stream) => connections.serve(stream).await,
+        Ok(stream) => connections.serve(stream, unwelcome).await,
         Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
     }
 }

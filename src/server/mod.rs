@@ -8,9 +8,11 @@ mod descriptors;
 pub(crate) mod embedded;
 mod error;
 mod gather;
+mod hang_up;
 mod linger;
 mod listen;
 mod otlp;
+mod own_user;
 mod places;
 pub(crate) mod telemetry;
 mod tls;
@@ -23,7 +25,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::{
     background::Background,
-    config::{Backend, Flags},
+    config::{Admits, Backend, Flags},
     connection::Connections,
     places::Places,
 };
@@ -75,7 +77,7 @@ impl Server {
             return Self::on_memory(flags, MemoryCluster::default(), true).await;
         }
         let metrics = Arc::<Metrics>::default();
-        let kube::Loaded { config: settings, warnings } =
+        let kube::Loaded { config: settings, is_from_kubeconfig, warnings } =
             kube::load_config(flags.kubeconfig.as_deref(), flags.context.as_deref()).await.map_err(Error::new)?;
         for warning in warnings {
             tracing::warn!("{warning}");
@@ -86,7 +88,8 @@ impl Server {
         tracing::info!(cluster = %settings.cluster_url, "connecting");
         let network =
             Network { resolver: Arc::new(HickoryResolver::new(flags.dns_server)), knocker: Arc::new(TcpKnocker) };
-        Self::assemble(flags, Arc::new(cluster), network, metrics, Background::default()).await
+        let admits = flags.admits(is_from_kubeconfig);
+        Self::assemble(flags, admits, Arc::new(cluster), network, metrics, Background::default()).await
     }
 
     pub(crate) async fn on_memory(flags: Flags, cluster: MemoryCluster, simulate: bool) -> Result<Self, Error> {
@@ -103,12 +106,13 @@ impl Server {
             Some(server) => Arc::new(HickoryResolver::new(Some(server))),
             None => simulated.clone(),
         };
-        Self::assemble(flags, Arc::new(cluster), Network { resolver, knocker: simulated }, Arc::default(), background)
-            .await
+        let network = Network { resolver, knocker: simulated };
+        Self::assemble(flags, Admits::Everyone, Arc::new(cluster), network, Arc::default(), background).await
     }
 
     async fn assemble(
         flags: Flags,
+        admits: Admits,
         cluster: Arc<dyn Cluster>,
         network: Network,
         metrics: Arc<Metrics>,
@@ -165,6 +169,7 @@ impl Server {
         let connections = Connections {
             routes: routes.prepare(),
             is_on_loopback: address.ip().to_canonical().is_loopback(),
+            admits,
             max_age: Some(flags.max_connection_age).filter(|age| !age.is_zero()),
             crowded: Arc::default(),
             stop: stop_listening.clone(),
@@ -217,7 +222,7 @@ impl Server {
             }
             error = self.failed() => {
                 tracing::error!(%error, "shutting down");
-                // Writes in flight still get to finish or roll back. The death is the error to report.
+                // Writes in flight still get to finish. The death is the error to report.
                 let _ = self.shutdown().await;
                 Err(error)
             }

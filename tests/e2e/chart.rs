@@ -218,30 +218,20 @@ async fn unsafe_or_misspelt_values_are_refused(w: World) {
 }
 
 async fn a_client_that_has_the_cas_outlasts_new_names_and_the_next_rotation(w: World) {
-    // As version 0.1.0 left it: a certificate whose CA has no key any more.
-    helm(&w, &[]).await.unwrap();
-    let (old, data) = (Ca::new(), |text: &str| base64::prelude::BASE64_STANDARD.encode(text));
-    let (cert, key) = old.issue();
-    let mut secret = w.plane().get(&w.path("secrets/svcops-tls")).await.unwrap();
-    (secret["metadata"]["managedFields"], secret["data"]["ca.crt"]) = (Value::Null, data(&old.pem()).into());
-    (secret["data"]["tls.crt"], secret["data"]["tls.key"]) = (data(&cert).into(), data(&key).into());
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, secret.to_string()).unwrap();
-    kubeconfig::succeeds(w.kubectl().args(["apply", "--server-side", "--field-manager=helm", "-f"]).arg(file.path()))
-        .await;
-    w.plane().delete(&w.path("secrets/svcops-ca")).await;
-    assert!(helm(&w, &["tls.rotation=1"]).await.unwrap_err().contains("have clients fetch"));
-
-    let mut bundles = vec![old.pem()];
+    const WITH_THE_CAS_LOST: &str = "replicaCount=3";
+    let mut bundles = Vec::<String>::new();
     // For each upgrade: which of the bundles so far, the oldest first, vouch for what is then served.
     for (values, expected) in [
-        ("replicaCount=2", &[true, true][..]),
-        ("tls.extraNames={a.example}", &[false, true, true]),
-        ("tls.extraNames={b.example}", &[false, true, true, true]),
-        ("tls.rotation=1", &[false, false, true, true, true]),
-        ("tls.rotation=0", &[false, false, true, true, true, true]),
-        ("tls.rotation=2", &[false, false, false, false, true, true, true]),
+        ("replicaCount=2", &[true][..]),
+        ("tls.extraNames={a.example}", &[true, true]),
+        ("tls.rotation=1", &[true, true, true]),
+        ("tls.rotation=0", &[true, true, true, true]),
+        ("tls.rotation=2", &[false, false, true, true, true]),
+        (WITH_THE_CAS_LOST, &[false, false, false, false, false, true]),
     ] {
+        if values == WITH_THE_CAS_LOST {
+            w.plane().delete(&w.path("secrets/svcops-ca")).await;
+        }
         let (deployment, root) = (install(&w, &[values]).await, TempDir::new().unwrap());
         bundles.push(
             w.plane().get(&w.path("configmaps/svcops-ca")).await.unwrap()["data"]["ca.crt"].as_str().unwrap().into(),

@@ -219,6 +219,10 @@ async fn a_setting_that_cannot_work_is_named_at_start_up() {
     for (user, words) in [
         (json!({"token": "hunter2\nmore"}), "a header cannot hold"),
         (json!({"auth-provider": {"name": "oidc", "config": {"id-token": "hunter2\n"}}}), "a header cannot hold"),
+        (
+            json!({"auth-provider": {"name": "gcp", "config": {"cmd-path": "echo", "cmd-args": "hunter2"}}}),
+            "gke-gcloud-auth-plugin",
+        ),
         (json!({"tokenFile": "missing"}), "cannot read"),
         (json!({"token": "hunter2", "as": "a\nb"}), "impersonation"),
         (json!({"client-certificate-data": certificate}), "one of them is missing"),

@@ -1,5 +1,7 @@
 //! What is particular to JSON over HTTP. The other tests run over it too: see `support::json`.
 
+use std::io::Read;
+
 use bytes::{Bytes, BytesMut};
 use http::{Request, request::Builder};
 use http_body_util::{BodyExt, Full};
@@ -129,7 +131,7 @@ async fn what_is_not_a_call_is_refused_with_the_reason() {
         (format!("{ENSURE}{ENSURE}").into(), "trailing characters"),
         ("".into(), "EOF"),
         (Bytes::from_static(b"\xff\xfe{\0}\0"), "not UTF-8"),
-        (deep.into(), "expected a string"),
+        (deep.into(), "must be a string"),
     ] {
         is_refusal(send(false, as_json(server, "EnsureService"), body).await, 400, "INVALID_FIELD", words);
     }
@@ -138,7 +140,7 @@ async fn what_is_not_a_call_is_refused_with_the_reason() {
         (as_json(server, "EnsureService").uri(format!("http://{server}/")), 404, "the path must be"),
         (as_json(server, "EnsureService").method("PUT"), 405, "POST"),
         (as_json(server, "WatchReadiness"), 415, "application/connect+json"),
-        (as_json(server, "EnsureService").header("content-encoding", "gzip"), 501, "compressed"),
+        (as_json(server, "EnsureService").header("content-encoding", "br"), 501, "use gzip or none"),
     ] {
         is_refusal(send(false, request, ENSURE).await, status, "UNSUPPORTED", words);
     }
@@ -152,6 +154,199 @@ async fn what_is_not_a_call_is_refused_with_the_reason() {
         send(false, post(server, "WatchReadiness").header("content-type", "application/connect+json"), "{}").await;
     assert!(bare[0] == 2 && String::from_utf8_lossy(&bare).contains("enveloped"), "{bare:?}");
     assert_eq!(w.count().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_field_that_is_given_twice_is_refused_by_name() {
+    let w = World::memory().await;
+    w.ensure(web("ClusterIP")).await;
+    let delete = r#"{"namespace": "shop", "name": "web", "app": "web", "dry_run": true, "dryRun": false}"#;
+    for (rpc, body, words) in [
+        ("DeleteService", delete, "dryRun: is given twice"),
+        ("DeleteService", r#"{"dryRun": true, "dry\u0052un": null}"#, "dryRun: is given twice"),
+        ("EnsureAppServices", r#"{"services": [{}], "prune": true, "services": []}"#, "services: is given twice"),
+        (
+            "EnsureAppServices",
+            r#"{"services": [{}, {"spec": {"ports": [{"port": 1, "port": 1}]}}]}"#,
+            "services[1].spec.ports[0].port: is given twice",
+        ),
+        ("EnsureService", r#"{"service": {"labels": {"a": "1", "a": "2"}}}"#, "service.labels[a]: is given twice"),
+        ("SyncLoadBalancer", r#"{"meshPorts": {"80": 1, "+080": 2}}"#, "meshPorts[+080]: is given twice"),
+        ("EnsureService", r#"{"manifest": "", "service": {}}"#, "service: cannot be given with manifest"),
+    ] {
+        is_refusal(send(false, as_json(w.server.address(), rpc), body).await, 400, "INVALID_FIELD", words);
+    }
+    assert!(w.read("web").await.is_some());
+    // A null is no value, so it does not compete with the other field of its oneof.
+    let with_null = ENSURE.replacen('{', r#"{"manifest": null, "#, 1).replace("web", "other");
+    assert_eq!(send(false, as_json(w.server.address(), "EnsureService"), with_null).await.0, 200);
+}
+
+#[tokio::test]
+async fn a_value_of_the_wrong_form_is_refused_with_the_right_one() {
+    let w = World::memory().await;
+    let port = |field: &str| format!(r#"{{"service": {{"spec": {{"ports": [{{{field}}}]}}}}}}"#);
+    for (rpc, body, words) in [
+        ("EnsureService", port(r#""targetPort": "http""#), "a name goes in targetPortName"),
+        ("EnsureService", port(r#""target_port": "http""#), "a name goes in targetPortName"),
+        ("EnsureService", port(r#""port": "http""#), r#"ports[0].port: must be a number, not "http""#),
+        ("EnsureService", r#"{"dryRun": "true"}"#.into(), r#"dryRun: must be true or false, not "true""#),
+        ("AwaitReady", r#"{"policy": {"reach": {"kind": "NODE_PORT"}}}"#.into(), "ADDRESS_KIND_NODE_PORT"),
+        ("AwaitReady", r#"{"timeout": "2m"}"#.into(), r#"write "120s""#),
+        ("AwaitReady", r#"{"timeout": 120}"#.into(), r#"write "120s""#),
+        ("AwaitReady", r#"{"timeout": "120"}"#.into(), r#"write "120s""#),
+        ("AwaitReady", r#"{"policy": {"settle": "1m 500ms"}}"#.into(), r#"write "60.5s""#),
+        ("AwaitReady", r#"{"timeout": "soon"}"#.into(), r#"such as "90s""#),
+    ] {
+        is_refusal(send(false, as_json(w.server.address(), rpc), body).await, 400, "INVALID_FIELD", words);
+    }
+    let number_in_quotes = ENSURE.replace("80", r#""80""#);
+    assert_eq!(send(false, as_json(w.server.address(), "EnsureService"), number_in_quotes).await.0, 200);
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_huge_string_in_the_wrong_place_is_refused_without_being_copied_into_a_message() {
+    let huge = "\x7f".repeat((16 << 20) - 100);
+    for (rpc, body) in [
+        ("EnsureService", r#"{"dryRun": "HUGE"}"#),
+        ("EnsureService", r#"{"service": "HUGE"}"#),
+        ("EnsureService", r#"{"HUGE": 1}"#),
+        ("EnsureService", r#"{"service": {"labels": {"HUGE": 1}}}"#),
+        ("EnsureService", r#"{"service": {"spec": {"ports": "HUGE"}}}"#),
+        ("EnsureService", r#"{"service": {"spec": {"ports": [{"port": "HUGE"}]}}}"#),
+        ("AwaitReady", r#"{"timeout": "HUGE"}"#),
+        ("AwaitReady", r#"{"policy": {"reach": {"kind": "HUGE"}}}"#),
+        ("SyncLoadBalancer", r#"{"meshPorts": {"HUGE": 1}}"#),
+        ("AwaitReady", r#""HUGE""#),
+    ] {
+        let svcops = Process::serve(&["--backend=memory"]).await;
+        let before = svcops.peak_mib();
+        let (status, answer) = send(false, as_json(svcops.address, rpc), body.replace("HUGE", &huge)).await;
+        let grown = svcops.peak_mib() - before;
+        assert!(status == 400 && answer.len() < 8 << 10, "{body}: {status}, {} bytes", answer.len());
+        assert!(grown < 80, "{body}: {grown} MiB");
+    }
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut compressed = Vec::new();
+    flate2::read::GzEncoder::new(text.as_bytes(), flate2::Compression::fast()).read_to_end(&mut compressed).unwrap();
+    compressed
+}
+
+fn gzipped_spaces(mib: usize) -> Vec<u8> {
+    gzip(&" ".repeat(1 << 20)).repeat(mib)
+}
+
+fn as_stream(address: std::net::SocketAddr) -> Builder {
+    post(address, "WatchReadiness").header("content-type", "application/connect+json")
+}
+
+#[tokio::test]
+async fn a_request_may_be_gzipped() {
+    let w = World::memory().await;
+    let server = w.server.address();
+    let watch = r#"{"namespace": "shop", "name": "web"}"#;
+    for is_http2 in [false, true] {
+        for body in [gzip(ENSURE), [gzipped_spaces(1), gzip(ENSURE)].concat()] {
+            let request = as_json(server, "EnsureService").header("content-encoding", "GZIP");
+            assert_eq!(send(is_http2, request, body).await.0, 200);
+        }
+        // A client may leave a small message as it is.
+        for message in [enveloped(1, &gzip(watch)), enveloped(0, watch.as_bytes())] {
+            let (_, body) = send(is_http2, as_stream(server).header("connect-content-encoding", "gzip"), message).await;
+            assert!(String::from_utf8_lossy(&body).contains("READINESS_STATE_READY"), "{body:?}");
+        }
+    }
+    let whole = gzip(ENSURE);
+    for broken in [ENSURE.as_bytes(), &whole[..whole.len() - 1], &[&whole[..], b"more"].concat()] {
+        let request = as_json(server, "EnsureService").header("content-encoding", "gzip");
+        is_refusal(send(false, request, broken.to_vec()).await, 400, "INVALID_FIELD", "is not valid gzip");
+    }
+    for (request, words) in [
+        (as_stream(server), "connect-content-encoding"),
+        (as_stream(server).header("connect-content-encoding", "br"), "use gzip or none"),
+        (as_stream(server).header("content-encoding", "gzip"), "connect-content-encoding"),
+    ] {
+        let (_, end) = send(false, request, enveloped(1, &gzip(watch))).await;
+        assert!(end[0] == 2 && String::from_utf8_lossy(&end).contains(words), "{end:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_limits_hold_for_what_gzip_expands_to() {
+    let w = World::memory().await;
+    let gzipped = |address| as_json(address, "EnsureAppServices").header("content-encoding", "gzip");
+    let server = w.server.address();
+    is_refusal(send(false, gzipped(server), gzipped_spaces(1_000)).await, 429, "LIMIT_EXCEEDED", "16 MiB");
+    let many = gzip(&format!(r#"{{"services": [{}{{}}]}}"#, "{},".repeat(200_000)));
+    is_refusal(send(false, gzipped(server), many).await, 429, "LIMIT_EXCEEDED", "250000 values");
+    let stream = as_stream(server).header("connect-content-encoding", "gzip");
+    let (_, end) = send(false, stream, enveloped(1, &gzipped_spaces(17))).await;
+    assert!(String::from_utf8_lossy(&end).contains("LIMIT_EXCEEDED"), "{end:?}");
+
+    // An upload that stalls holds most of the tenant's share, which leaves room for a small request only.
+    let small = w.replica(&["--max-request-memory=16"]).await;
+    let server = small.server.address();
+    let mut stalled = TcpStream::connect(server).await.unwrap();
+    stalled.write_all(head("EnsureService", "application/json", 4 << 20).as_bytes()).await.unwrap();
+    let refusal = eventually("the share is used up", async || {
+        Some(send(false, gzipped(server), gzipped_spaces(1)).await).filter(|(status, _)| *status != 400)
+    });
+    is_refusal(refusal.await, 503, "OVERLOADED", "memory for requests");
+    let request = as_json(server, "EnsureService").header("content-encoding", "gzip");
+    assert_eq!(send(false, request, gzip(ENSURE)).await.0, 200);
+}
+
+fn head(rpc: &str, content_type: &str, length: usize) -> String {
+    format!(
+        "POST /svcops.v1.ServiceOps/{rpc} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {content_type}\r\n\
+         Content-Length: {length}\r\n\r\n"
+    )
+}
+
+fn on_the_wire(rpc: &str, body: &str) -> Vec<u8> {
+    [head(rpc, "application/json", body.len()).as_bytes(), body.as_bytes()].concat()
+}
+
+#[tokio::test]
+async fn a_wait_and_its_connection_are_freed_whatever_the_client_sent_before_it_closed() {
+    let w = World::memory().await;
+    // With one place, a connection that stayed would keep the next one out.
+    let narrow = w.replica(&["--max-connections=1"]).await;
+    let absent = r#"{"namespace": "shop", "name": "absent", "timeout": "3600s"}"#;
+    let (unary, message) = (on_the_wire("AwaitReady", absent), enveloped(0, absent.as_bytes()));
+    let stream = [head("WatchReadiness", "application/connect+json", message.len()).as_bytes(), &message].concat();
+    for request in [&unary, &stream] {
+        for stray in [b"\r\n".to_vec(), unary.clone(), vec![b'x'; 8 << 20]] {
+            // The stray bytes begin in the request's packet, or in a later one.
+            for at_once in [2, 0] {
+                let mut connection = TcpStream::connect(narrow.server.address()).await.unwrap();
+                connection.write_all(&[&request[..], &stray[..at_once]].concat()).await.unwrap();
+                narrow.until_waiting(1).await;
+                tokio::time::timeout(PATIENCE, connection.write_all(&stray[at_once..])).await.unwrap().unwrap();
+                connection.shutdown().await.unwrap();
+                narrow.until_waiting(0).await;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn requests_that_are_sent_during_a_wait_are_answered_after_it() {
+    let w = World::memory().await;
+    let mut connection = TcpStream::connect(w.server.address()).await.unwrap();
+    connection.write_all(&on_the_wire("AwaitReady", r#"{"namespace": "shop", "name": "web"}"#)).await.unwrap();
+    w.until_waiting(1).await;
+    let padded = on_the_wire("GetService", &format!(r#"{{"namespace": "shop", "name": "web"}}{:20000}"#, ""));
+    let last = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    connection.write_all(&[&b"\r\n"[..], &padded, &padded, last].concat()).await.unwrap();
+    w.ensure(web("ClusterIP")).await;
+    let mut answers = String::new();
+    tokio::time::timeout(PATIENCE, connection.read_to_string(&mut answers)).await.unwrap().unwrap();
+    let statuses: Vec<_> = answers.split("HTTP/1.1 ").skip(1).map(|answer| &answer[..3]).collect();
+    assert_eq!(statuses, ["200", "200", "200", "415"]);
 }
 
 #[tokio::test]

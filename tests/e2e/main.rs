@@ -91,6 +91,8 @@ mod nodes;
 mod observability;
 mod older_server;
 mod outages;
+#[cfg(target_os = "linux")]
+mod own_user;
 mod ownership;
 mod property;
 mod pruning;

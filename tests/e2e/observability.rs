@@ -24,7 +24,6 @@ async fn metrics_count_calls_outcomes_and_requests_and_are_all_documented(w: Wor
         r#"svcops_errors_total{rpc="EnsureService",reason="IMMUTABLE_FIELD"} 1"#,
         concat!(r#"svcops_build_info{version=""#, env!("CARGO_PKG_VERSION"), r#""} 1"#),
         "svcops_open_waits 0",
-        "svcops_paced_calls_total 0",
         "svcops_watch_healthy 1",
         r#"svcops_watch_restarts_total{resource="endpointslices"} 0"#,
     ] {

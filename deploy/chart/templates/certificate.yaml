@@ -10,14 +10,8 @@ new certificate. So neither a rotation nor a new name locks out a client.
 {{- $served := (lookup "v1" "Secret" .Release.Namespace (print $name "-tls")).data | default dict }}
 {{- $cas := (lookup "v1" "Secret" .Release.Namespace (print $name "-ca")).data | default dict }}
 
-{{- /* Version 0.1.0 kept no CA's key. Its certificate is served until a new one is needed. */}}
-{{- if and (not $cas) $served }}
-{{- $cas = dict "current.crt" (get $served "ca.crt") }}
-{{- end }}
-{{- if not (get $cas "next.key") }}
-{{- if and $served .Values.tls.rotation }}
-{{- fail "no client can know the next CA yet; upgrade without tls.rotation, have clients fetch ca.crt, and then rotate" }}
-{{- end }}
+{{- if not $cas }}
+{{- $served = dict }}
 {{- include "svcops.addNextCA" (list $name $cas) }}
 {{- end }}
 
@@ -60,10 +54,7 @@ metadata:
   labels: {{- include "svcops.labels" . | nindent 4 }}
 data:
   ca.crt: {{ $bundle | quote }}
-{{- /* An upgrade with --reuse-values has none of the newer values. */}}
-{{- $everyone := dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" "system:authenticated" }}
-{{- $readers := dig "caReaders" (list $everyone) .Values.rbac }}
-{{- if and .Values.rbac.create $readers }}
+{{- if and .Values.rbac.create .Values.rbac.caReaders }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -87,6 +78,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: {{ $name }}-ca
-subjects: {{- toYaml $readers | nindent 2 }}
+subjects: {{- toYaml .Values.rbac.caReaders | nindent 2 }}
 {{- end }}
 {{- end }}

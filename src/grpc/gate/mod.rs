@@ -18,6 +18,7 @@ use http_body_util::Full;
 use tonic::{Status, body::Body, server::NamedService};
 use tower::{Service, ServiceExt};
 
+pub use self::peer::Unwelcome;
 use self::{
     memory::{Upload, weight_of_request},
     transcode::Transcoder,
@@ -76,6 +77,9 @@ pub fn admitted<R: prost::Name + prost::Message>(request: &mut tonic::Request<R>
 
 impl Keeper {
     async fn admit(&self, request: Request<Body>) -> Result<(Request<Body>, Call)> {
+        if let Some(Unwelcome(refusal)) = request.extensions().get() {
+            return Err(refusal.clone());
+        }
         self.ops.lifecycle.check()?;
         let (mut head, body) = request.into_parts();
         let mut upload = Upload::new(body);

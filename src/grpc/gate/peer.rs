@@ -4,7 +4,14 @@ use http::Extensions;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use x509_cert::{Certificate, der::Decode};
 
-use crate::{model::phrases::words, shares::Tenant};
+use crate::{
+    model::{error::Error, phrases::words},
+    shares::Tenant,
+};
+
+/// Among a request's extensions, it says that its connection may make no calls, and why.
+#[derive(Clone)]
+pub struct Unwelcome(pub Error);
 
 /// The client certificate's subject, else the peer's IP. The port is left out, or each connection would get a share.
 pub fn tenant(connection: &Extensions) -> Tenant {

@@ -13,8 +13,14 @@ use tonic::body::Body;
 use super::memory::{Upload, trailers, weight_of_request};
 use crate::{
     call::Call,
-    grpc::json::messages::{self, JsonCall},
-    model::error::{Error, Reason, Result},
+    grpc::json::{
+        compression,
+        messages::{self, JsonCall},
+    },
+    model::{
+        error::{Error, Reason, Result},
+        limits,
+    },
     shares::{Shares, Tenant},
 };
 
@@ -40,14 +46,39 @@ impl Transcoder {
             .method()
             .ok_or_else(|| Error::new(Reason::Unsupported, "this version of svcops has no such RPC"))?
             .input();
-        let text = if json.is_stream {
-            messages::unframed(upload.read(call).await?)?
+        let is_gzip = compression::is_gzip(headers, json.is_stream)?;
+        let (sent, is_compressed) = if json.is_stream {
+            messages::unframed(upload.read(call).await?, is_gzip)?
         } else {
             let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-            upload.read_unframed(announced, call).await?
+            (upload.read_unframed(announced, call).await?, is_gzip)
         };
+        let text = if is_compressed { self.decompress(sent, call).await? } else { sent };
         call.ticket.reserve_memory(weight_of_request(text.len(), DYNAMIC_OVERHEAD * messages::values_in(&text)?))?;
         self.in_turn(&call.tenant, text, move |text| messages::to_protobuf(kind, &text)).await
+    }
+
+    /// The text is charged as it grows, so a small request cannot take more memory than a large one would be given.
+    async fn decompress(&self, compressed: Bytes, call: &Call) -> Result<Bytes> {
+        let within = |most: usize| {
+            let (compressed, ticket) = (compressed.clone(), call.ticket.clone());
+            move || {
+                compression::gunzip(&compressed, |length| {
+                    if length > most {
+                        return Err(limits::too_large());
+                    }
+                    ticket.reserve_memory(compressed.len() + weight_of_request(length, 0))
+                })
+            }
+        };
+        // Only decompressing tells whether a message is small enough to need no turn.
+        if compressed.len() <= SMALL_MESSAGE {
+            match within(SMALL_MESSAGE)() {
+                Err(error) if error.reason == Reason::LimitExceeded => {}
+                small => return small,
+            }
+        }
+        self.on_thread(&call.tenant, within(limits::REQUEST_BYTES)).await
     }
 
     pub fn response(self, kind: MessageDescriptor, body: Body, tenant: Tenant) -> Body {
@@ -78,10 +109,18 @@ impl Transcoder {
         if bytes.len() <= SMALL_MESSAGE {
             return convert(bytes);
         }
+        self.on_thread(tenant, move || convert(bytes)).await
+    }
+
+    async fn on_thread(
+        &self,
+        tenant: &Tenant,
+        convert: impl FnOnce() -> Result<Bytes> + Send + 'static,
+    ) -> Result<Bytes> {
         let turn = self.0.take(tenant, None).await.map_err(|shed| shed.into_error("turns to convert JSON"))?;
         let converting = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            convert(bytes)
+            convert()
         });
         converting.await.map_err(|panic| Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}")))?
     }

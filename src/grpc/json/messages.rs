@@ -8,6 +8,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDes
 use serde_json::Value;
 use serde_path_to_error::Track;
 
+use super::{compression::STREAM_HEADER, fields};
 use crate::{
     grpc::generated::{DESCRIPTORS, service_ops_server::SERVICE_NAME},
     model::{
@@ -62,13 +63,15 @@ pub fn framed(flags: u8, buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>))
     buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
 }
 
-/// The one message of a stream's request.
-pub fn unframed(mut body: Bytes) -> Result<Bytes> {
+/// The one message of a stream's request, and whether it is compressed.
+pub fn unframed(mut body: Bytes, may_be_compressed: bool) -> Result<(Bytes, bool)> {
     let (flags, length) = (body.try_get_u8().ok(), body.try_get_u32().ok().map(|length| length as usize));
     match (flags, length) {
-        (Some(0), Some(length)) if length > limits::REQUEST_BYTES => Err(limits::too_large()),
-        (Some(0), Some(length)) if length == body.len() => Ok(body),
-        (Some(1), _) => Err(Error::new(Reason::Unsupported, "a request in JSON cannot be compressed")),
+        (Some(0 | 1), Some(length)) if length > limits::REQUEST_BYTES => Err(limits::too_large()),
+        (Some(1), _) if !may_be_compressed => {
+            Err(Error::invalid("request", format!("is marked as compressed, but there is no {STREAM_HEADER}")))
+        }
+        (Some(flags @ (0 | 1)), Some(length)) if length == body.len() => Ok((body, flags == 1)),
         _ => Err(Error::invalid(
             "request",
             "is not one enveloped message: a zero byte, four bytes of length, and the JSON",
@@ -92,7 +95,7 @@ pub fn values_in(json: &[u8]) -> Result<usize> {
     if values > limits::REQUEST_VALUES { Err(limits::too_many_values()) } else { Ok(values) }
 }
 
-/// The request as one gRPC message. No request type contains itself, so deep nesting is refused where it begins.
+/// The request as one gRPC message.
 pub fn to_protobuf(kind: MessageDescriptor, json: &[u8]) -> Result<Bytes> {
     let malformed = |field: &str, problem: &dyn std::fmt::Display| {
         Error::invalid(
@@ -104,10 +107,11 @@ pub fn to_protobuf(kind: MessageDescriptor, json: &[u8]) -> Result<Bytes> {
     if is_malformed {
         return Err(Error::invalid("request", "is not UTF-8"));
     }
+    fields::check(&kind, &text)?;
     let (mut reader, mut track) = (serde_json::Deserializer::from_str(&text), Track::new());
     let message =
         DynamicMessage::deserialize(kind.clone(), serde_path_to_error::Deserializer::new(&mut reader, &mut track));
-    let message = message.and_then(|message| reader.end().map(|()| message)).map_err(|error| {
+    let message = message.map_err(|error| {
         let path = track.path().to_string();
         malformed(if matches!(&*path, "." | "?") { "request" } else { path.trim_end_matches(".?") }, &error)
     });

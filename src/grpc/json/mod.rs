@@ -5,6 +5,8 @@
 //! and its answers. Those come back in gRPC's framing, which `answer` turns into Connect's.
 
 mod answer;
+pub mod compression;
+mod fields;
 mod guard;
 pub mod messages;
 mod serve;

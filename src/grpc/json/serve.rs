@@ -55,9 +55,6 @@ fn as_grpc(head: &mut Parts, is_on_loopback: bool) -> Result<bool, Refusal> {
 }
 
 fn translate(headers: &mut HeaderMap) -> Result<(), Refusal> {
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(Refusal::unsupported(StatusCode::NOT_IMPLEMENTED, "a request in JSON cannot be compressed"));
-    }
     for own in ["grpc-encoding", "grpc-accept-encoding", "grpc-timeout"] {
         headers.remove(own);
     }

@@ -33,8 +33,24 @@ pub fn find(text: &str) -> Option<String> {
     Some(format!("{name} (U+{:04X}); {remedy}", u32::from(letter)))
 }
 
+/// The last such character up to line `last` that stands where YAML expects a space, with its line: in the indentation or
+/// after punctuation, but not in a comment or in quotes. The parser can notice it some lines late.
+pub fn in_syntax(text: &str, last: usize) -> Option<(usize, String)> {
+    let in_line = |line: &str| {
+        let (mut is_quoted, mut previous) = (false, ':');
+        for letter in line.chars().take_while(|&letter| letter != '#').filter(|&letter| letter != ' ') {
+            if (is_odd_space(letter) || has_no_width(letter)) && !is_quoted && ":-,[]{}\"'|>".contains(previous) {
+                return find(&letter.to_string());
+            }
+            (is_quoted, previous) = (is_quoted != (letter == '"'), letter);
+        }
+        None
+    };
+    text.lines().take(last).zip(1..).filter_map(|(line, number)| Some((number, in_line(line)?))).last()
+}
+
 /// The text as it looks.
-pub fn as_seen(text: &str) -> String {
+fn as_seen(text: &str) -> String {
     let visible = text.chars().filter(|&letter| !has_no_width(letter));
     visible.map(|letter| if is_odd_space(letter) { ' ' } else { letter }).collect()
 }

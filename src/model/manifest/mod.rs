@@ -1,6 +1,7 @@
 //! Finds the Services in a manifest, as people really save it.
 
 mod invisible;
+mod json;
 mod listed;
 mod node;
 mod refusal;

@@ -66,6 +66,12 @@ fn every_way_of_saving_a_service_reads_the_same() {
         format!("[{WEB_JSON}]"),
         format!("{{\"kind\":\"ConfigMap\"}}\n{pretty}"),
         format!("{{\"kind\":\"ConfigMap\"}}\n---\n{pretty}"),
+        format!("\t{{}}[] null\r\n\t{WEB_JSON}{{}}\nnull\n\t"),
+        format!("{{}}\n\u{feff}{WEB_JSON}"),
+        format!("{{\"kind\":\"ConfigMap\"}}\n---\n{WEB}"),
+        WEB_JSON.replace("80}", "80,}"),
+        WEB_JSON.replace("\"spec\"", "\n  # a \"}{ in a comment\n  spec ").replace("spec :", "spec: "),
+        WEB_JSON.replace(":\"http\"", ": http"),
     ] {
         assert_eq!(services(&variant), services(WEB), "{variant}");
     }
@@ -73,6 +79,40 @@ fn every_way_of_saving_a_service_reads_the_same() {
         services(WEB)[0]["metadata"],
         json!({"name": "web", "namespace": "shop", "annotations": {"note": "größe ✓ 😀"}})
     );
+}
+
+#[test]
+fn a_stream_of_any_json_reads_as_a_json_parser_reads_it() {
+    const LETTERS: &str =
+        "a1 \t\n\"\\/'#:,-{}[]&*!|>%\u{7f}\u{80}\u{85}\u{9f}\u{a0}\u{2028}\u{2029}\u{feff}\u{ffff}é😀";
+    fn string(rng: &mut fastrand::Rng) -> String {
+        let letters: Vec<char> = LETTERS.chars().collect();
+        // YAML has a limit of 1,024 characters on some keys.
+        let length = if rng.u8(..50) == 0 { 1_500 } else { rng.usize(..6) };
+        (0..length).map(|_| letters[rng.usize(..letters.len())]).collect()
+    }
+    fn value(rng: &mut fastrand::Rng, kinds: u8) -> Value {
+        match rng.u8(..kinds) {
+            0 => Value::Object((0..rng.u8(..4)).map(|_| (string(rng), value(rng, 8))).collect()),
+            1 => (0..rng.u8(..4)).map(|_| value(rng, 8)).collect(),
+            2 => rng.i64(..).into(),
+            3 => json!([null, true, false, -2.5, 1e30])[rng.usize(..5)].take(),
+            _ => string(rng).into(),
+        }
+    }
+    let mut rng = fastrand::Rng::with_seed(7);
+    for _ in 0..500 {
+        let values: Vec<Value> = (0..rng.u8(1..4)).map(|_| json!({"kind": value(&mut rng, 2)})).collect();
+        let written = values.iter().map(|value| match rng.u8(..4) {
+            0 => value.to_string(),
+            1 => format!("{value}\n"),
+            2 => format!("{value:#}\n"),
+            _ => format!("{value:#} ").replace("\n  ", "\r\n\t"),
+        });
+        let text: String = written.collect();
+        let read = text::documents(&text, Size::LARGEST).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        assert_eq!(read.into_iter().map(|node| node.value).collect::<Vec<_>>(), values, "{text}");
+    }
 }
 
 #[test]
@@ -155,7 +195,8 @@ fn mistakes_are_named_with_their_place() {
         ),
         (WEB.replace("    app: web", "\tapp: web"), "line 9"),
         (WEB.replace("name: web", "name: {{ .Values.name }}"), "a template that has not been rendered"),
-        (WEB_JSON.replace("80}]", "80\n]"), "line 2"),
+        (WEB_JSON.replace("80}]", "80\n]"), "the '{' at line 1, column 166 is closed by a ']'"),
+        (format!("\n{WEB_JSON}\n\n{}", WEB_JSON.replace("80}]", "80]")), "line 4"),
         (WEB.chars().flat_map(|letter| [letter, '\0']).collect(), "UTF-16"),
     ] {
         let error = try_read(&text).err().unwrap_or_else(|| panic!("accepted:\n{text}"));
@@ -310,8 +351,10 @@ fn an_invisible_character_is_named_wherever_it_breaks_a_manifest() {
 
 #[test]
 fn an_invisible_character_is_not_blamed_for_another_mistake() {
-    let message = refusal(&annotated("note: a\u{a0}b").replace("    app: web", "\tapp: web"));
-    assert!(message.contains("line 9") && !message.contains("no-break"), "{message}");
+    for note in ["a\u{a0}b", "prix\u{a0}!", "\"a:\u{a0}b\"", "a #\u{a0}b"] {
+        let message = refusal(&annotated(&format!("note: {note}")).replace("    app: web", "\tapp: web"));
+        assert!(message.contains("line 9") && !message.contains("no-break"), "{message}");
+    }
 }
 
 #[test]

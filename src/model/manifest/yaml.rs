@@ -37,7 +37,7 @@ pub enum Failure {
     TooLarge,
 }
 
-/// JSON is read here too, if it is too large or too deep for the JSON reader.
+/// A number that is too large, such as `12e45678`, is text in YAML and a mistake in JSON.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Yaml,
@@ -58,7 +58,7 @@ enum Token<'a> {
 /// How a scalar's text is to be read.
 enum Reading {
     Bare,
-    BareJson,
+    TooLarge,
     Text,
     Tagged(Box<str>),
     BrokenByKubectl,
@@ -98,8 +98,10 @@ fn tokens(text: &str, dialect: Dialect, most: Size) -> Result<Vec<Token<'_>>, Fa
             Event::Scalar(value, style, _, tag) => {
                 let source = span.slice(text).unwrap_or(&value);
                 let reading = match dialect {
-                    Dialect::Json if style == ScalarStyle::Plain => Reading::BareJson,
-                    Dialect::Yaml if is_broken_by_kubectl(&value, source, style) => Reading::BrokenByKubectl,
+                    _ if is_broken_by_kubectl(&value, source, style) => Reading::BrokenByKubectl,
+                    Dialect::Json if style == ScalarStyle::Plain && tag.is_none() && is_too_large(&value) => {
+                        Reading::TooLarge
+                    }
                     _ => reading(style, tag.as_deref()),
                 };
                 Token::Scalar(value, reading)
@@ -141,6 +143,10 @@ fn reading(style: ScalarStyle, tag: Option<&Tag>) -> Reading {
     }
 }
 
+fn is_too_large(number: &str) -> bool {
+    number.ends_with(|last: char| last.is_ascii_digit()) && number.parse().is_ok_and(f64::is_infinite)
+}
+
 /// Whether kubectl would fold or trim the scalar at a Unicode line break. It keeps only a line or paragraph separator
 /// that stands in quotes with no space beside it. `source` tells a character from its escape, which is always safe.
 fn is_broken_by_kubectl(value: &str, source: &str, style: ScalarStyle) -> bool {
@@ -161,10 +167,7 @@ impl Reading {
     fn read(&self, text: &str) -> Scalar {
         match self {
             Self::Bare => Scalar::bare(text),
-            Self::BareJson => match Scalar::bare(text) {
-                Scalar::Text(_) => Scalar::Unreadable("is a number that is too large; put the value in quotes".into()),
-                scalar => scalar,
-            },
+            Self::TooLarge => Scalar::Unreadable("is a number that is too large; put the value in quotes".into()),
             Self::Text => Scalar::Text(text.into()),
             Self::Tagged(name) => Scalar::tagged(name, text),
             Self::BrokenByKubectl => {
@@ -278,6 +281,13 @@ impl From<ScanError> for Failure {
             return Self::TooDeep;
         }
         let line = error.marker().line();
-        Self::Syntax { line, problem: format!("{} at line {line}, column {}", error.info(), error.marker().col() + 1) }
+        let place = format!("at line {line}, column {}", error.marker().col() + 1);
+        let problem = match error.kind() {
+            ErrorKind::MismatchedFlowCollectionEnd { open, close } => {
+                format!("the '{open}' {place} is closed by a '{close}'")
+            }
+            _ => format!("{} {place}", error.info()),
+        };
+        Self::Syntax { line, problem }
     }
 }

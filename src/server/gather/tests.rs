@@ -17,7 +17,7 @@ use tokio::{
 use tonic::{body::Body, server::NamedService, service::Routes, transport::server::Connected};
 
 use super::*;
-use crate::server::connection::Connections;
+use crate::server::{config::Admits, connection::Connections};
 
 struct Counted(DuplexStream, Arc<AtomicUsize>);
 
@@ -94,11 +94,17 @@ impl tower::Service<Request<Body>> for Together {
 /// Serves on `pipe`, and gives the count of its writes.
 fn serve(pipe: DuplexStream, calls: usize, answer: Bytes) -> Arc<AtomicUsize> {
     let routes = Routes::new(Together { calls: Arc::new(Barrier::new(calls)), answer });
-    let connections =
-        Connections { routes, is_on_loopback: true, max_age: None, crowded: Arc::default(), stop: Default::default() };
+    let connections = Connections {
+        routes,
+        is_on_loopback: true,
+        admits: Admits::Everyone,
+        max_age: None,
+        crowded: Arc::default(),
+        stop: Default::default(),
+    };
     let writes = Arc::<AtomicUsize>::default();
     let io = Counted(pipe, writes.clone());
-    tokio::spawn(async move { connections.serve(io).await });
+    tokio::spawn(async move { connections.serve(io, None).await });
     writes
 }
 

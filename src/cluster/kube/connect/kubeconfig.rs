@@ -17,6 +17,8 @@ use super::{error::ConnectError, proxy, url::parse_url};
 
 pub struct Loaded {
     pub config: Config,
+    /// False for the Pod's ServiceAccount.
+    pub is_from_kubeconfig: bool,
     /// Settings that can be used, but are unlikely to be what was meant.
     pub warnings: Vec<String>,
 }
@@ -27,7 +29,10 @@ pub async fn load_config(path: Option<&Path>, context: Option<&str>) -> Result<L
     if paths.is_empty() {
         return match context {
             Some(context) => Err(ConnectError::ContextWithoutFile(context.into())),
-            None => Ok(Loaded { config: Config::incluster().map_err(ConnectError::NoCluster)?, warnings: Vec::new() }),
+            None => {
+                let config = Config::incluster().map_err(ConnectError::NoCluster)?;
+                Ok(Loaded { config, is_from_kubeconfig: false, warnings: Vec::new() })
+            }
         };
     }
     let mut merged = Kubeconfig::default();
@@ -137,7 +142,7 @@ async fn settings_of(mut file: Kubeconfig, context: Option<&str>) -> Result<Load
         // Leaving out "https://" by mistake must not send a token in clear.
         config.auth_info = only_impersonation(config.auth_info);
     }
-    Ok(Loaded { config, warnings })
+    Ok(Loaded { config, is_from_kubeconfig: true, warnings })
 }
 
 fn cluster_of<'a>(

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use kube::{
     client::{ConfigExt, middleware::AuthLayer},
-    config::{AuthInfo, ExecConfig},
+    config::{AuthInfo, AuthProviderConfig, ExecConfig},
 };
 use secrecy::ExposeSecret;
 
@@ -87,11 +87,18 @@ pub fn auth_layer(config: &kube::Config) -> Result<Option<AuthLayer>, ConnectErr
             return Err(unusable("its token has characters that a header cannot hold".into()));
         }
     }
-    // What the command of an `auth-provider` prints cannot be checked beforehand.
-    match std::panic::catch_unwind(|| config.auth_layer()) {
-        Ok(layer) => layer.map_err(|error| unusable(error.into())),
-        Err(_) => Err(unusable("its auth-provider gave a token that a header cannot hold".into())),
+    if user.auth_provider.as_ref().is_some_and(hands_kube_an_unchecked_token) {
+        let problem =
+            "its gcp auth-provider has no token-key or no expiry-key; use gke-gcloud-auth-plugin, as kubectl does";
+        return Err(unusable(problem.into()));
     }
+    config.auth_layer().map_err(|error| unusable(error.into()))
+}
+
+/// kube checks what a `gcp` provider's command prints only if that has an expiry, as it has in every file that gcloud wrote.
+fn hands_kube_an_unchecked_token(provider: &AuthProviderConfig) -> bool {
+    let has = |key| provider.config.contains_key(key);
+    provider.name == "gcp" && has("cmd-path") && !has("id-token") && !(has("token-key") && has("expiry-key"))
 }
 
 async fn inline_or_file(
