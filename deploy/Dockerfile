@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t svcops:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t svcops:0.2.0 .
 
 FROM rust:1.95-alpine AS build
 RUN apk add --no-cache gcc musl-dev
