@@ -16,7 +16,6 @@ mod figures;
 mod front;
 mod gate;
 mod json;
-mod look_ups;
 mod measure;
 mod memory;
 mod overload;
@@ -28,6 +27,7 @@ mod scale;
 mod sets;
 #[path = "../../tests/e2e/support/upload.rs"]
 mod upload;
+mod wait_costs;
 mod waits;
 
 use std::{path::PathBuf, time::Duration};
@@ -106,6 +106,8 @@ enum Part {
     Inspection,
     /// `svcops wait` during a rollout: its requests, and how soon it answers
     Rollout,
+    /// One blocked wait for each app of a namespace
+    Blocked,
     /// The cost of many open waits
     Waits,
     /// More calls than can be served, and noisy tenants
@@ -226,14 +228,15 @@ async fn run(part: Part, rig: &Rig, arguments: &Arguments, report: &mut Report) 
         Part::Latency => waits::latency(rig, report).await,
         Part::Sets => sets::all_at_once(rig, report).await,
         Part::Inspection => sets::inspection(rig, report).await,
-        Part::Rollout => look_ups::during_a_rollout(rig, report).await,
+        Part::Rollout => wait_costs::during_a_rollout(rig, report).await,
+        Part::Blocked => wait_costs::of_many_apps(rig, report).await,
         Part::Waits => waits::many(rig, report).await,
         Part::Overload => overload::run(rig, report).await,
         Part::Flood => overload::beside_writes(rig, report).await,
         Part::Memory => memory::run(rig, report).await,
         Part::Churn => churn::run(rig, report).await,
         Part::Scale => scale::run(rig, report).await,
-        Part::Namespace => look_ups::in_a_large_namespace(rig, report).await,
+        Part::Namespace => wait_costs::in_a_large_namespace(rig, report).await,
         Part::Reach => reach::run(rig, arguments.tiny, report).await,
         Part::Gate => gate::run(rig, &arguments.only, report).await,
     }

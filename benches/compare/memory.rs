@@ -51,6 +51,7 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     progress("Applying every load at once");
     let _unread = stalled_streams(&svcops, &namespace, streams).await?;
     let _unread = stalled_reflection(&svcops, streams).await?;
+    let _unread = stalled_sets(&svcops, &namespace, streams * 3 / 20).await?;
     let changes = async {
         for n in 0.. {
             let patch = Patch::Merge(json!({"spec": {"selector": {"app": format!("web-{n}")}}}));
@@ -64,12 +65,14 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let probe = async || svcops.admin("/livez").await.map(drop);
     let checks = RefCell::new([0; INSPECTED]);
     let all = async {
-        let (loads, look_ups) = (costly_calls(&svcops, &namespace, uploads), look_ups(&svcops, &namespace, &checks));
-        tokio::try_join!(changes, loads, look_ups, keep_timing(read, &reads), keep_timing(probe, &probes))
+        let (loads, inspections) =
+            (costly_calls(&svcops, &namespace, uploads), inspections(&svcops, &namespace, &checks));
+        let by_name = checks_by_name(&svcops, &namespace, rig.size.callers);
+        tokio::try_join!(changes, loads, inspections, by_name, keep_timing(read, &reads), keep_timing(probe, &probes))
     };
     let enough = async {
         sleep(rig.size.turn * 10).await;
-        until("the large Pods have been looked up", async || Ok(!checks.borrow().contains(&0))).await
+        until("the large Pods have been read", async || Ok(!checks.borrow().contains(&0))).await
     };
     tokio::select! {
         failed = all => failed.map(drop)?,
@@ -109,7 +112,7 @@ async fn large_pods(rig: &Rig, namespace: &str) -> Result {
 
 /// Checks each of the large Pods' Services over and over, and counts the verdicts for which everything was read. The tenant
 /// is one whose share the other loads have not used up.
-async fn look_ups(svcops: &Svcops, namespace: &str, checks: &RefCell<[usize; INSPECTED]>) -> Result {
+async fn inspections(svcops: &Svcops, namespace: &str, checks: &RefCell<[usize; INSPECTED]>) -> Result {
     let client = svcops.client().await?;
     each(INSPECTED, async |n| {
         loop {
@@ -151,6 +154,31 @@ async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Resu
         }
     }
     Ok(streams)
+}
+
+/// Streams on all the large Services, which nobody reads. Those beyond their tenant's share are refused.
+async fn stalled_sets(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized + use<>>> {
+    let mut streams = Vec::new();
+    for _ in 0..count {
+        let request = pb::WatchAllReadinessRequest { namespace: namespace.into(), ..Default::default() };
+        streams
+            .push(Client::new(stalling(svcops)?.connect().await?).watch_all_readiness(as_user(NOISY, request)?).await);
+    }
+    Ok(streams)
+}
+
+/// Each caller checks a set that names one of the large Services, over and over.
+async fn checks_by_name(svcops: &Svcops, namespace: &str, callers: usize) -> Result {
+    let client = svcops.client().await?;
+    each(callers, async |_| {
+        loop {
+            let services = Some(pb::ServiceSet { names: vec!["large-1".into()], ..Default::default() });
+            let request = pb::CheckAllReadinessRequest { namespace: namespace.into(), services, ..Default::default() };
+            let _ = client.clone().check_all_readiness(as_user(CURIOUS, request)?).await;
+            sleep(Duration::from_secs(2)).await;
+        }
+    })
+    .await
 }
 
 /// For a client that takes next to nothing of a response that it does not read.

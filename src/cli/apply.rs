@@ -94,7 +94,7 @@ impl Run for Apply {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
         let manifests = self.ensure.read(connection).await?;
         let release = manifests.release(&self.wait_flags.members)?;
-        let watched = if self.wait { release.sets.keys().collect() } else { Vec::new() };
+        let watched = if self.wait { release.namespaces.iter().collect() } else { Vec::new() };
         let client = connection.client(watched).await?;
         let request = pb::EnsureAppServicesRequest {
             allow: self.allow,

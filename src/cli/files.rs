@@ -19,7 +19,7 @@ use super::{
 };
 use crate::model::{
     limits,
-    manifest::{self, Part},
+    manifest::{self, Part, Size},
     names::{Namespace, ServiceKey},
     phrases::some_of,
 };
@@ -124,9 +124,11 @@ impl Manifests {
                 }
             }
         }
-        let release = flags.release_of(&services, &objects);
+        let members = self.files.iter().flat_map(|file| manifest::possible_members(&file.part.documents));
+        let manifest = Value::from_iter(members.cloned()).to_string();
+        let release = flags.release_of(self.namespace.clone(), manifest, &services, &objects);
         match release.remedy() {
-            _ if !release.sets.is_empty() => Ok(release),
+            _ if !release.namespaces.is_empty() => Ok(release),
             Some(flags) => Err(self.has_no_service().with_hint(format!("{flags} judges its other objects"))),
             None => Err(self.has_no_service()),
         }
@@ -188,7 +190,7 @@ impl ManifestFile {
             let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
             return Err(about(name, format!("line {line} is not valid {}; save the file as UTF-8", encoding.name())));
         }
-        let part = manifest::read_part(&text, namespace).map_err(|error| about(&name, error))?;
+        let part = manifest::read_part(&text, Some(namespace), Size::LARGEST).map_err(|error| about(&name, error))?;
         Ok(Self { name, text: text.into_owned(), part })
     }
 }

@@ -1,18 +1,15 @@
 //! Flags that several commands share.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
 use crate::{
-    model::{limits, names::Namespace, reach::HttpPath},
+    model::{limits, reach::HttpPath},
     pb,
 };
 
 const USUAL_LOG_LINES: i32 = 5;
-
-/// The Services that a command is about, in each of their namespaces.
-pub type Sets = BTreeMap<Namespace, pb::ServiceSet>;
 
 pub type Label = (String, String);
 

@@ -15,7 +15,6 @@ mod files;
 mod find;
 mod flags;
 mod log;
-mod pardons;
 mod release;
 mod render;
 mod run;

@@ -1,10 +1,10 @@
-//! What `wait` or `status` is about, in each of its namespaces.
+//! What `wait` or `status` is about: the set to send, and what the verdicts on it will leave out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use clap::Args;
 
-use super::flags::{Sets, not_empty};
+use super::flags::not_empty;
 use crate::{
     model::{
         ensure::definition::Definition,
@@ -40,11 +40,15 @@ pub struct MemberFlags {
     allow_idle: bool,
 }
 
-#[derive(Default)]
 pub struct Release {
-    pub sets: Sets,
-    /// The workloads that may be scaled to zero.
-    idle: BTreeMap<Namespace, Vec<String>>,
+    /// That of the request.
+    pub namespace: Namespace,
+    pub set: pb::ServiceSet,
+    /// Those that have members.
+    pub namespaces: BTreeSet<Namespace>,
+    /// The members that are judged only if they exist, as kubectl spells them.
+    pub optional: Vec<(Namespace, String)>,
+    allows_idle: bool,
     /// The files' objects that no verdict covers.
     unchecked: Vec<String>,
     /// The flags that would cover some of those.
@@ -71,61 +75,75 @@ impl MemberFlags {
         }
     }
 
-    fn finish(&self, mut release: Release) -> Release {
-        release.is_about_routes = self.has_routes();
-        for (namespace, set) in &mut release.sets {
-            set.skip.extend_from_slice(&self.skip);
-            if self.allow_idle {
-                release.idle.insert(namespace.clone(), vec!["*".into()]);
-            }
+    fn release(&self, namespace: Namespace, mut set: pb::ServiceSet) -> Release {
+        set.skip.extend_from_slice(&self.skip);
+        Release {
+            namespace,
+            set,
+            namespaces: BTreeSet::new(),
+            optional: Vec::new(),
+            allows_idle: self.allow_idle,
+            unchecked: Vec::new(),
+            remedies: BTreeSet::new(),
+            is_about_routes: self.has_routes(),
+            blocks_on_routes: false,
         }
-        release
+    }
+
+    fn skips(&self, member: &str) -> bool {
+        self.skip.iter().any(|skipped| skipped.eq_ignore_ascii_case(member.trim_start_matches("Service/")))
     }
 
     pub fn release_in(&self, namespace: Namespace, mut set: pb::ServiceSet) -> Release {
+        let services = self.skip.iter().filter_map(|name| Some(format!("Service/{}", name.strip_suffix('?')?)));
+        let optional =
+            set.objects.iter().filter_map(|object| object.strip_suffix('?')).map(String::from).chain(services);
+        let optional =
+            optional.filter(|member| !self.skips(member)).map(|member| (namespace.clone(), member)).collect();
         // Whoever names members means no others, so the routes that lead to those are judged with them.
         let has_names = !set.names.is_empty() || !set.objects.is_empty();
         if !has_names {
             set.objects.extend(ALL_WORKLOADS.map(String::from).into_iter().filter(|_| self.has_workloads()));
             set.objects.extend(ALL_ROUTES.map(String::from).into_iter().filter(|_| self.has_routes()));
         }
-        let blocks_on_routes = has_names && self.has_routes();
-        self.finish(Release { sets: [(namespace, set)].into(), blocks_on_routes, ..Release::default() })
+        let (namespaces, blocks_on_routes) = ([namespace.clone()].into(), has_names && self.has_routes());
+        Release { namespaces, optional, blocks_on_routes, ..self.release(namespace, set) }
     }
 
-    pub fn release_of(&self, services: &[&Definition], objects: &[(Namespace, Listed)]) -> Release {
-        let mut release = Release::default();
-        for service in services {
-            let (set, name) = (release.sets.entry(service.key.namespace().clone()).or_default(), service.key.name());
-            set.names.push(name.into());
-            if HOOKS.iter().any(|&hook| service.service.metadata.annotations.contains_key(hook)) {
-                set.skip.push(format!("{name}?"));
+    /// `manifest` has the `services` and the `objects`.
+    pub fn release_of(
+        &self,
+        namespace: Namespace,
+        manifest: String,
+        services: &[&Definition],
+        objects: &[(Namespace, Listed)],
+    ) -> Release {
+        let workloads = ALL_WORKLOADS.into_iter().filter(|_| !self.has_workloads());
+        let left_out = workloads.chain(ALL_ROUTES.into_iter().filter(|_| !self.has_routes()));
+        let skip = left_out.map(|kind| kind.trim_end_matches('?').into()).collect();
+        let mut release = self.release(namespace, pb::ServiceSet { manifest, skip, ..Default::default() });
+        for Definition { key, service, .. } in services {
+            release.namespaces.insert(key.namespace().clone());
+            if HOOKS.iter().any(|&hook| service.metadata.annotations.contains_key(hook)) && !self.skips(key.name()) {
+                release.optional.push((key.namespace().clone(), format!("Service/{}", key.name())));
             }
         }
         for (namespace, listed) in objects {
             let object = format!("{}/{}", listed.kind, listed.name.as_deref().unwrap_or("(generated name)"));
-            let is_lent = objects.iter().any(|(own, other)| {
-                own == namespace && other.stands_in_for.is_some() && other.stands_in_for == listed.name
-            });
+            let is_skipped = self.skips(&object) || self.skip.iter().any(|kind| kind == listed.kind);
+            if self.judges(listed) && listed.name.is_some() {
+                release.namespaces.insert(namespace.clone());
+                release.optional.extend((listed.may_be_absent && !is_skipped).then(|| (namespace.clone(), object)));
+                continue;
+            }
             let is_served = |service: &&Definition| {
                 service.key.namespace() == namespace
                     && service.service.spec.selects_pods()
                     && selects(&service.service.spec.selector, &listed.template)
             };
-            if listed.has_no_replicas && listed.name.is_some() && !(is_lent && listed.kind == "Deployment") {
-                release.idle.entry(namespace.clone()).or_default().push(object.clone());
-            }
-            if self.judges(listed) && listed.name.is_some() {
-                let set = release
-                    .sets
-                    .entry(namespace.clone())
-                    .or_insert_with(|| pb::ServiceSet { no_services: true, ..Default::default() });
-                set.objects.push(if listed.may_be_absent { format!("{object}?") } else { object });
-                continue;
-            }
             // Such a Pod is a Helm test, which runs only when it is asked to.
             let is_a_test = listed.sort == Sort::Other && listed.may_be_absent;
-            if (listed.kind == "Job" || !services.iter().any(is_served)) && !self.skip.contains(&object) && !is_a_test {
+            if (listed.kind == "Job" || !services.iter().any(is_served)) && !is_skipped && !is_a_test {
                 release.unchecked.push(object);
                 let flag = match listed.sort {
                     Sort::Workload => Some("--workloads"),
@@ -135,14 +153,14 @@ impl MemberFlags {
                 release.remedies.extend(flag.filter(|_| !self.judges(listed)));
             }
         }
-        self.finish(release)
+        release
     }
 }
 
 impl Release {
-    pub fn policy_in(&self, namespace: &Namespace, mut policy: pb::ReadinessPolicy) -> pb::ReadinessPolicy {
+    pub fn policy(&self, mut policy: pb::ReadinessPolicy) -> pb::ReadinessPolicy {
         policy.block_on.extend(self.blocks_on_routes.then(|| Warning::RouteBroken.name().into()));
-        pb::ReadinessPolicy { allow_idle: self.idle.get(namespace).cloned().unwrap_or_default(), ..policy }
+        pb::ReadinessPolicy { allow_idle: Vec::from_iter(self.allows_idle.then(|| "*".into())), ..policy }
     }
 
     pub fn unchecked(&self) -> &[String] {

@@ -1,20 +1,18 @@
-//! `svcops status`: CheckAllReadiness, once for each namespace or once for them all.
-
-use std::collections::BTreeMap;
+//! `svcops status`: CheckAllReadiness.
 
 use clap::Args;
 
 use super::{
     connect::{ANSWER_TIME, Client, Connection},
     exit::Exit,
-    failure::{Failure, Result},
+    failure::Result,
     flags::PolicyFlags,
     release::MemberFlags,
     render::{board::Board, output::Output},
     run::Run,
     selection::Selection,
 };
-use crate::{model::names::Namespace, pb};
+use crate::pb;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -41,26 +39,19 @@ impl Run for Status {
         let release = self.selection.release(&self.members, connection).await?;
         let client = match self.all_namespaces {
             true => connection.client_for_all_namespaces().await?,
-            false => connection.client(release.sets.keys()).await?,
+            false => connection.client(&release.namespaces).await?,
         };
-        let mut verdicts: BTreeMap<Namespace, Vec<pb::Readiness>> = BTreeMap::new();
-        for (namespace, set) in &release.sets {
-            let request = pb::CheckAllReadinessRequest {
-                namespace: if self.all_namespaces { String::new() } else { namespace.to_string() },
-                all_namespaces: self.all_namespaces,
-                services: Some(set.clone()),
-                policy: Some(release.policy_in(namespace, self.policy.policy(self.members.strict))),
-            };
-            for verdict in check(&client, request).await? {
-                let own = Namespace::new(&verdict.namespace).map_err(Failure::new)?;
-                verdicts.entry(own).or_default().push(verdict);
-            }
-        }
-        let mut board =
-            Board::new(&release.sets).about_routes(release.is_about_routes).naming_namespaces(self.all_namespaces);
-        verdicts.into_iter().for_each(|(namespace, verdicts)| board.update(&namespace, verdicts, true));
+        let request = pb::CheckAllReadinessRequest {
+            namespace: if self.all_namespaces { String::new() } else { release.namespace.to_string() },
+            all_namespaces: self.all_namespaces,
+            services: Some(release.set.clone()),
+            policy: Some(release.policy(self.policy.policy(self.members.strict))),
+        };
+        let names_namespaces = self.all_namespaces || release.namespaces.len() > 1;
+        let mut board = Board::new(names_namespaces).about_routes(release.is_about_routes);
+        board.update(check(&client, request).await?, true);
         output.result(&board.message(), board.report());
-        output.unchecked(&release, board.absent());
+        output.unchecked(&release, board.absent(&release.optional));
         output.hint(self.policy.hint_for_logs().filter(|_| board.may_have_logs()));
         Ok(board.exit())
     }

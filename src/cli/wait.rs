@@ -1,18 +1,15 @@
-//! `svcops wait`: WatchAllReadiness, with one stream for each namespace and one deadline for all.
+//! `svcops wait`: WatchAllReadiness, shown as it goes.
 
 use std::{cell::RefCell, time::Duration};
 
 use clap::Args;
-use futures::{StreamExt, stream::FuturesUnordered};
-use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::{
     connect::{Client, Connection},
     exit::Exit,
-    failure::{Failure, Result},
+    failure::Result,
     flags::{self, PolicyFlags},
-    pardons::Pardons,
     release::{MemberFlags, Release},
     render::{board::Board, output::Output, progress::Progress},
     run::Run,
@@ -22,7 +19,6 @@ use crate::{
     model::{
         error::Reason,
         finding::{Named, Warning},
-        names::Namespace,
     },
     pb,
 };
@@ -68,14 +64,14 @@ pub struct WaitFlags {
 impl Run for Wait {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
         let release = self.selection.release(&self.flags.members, connection).await?;
-        let client = connection.client(release.sets.keys()).await?;
+        let client = connection.client(&release.namespaces).await?;
         self.flags.wait(&client, &release, output).await
     }
 }
 
 /// Prints what is known if the wait is dropped before its end, as it is on a signal.
 struct Unfinished<'a> {
-    board: &'a RefCell<Board<'a>>,
+    board: &'a RefCell<Board>,
     output: Option<&'a Output>,
 }
 
@@ -107,10 +103,17 @@ impl WaitFlags {
 
     pub async fn wait(&self, client: &Client, release: &Release, output: &Output) -> Result<Exit> {
         let started = Instant::now();
-        let board = RefCell::new(Board::new(&release.sets).about_routes(release.is_about_routes));
+        let board = RefCell::new(Board::new(release.namespaces.len() > 1).about_routes(release.is_about_routes));
+        let request = pb::WatchAllReadinessRequest {
+            namespace: release.namespace.to_string(),
+            services: Some(release.set.clone()),
+            policy: Some(release.policy(self.policy())),
+            timeout: None,
+        };
+        let receive = |verdicts, is_complete| board.borrow_mut().update(verdicts, is_complete);
         let mut unfinished = Unfinished { board: &board, output: Some(output) };
         let outcome = tokio::select! {
-            outcome = self.follow(client, release, self.policy(), &board) => outcome,
+            outcome = client.watch(request, started + self.timeout, receive) => outcome,
             never = show_progress(&board) => match never {},
         };
         if !outcome.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::ShuttingDown)) {
@@ -119,7 +122,7 @@ impl WaitFlags {
         let board = board.borrow();
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
-            output.unchecked(release, board.absent());
+            output.unchecked(release, board.absent(&release.optional));
             if let Some(settle) = self.settle().filter(|settle| !settle.is_zero() && started.elapsed() >= self.timeout)
             {
                 output.warn(format!("ready at the timeout, so it may not have lasted {settle:?}; raise --timeout"));
@@ -144,57 +147,15 @@ impl WaitFlags {
         };
         // The stream has sent every verdict in full, where the error has room for only a few.
         output.result(&board.message(), board.short_report());
-        output.unchecked(release, board.absent());
+        output.unchecked(release, board.absent(&release.optional));
         output.hint(self.policy.hint_for_logs().filter(|_| board.may_have_logs()));
         let message = format!("{ending} after {}s with {}", started.elapsed().as_secs(), board.tally());
         let exit = if board.exit() == Exit::CannotTell { Exit::CannotTell } else { Exit::No };
         Err(failure.with_message(message).with_exit(exit))
     }
-
-    async fn follow(
-        &self,
-        client: &Client,
-        release: &Release,
-        policy: pb::ReadinessPolicy,
-        board: &RefCell<Board<'_>>,
-    ) -> Result<()> {
-        let end = Instant::now() + self.timeout;
-        let pardons = RefCell::new(Pardons::default());
-        let watch = async |namespace: &Namespace, set: &pb::ServiceSet| {
-            let request = pb::WatchAllReadinessRequest {
-                namespace: namespace.to_string(),
-                services: Some(set.clone()),
-                policy: Some(release.policy_in(namespace, policy.clone())),
-                ..Default::default()
-            };
-            let receive = |verdicts, is_complete| {
-                board.borrow_mut().update(namespace, verdicts, is_complete);
-                pardons.borrow_mut().observe(namespace, board.borrow().verdicts_in(namespace), Timestamp::now());
-            };
-            loop {
-                let ended = client.watch(request.clone(), end, receive).await;
-                let is_stuck = ended.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::Stuck));
-                if !(is_stuck && pardons.borrow_mut().grant(namespace, Timestamp::now())) {
-                    return ended;
-                }
-            }
-        };
-        let mut streams: FuturesUnordered<_> =
-            release.sets.iter().map(|(namespace, set)| watch(namespace, set)).collect();
-        let mut timeout: Option<Failure> = None;
-        while let Some(ended) = streams.next().await {
-            match ended {
-                Ok(()) => {}
-                // The other namespaces time out now too, and are about to explain their laggards.
-                Err(failure) if failure.reason() == Some(Reason::NotReady) => timeout = Some(failure),
-                Err(failure) => return Err(failure),
-            }
-        }
-        timeout.map_or(Ok(()), Err)
-    }
 }
 
-async fn show_progress(board: &RefCell<Board<'_>>) -> std::convert::Infallible {
+async fn show_progress(board: &RefCell<Board>) -> std::convert::Infallible {
     let mut progress = Progress::new();
     let mut ticks = interval(REDRAW);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -38,7 +38,8 @@ contract!(
     a_list_has_one_apps_services_in_order,
     a_watch_lists_and_then_follows,
     an_export_is_stored_once_and_deleted_behind_a_fence,
-    a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged,
+    a_look_up_filters_by_kind_namespace_labels_and_name_and_is_paged,
+    a_callers_watch_gives_what_has_changed_in_its_list_since_a_version,
     a_pod_selector_asks_for_all_of_the_services_own,
     whoever_may_list_is_authorised_to,
     a_user_is_named_where_there_are_users,
@@ -93,11 +94,11 @@ impl Backend {
     }
 
     /// An Event about the object with the UID `about`.
-    async fn add_event(&self, name: &str, tier: &str, about: &str) {
+    async fn add_event(&self, name: &str, tier: &str) {
         let namespace = self.namespace.as_str();
         let json = json!({
             "metadata": {"namespace": namespace, "name": name, "labels": {"tier": tier}},
-            "involvedObject": {"namespace": namespace, "uid": about},
+            "involvedObject": {"namespace": namespace, "uid": "u1"},
             "message": "hello",
         });
         match &self.admin {
@@ -277,9 +278,9 @@ async fn an_export_is_stored_once_and_deleted_behind_a_fence(b: Backend) {
     assert_eq!(cluster.get_export(call, &service.key()).await.unwrap(), None);
 }
 
-async fn a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged(b: Backend) {
-    for (name, tier, about) in [("c", "front", "u1"), ("a", "front", "u2"), ("b", "back", "u1")] {
-        b.add_event(name, tier, about).await;
+async fn a_look_up_filters_by_kind_namespace_labels_and_name_and_is_paged(b: Backend) {
+    for (name, tier) in [("c", "front"), ("a", "front"), ("b", "back")] {
+        b.add_event(name, tier).await;
     }
     let page = async |query: &Query, paging| query.page::<Event>(&*b.cluster, &b.call, paging).await.unwrap();
     let names =
@@ -288,7 +289,7 @@ async fn a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged(b: B
     for (query, expected) in [
         (all.clone(), "abc"),
         (all.clone().labelled([("tier".into(), "front".into())].into()), "ac"),
-        (all.clone().with_field("involvedObject.uid", "u1"), "bc"),
+        (all.clone().named("b"), "b"),
         (Query::all::<Event>(Some(&Namespace::new("elsewhere").unwrap())), ""),
         (Query::all::<Pod>(Some(&b.namespace)), ""),
     ] {
@@ -298,10 +299,26 @@ async fn a_look_up_filters_by_kind_namespace_labels_and_fields_and_is_paged(b: B
     let first = page(&all, Paging { limit: Some(2), token: "" }).await;
     let rest = page(&all, Paging { limit: Some(2), token: &first.next }).await;
     assert_eq!([names(&first), names(&rest), rest.next], ["ab", "c", ""]);
+    assert_eq!(first.remaining, Some(1));
 
     let bare: Page<Value> = all.clone().metadata_only().page(&*b.cluster, &b.call, Paging::default()).await.unwrap();
     assert_eq!((first.items[0].message.as_deref(), bare.items[0].get("message")), (Some("hello"), None));
     assert_eq!(bare.items[0]["metadata"]["name"], "a");
+}
+
+async fn a_callers_watch_gives_what_has_changed_in_its_list_since_a_version(b: Backend) {
+    let query = Query::all::<Event>(Some(&b.namespace)).labelled([("tier".into(), "front".into())].into());
+    b.add_event("old", "front").await;
+    let version = b.cluster.look_up(&b.call, &query, Paging::default()).await.unwrap().version;
+    b.add_event("missed", "front").await;
+    let mut events = b.cluster.follow(&b.call, &query, version).await.unwrap();
+    b.add_event("other", "back").await;
+    b.add_event("new", "front").await;
+    for name in ["missed", "new"] {
+        let event = futures::TryStreamExt::try_next(&mut events).await.unwrap().unwrap();
+        let object: Event = query.parse(&event.object).unwrap();
+        assert_eq!((event.kind, object.metadata.name.as_deref()), (super::EventKind::Added, Some(name)));
+    }
 }
 
 async fn a_pod_selector_asks_for_all_of_the_services_own(b: Backend) {

@@ -9,20 +9,22 @@ pub mod memory;
 mod query;
 
 use async_trait::async_trait;
-use serde::de::DeserializeOwned;
+use futures::stream::BoxStream;
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 pub use self::query::{LogQuery, Query};
 use crate::{
     call::Call,
     model::{
-        diagnosis::facts::{Probe, Probed},
+        endpoints::slice::Slice,
         ensure::outcome::Written,
         error::{Error, Reason},
         export::ServiceExport,
         names::{Labels, Namespace, ServiceKey},
-        readiness::slice::Slice,
         service::{Metadata, Service},
+        verdict::snapshot::{Probe, Probed},
     },
 };
 
@@ -78,6 +80,8 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// Empty on the last page.
     pub next: String,
+    /// How many objects come after this page, if the cluster says.
+    pub remaining: Option<usize>,
     /// The resourceVersion at which the list was taken.
     pub version: u64,
 }
@@ -116,6 +120,29 @@ pub enum Change {
 }
 
 pub type Sink<'a> = &'a (dyn Fn(Change) + Send + Sync);
+
+/// One line of a watch, as the API spells it.
+#[derive(Debug, Deserialize)]
+pub struct WatchEvent {
+    #[serde(rename = "type")]
+    pub kind: EventKind,
+    pub object: Box<RawValue>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum EventKind {
+    Added,
+    Modified,
+    Deleted,
+    /// Its object has only a resourceVersion, to resume from.
+    Bookmark,
+    /// Its object says why the watch cannot go on. A backend passes that on as an error.
+    Error,
+}
+
+/// It ends when the cluster ends the watch in good order, as it does every few minutes.
+pub type WatchEvents = BoxStream<'static, Result<WatchEvent, Error>>;
 
 /// A right on Services.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -167,6 +194,8 @@ pub trait Cluster: Send + Sync {
 
     /// Objects of any other kind, each as the API spells it. `Query::page` reads them into a type.
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>>;
+    /// Opens a watch with the caller's rights, for the changes to a list since it had this version.
+    async fn follow(&self, call: &Call, query: &Query, version: u64) -> Reply<WatchEvents>;
     /// The Pods that match the selector of `service`, which need not have been written yet.
     async fn pods_of(&self, call: &Call, service: &Service, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         self.look_up(call, &Query::pods_of(service), paging).await
@@ -174,6 +203,10 @@ pub trait Cluster: Send + Sync {
     async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String>;
     /// Sends one GET to a Pod through the API server, and never repeats it.
     async fn probe(&self, call: &Call, namespace: &Namespace, probe: &Probe) -> Reply<Probed>;
+    /// By the cluster's clock, which its objects' times are of.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
     /// The labels by which this cluster's controllers pick the Service's Pods.
     fn pod_selector(&self, service: &Service) -> Labels {
         service.spec.selector.clone()
@@ -188,8 +221,9 @@ impl Query {
         call: &Call,
         paging: Paging<'_>,
     ) -> Reply<Page<T>> {
-        let Page { items, next, version } = cluster.look_up(call, self, paging).await?;
-        Ok(Page { items: items.iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?, next, version })
+        let Page { items, next, remaining, version } = cluster.look_up(call, self, paging).await?;
+        let items = items.iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?;
+        Ok(Page { items, next, remaining, version })
     }
 }
 

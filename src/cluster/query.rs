@@ -1,7 +1,5 @@
 //! What to read besides Services: a list of Pods, Events, Nodes and the like, or a container's log.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::{Resource, api::core::v1::Pod};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -22,14 +20,9 @@ pub struct Query {
     /// `None` for a kind that has no namespace, or for every namespace.
     pub namespace: Option<Namespace>,
     pub labels: Labels,
-    /// A label, and the values that it may have.
-    pub one_of: Option<(String, BTreeSet<String>)>,
-    /// Each is a path such as `involvedObject.uid`, and the value that it must have.
-    pub fields: Vec<(&'static str, String)>,
+    pub name: Option<String>,
     /// Leave out all but each object's `metadata`.
     pub metadata_only: bool,
-    /// The API server may answer from its cache, which can be behind. All then comes in one page, whatever the limit.
-    pub allows_stale: bool,
     /// A larger answer is cut off, and fails with LIMIT_EXCEEDED.
     pub most_bytes: Option<usize>,
 }
@@ -64,10 +57,8 @@ impl Query {
             resource,
             namespace: namespace.cloned(),
             labels: Labels::new(),
-            fields: Vec::new(),
+            name: None,
             metadata_only: false,
-            allows_stale: false,
-            one_of: None,
             most_bytes: None,
         }
     }
@@ -82,36 +73,25 @@ impl Query {
         Self { labels, ..self }
     }
 
-    pub fn labelled_one_of(self, key: &str, values: BTreeSet<String>) -> Self {
-        Self { one_of: Some((key.into(), values)), ..self }
-    }
-
     pub fn within(self, bytes: usize) -> Self {
         Self { most_bytes: Some(bytes), ..self }
     }
 
-    pub fn with_field(mut self, path: &'static str, value: &str) -> Self {
-        self.fields.push((path, value.into()));
-        self
-    }
-
-    /// Only the one with this name, if there is a name. That takes no more than the right to list.
-    pub fn named(self, name: Option<&str>) -> Self {
-        name.into_iter().fold(self, |query, name| query.with_field("metadata.name", name))
+    /// Only the one with this name. That takes no more than the right to list.
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }
 
-    pub fn allowing_stale(self) -> Self {
-        Self { allows_stale: true, ..self }
-    }
-
     /// Reads one of the objects.
     pub fn parse<T: DeserializeOwned>(&self, json: &RawValue) -> Result<T, Error> {
-        serde_json::from_str(json.get()).map_err(|error| {
-            Error::new(Reason::Unexpected, format!("cannot read the cluster's {}: {error}", self.resource))
-        })
+        serde_json::from_str(json.get()).map_err(|error| self.unreadable(error))
+    }
+
+    pub fn unreadable(&self, error: serde_json::Error) -> Error {
+        Error::new(Reason::Unexpected, format!("cannot read the cluster's {}: {error}", self.resource))
     }
 }

@@ -108,8 +108,8 @@ impl Handlers {
                 if let Err(status) = &last {
                     record.finish(status);
                 }
-                drop((record, wait, in_progress));
-                mailbox.close(last);
+                drop((record, in_progress));
+                mailbox.close(last, wait.into_lease());
             };
             follow.instrument(span)
         });

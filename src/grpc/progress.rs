@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use crate::{model::readiness::Readiness, ops::base::Addressed};
+use crate::{model::verdict::Readiness, ops::base::Addressed, shares::Lease};
 
 /// A reader that is further behind than this misses the verdicts in between, and gets each Service's latest.
 const BACKLOG: usize = 2;
@@ -23,6 +23,8 @@ pub struct Mailbox {
     /// Each message, and whether it is the last.
     queue: Mutex<VecDeque<(Message, bool)>>,
     filled: Notify,
+    /// The wait's share of the replica, which its last message takes up until the caller has read that.
+    lease: Mutex<Option<Lease>>,
 }
 
 impl Mailbox {
@@ -39,7 +41,8 @@ impl Mailbox {
         self.filled.notify_one();
     }
 
-    pub fn close(&self, last: Message) {
+    pub fn close(&self, last: Message, lease: Lease) {
+        *self.lease.lock() = Some(lease);
         self.queue.lock().push_back((last, true));
         self.filled.notify_one();
     }
@@ -59,10 +62,13 @@ pub fn stream<F>(producer: impl FnOnce(Arc<Mailbox>) -> F) -> impl Stream<Item =
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let mailbox = Arc::new(Mailbox { queue: Mutex::default(), filled: Notify::new() });
+    let mailbox = Arc::new(Mailbox { queue: Mutex::default(), filled: Notify::new(), lease: Mutex::default() });
     let task = AbortOnDropHandle::new(tokio::spawn(producer(mailbox.clone())));
-    stream::unfold(Some((mailbox, task)), |state| async move {
-        let (message, is_last) = state.as_ref()?.0.take().await;
-        Some((message, state.filter(|_| !is_last)))
+    stream::unfold((mailbox, task, false), async |(mailbox, task, has_ended)| {
+        if has_ended {
+            return None;
+        }
+        let (message, is_last) = mailbox.take().await;
+        Some((message, (mailbox, task, is_last)))
     })
 }

@@ -14,7 +14,7 @@ use crate::{
         error::{Error, Reason},
         finding::{Finding, Named, Risk},
         phrases::clip,
-        readiness::Readiness,
+        verdict::Readiness,
     },
     ops::base::{Addressed, CallError, Detail},
     pb,

@@ -21,9 +21,9 @@ use crate::{
     cluster::{Change, Cluster, Watched},
     metrics::Metrics,
     model::{
+        endpoints::slice::Slice,
         error::{Error, Reason, Result},
         names::{Namespace, ServiceKey},
-        readiness::slice::Slice,
         service::{Metadata, Service},
     },
 };
@@ -230,6 +230,11 @@ impl Index {
     /// The slices that were last seen, even if the watch has since been lost.
     pub fn last_slices_of(&self, key: &ServiceKey) -> Vec<Arc<Slice>> {
         self.shard(key.namespace()).map(|shard| shard.state.read().slices_of(key)).unwrap_or_default()
+    }
+
+    /// How many Services it has in the namespace.
+    pub fn count_in(&self, namespace: &Namespace) -> usize {
+        self.shard(namespace).map_or(0, |shard| shard.state.read().names_in(namespace).count())
     }
 
     pub fn subscribe_to_all(&self, namespace: &Namespace) -> Result<SetSubscription> {

@@ -12,8 +12,8 @@ use crate::{
     cluster::{Change, Watched},
     model::{
         app::App,
+        endpoints::{Tally, slice::Slice},
         names::{Namespace, ServiceKey},
-        readiness::{Tally, slice::Slice},
         service::Service,
     },
 };

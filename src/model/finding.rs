@@ -4,7 +4,7 @@ use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Finding<R> {
     pub reason: R,
     /// What it is about, as kubectl spells it: `Deployment/web`. May be empty.
@@ -15,7 +15,7 @@ pub struct Finding<R> {
 }
 
 /// Where a finding shows, and since when.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Evidence {
     pub pod: String,
     pub container: String,
@@ -27,7 +27,7 @@ pub struct Evidence {
 }
 
 /// One run of a container.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FailedRun {
     pub pod_uid: String,
     /// The first is 1.
@@ -184,19 +184,6 @@ impl Cause {
 }
 
 impl Warning {
-    /// Whether it takes more than the Service and its slices to tell.
-    pub fn needs_look_up(self) -> bool {
-        !matches!(
-            self,
-            Self::SomePodsNotReady
-                | Self::NoEndpoints
-                | Self::LoadBalancerIpMismatch
-                | Self::TargetPortUnresolved
-                | Self::OtherServiceProxy
-                | Self::ExternalNameIsIp
-        )
-    }
-
     /// Whether it says only that something was not found out.
     pub fn is_a_gap(self) -> bool {
         matches!(self, Self::InspectionIncomplete | Self::RoutesNotRead | Self::NotProbed | Self::NotReached)

@@ -14,6 +14,7 @@ pub const VERSION_HEADER: &str = "svcops-version";
 pub const REQUEST_BYTES: usize = 16 << 20;
 /// What one call may send that nothing has read yet. A request that is being read is not held back by this.
 pub const UNREAD_BYTES: u32 = 256 << 10;
+pub const NAMESPACES_PER_SET: usize = 100;
 pub const SERVICES_PER_CALL: usize = 5_000;
 /// Strings and messages in one request. Two bytes on the wire can decode to hundreds in memory.
 pub const REQUEST_VALUES: usize = 250_000;

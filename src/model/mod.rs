@@ -33,8 +33,8 @@ pub mod export;
 // Which address to try, and where a server may connect.
 pub mod reach;
 
-// Whether a Service is ready.
-pub mod readiness;
+// A Service's EndpointSlices.
+pub mod endpoints;
 
-// Why it is not.
-pub mod diagnosis;
+// Whether Services and the other members of a set are ready, and why not.
+pub mod verdict;

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::{
     base::{Addressed, Answer, Base},
     callers::Grants,
-    look_ups::{Inquiry, LookUps, time_for},
+    waits::Waits,
 };
 use crate::{
     call::Call,
@@ -16,8 +14,8 @@ use crate::{
         app::Group,
         finding::{Finding, Warning},
         names::{Namespace, ServiceKey},
-        readiness::RouteUrl,
         service::Service,
+        verdict::RouteUrl,
     },
 };
 
@@ -48,12 +46,12 @@ pub struct ListRequest {
 pub struct Finds {
     base: Arc<Base>,
     grants: Arc<Grants>,
-    look_ups: Arc<LookUps>,
+    waits: Arc<Waits>,
 }
 
 impl Finds {
-    pub fn new(base: Arc<Base>, grants: Arc<Grants>, look_ups: Arc<LookUps>) -> Self {
-        Self { base, grants, look_ups }
+    pub fn new(base: Arc<Base>, grants: Arc<Grants>, waits: Arc<Waits>) -> Self {
+        Self { base, grants, waits }
     }
 
     pub async fn get(&self, call: &Call, key: &ServiceKey) -> Answer<Addressed<Service>> {
@@ -75,13 +73,9 @@ impl Finds {
             None => self.base.labelled(call, namespace, &group.labels()).await?,
         };
         let service = self.base.address_service(call, group.main_service(namespace, services)?).await;
-        if !routes {
-            return Ok(FoundService { service, routes: Vec::new(), warnings: Vec::new() });
-        }
-        let call = call.renewed(time_for(1).min(call.remaining()));
-        let inquiry = Inquiry { call, namespace: namespace.clone(), fresh_since: Instant::now() };
-        let verdict = Box::pin(self.look_ups.routes_to(&inquiry, service.value.clone())).await?;
-        Ok(FoundService { service, routes: verdict.routes, warnings: verdict.warnings })
+        let verdict = if *routes { Box::pin(self.waits.routes_to(call, service.value.clone())).await? } else { None };
+        let (routes, warnings) = verdict.map(|verdict| (verdict.routes, verdict.warnings)).unwrap_or_default();
+        Ok(FoundService { service, routes, warnings })
     }
 
     pub async fn list(&self, call: &Call, request: ListRequest) -> Answer<Page<Addressed<Service>>> {
@@ -90,6 +84,6 @@ impl Finds {
         let paging = Paging { limit: Some(limit), token: &request.page_token };
         let page = self.base.cluster.list(call, &request.namespace, &request.group.labels(), paging).await?;
         let items = self.base.address_services(call, page.items).await;
-        Ok(Page { items, next: page.next, version: page.version })
+        Ok(Page { items, next: page.next, remaining: page.remaining, version: page.version })
     }
 }

@@ -8,14 +8,14 @@ pub mod base;
 // Who a caller is, and what they may be told from the index.
 pub mod callers;
 
-// The Pods, workloads, routes, events and logs that explain a verdict.
-pub mod look_ups;
-
-// Getting, finding and listing Services.
-pub mod finds;
+// The Pods, workloads, routes, events and logs that the judge asks for.
+pub mod reads;
 
 // Waiting for a Service or a set, and checking one.
 pub mod waits;
+
+// Getting, finding and listing Services.
+pub mod finds;
 
 // A Service's export to other clusters.
 pub mod exports;
@@ -30,7 +30,6 @@ use self::{
     callers::{Grants, Tenants},
     exports::Exports,
     finds::Finds,
-    look_ups::LookUps,
     waits::{Reacher, Waits},
     writes::Writes,
 };
@@ -46,7 +45,7 @@ pub struct Ops {
     pub lifecycle: Lifecycle,
     pub tenants: Arc<Tenants>,
     pub finds: Finds,
-    pub waits: Waits,
+    pub waits: Arc<Waits>,
     pub exports: Exports,
     pub writes: Arc<Writes>,
 }
@@ -61,14 +60,14 @@ impl Ops {
     ) -> Self {
         let base = Arc::new(Base::new(cluster.clone(), index, settings, lifecycle.clone()));
         let grants = Arc::new(Grants::default());
-        let look_ups = Arc::new(LookUps::new(base.clone()));
-        let reacher = Arc::new(Reacher::new(base.clone(), grants.clone(), resolver.clone(), knocker));
+        let reacher = Reacher::new(base.clone(), grants.clone(), resolver.clone(), knocker);
+        let waits = Arc::new(Waits::new(base.clone(), grants.clone(), reacher));
         let exports = Exports::new(base.clone(), resolver);
         Self {
             lifecycle,
             tenants: Arc::new(Tenants::new(cluster)),
-            finds: Finds::new(base.clone(), grants.clone(), look_ups.clone()),
-            waits: Waits::new(base.clone(), grants.clone(), look_ups, reacher),
+            finds: Finds::new(base.clone(), grants.clone(), waits.clone()),
+            waits,
             writes: Arc::new(Writes::new(base, grants, exports.restorations())),
             exports,
         }

@@ -28,7 +28,7 @@ impl World {
     /// Lets alice use `verbs` on `resources` in this namespace, and nothing else.
     pub async fn grant(&self, verbs: &[&str], resources: &[&str]) {
         let (plane, api) = (self.plane(), format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}", self.ns));
-        let rules = json!([{"apiGroups": ["", "discovery.k8s.io", "multicluster.x-k8s.io"], "resources": resources, "verbs": verbs}]);
+        let rules = json!([{"apiGroups": ["", "apps", "discovery.k8s.io", "multicluster.x-k8s.io"], "resources": resources, "verbs": verbs}]);
         plane.post(&format!("{api}/roles"), json!({"metadata": {"name": "alice"}, "rules": rules})).await;
         let (role, subjects) = (json!({"kind": "Role", "name": "alice"}), json!([{"kind": "User", "name": "alice"}]));
         plane
@@ -129,7 +129,7 @@ async fn every_rpc_needs_the_callers_own_right_even_if_svcops_is_an_admin(w: Wor
 
 async fn the_right_to_read_is_no_right_to_write(w: World) {
     w.install_exports().await;
-    w.ensure(web("NodePort")).await;
+    w.ensure(web("ClusterIP").annotated("before=1")).await;
     w.export(0.0, |r| r.skip_dns = true).await.unwrap();
     w.insert("load-balancer-address-www", "svcops/app=web,svcops/recipe=load-balancer").await;
     w.grant(&["get", "list"], &["services", "serviceexports"]).await;

@@ -155,7 +155,7 @@ async fn a_thousand_endpoints_in_two_families_are_counted_exactly() {
 
 #[tokio::test]
 #[ignore = "needs a control plane: run scripts/test-real"]
-async fn a_thousand_timeouts_among_thousands_of_pods_share_their_look_ups() {
+async fn a_thousand_timeouts_among_thousands_of_pods_share_their_lists() {
     let (_alone, w) = (MACHINE.write().await, World::real().await);
     stream::iter(0..2_500)
         .for_each_concurrent(16, async |n| w.create_pod(&format!("pod-{n}"), "app=web", None).await)

@@ -54,7 +54,7 @@ async fn input_beyond_each_limit_is_refused_and_the_server_goes_on() {
     beyond("block nesting", "128 levels", manifest("- ".repeat(7 * MIB))).await;
     beyond("millions of maps", "500000 values", manifest("- a: b\n".repeat(3 * MIB / 2))).await;
     beyond("millions of JSON objects", "500000 values", manifest(format!("[{}{{}}]", "{\"a\":1},".repeat(MIB)))).await;
-    beyond("millions of JSON values", "500000 values", manifest(format!("{{}}{}", " 1".repeat(7 * MIB)))).await;
+    beyond("millions of JSON values", "500000 values", manifest(format!("{{}}{}", " [1]".repeat(3 * MIB)))).await;
     beyond("millions of documents", "500000 values", manifest("---\n".repeat(3 * MIB))).await;
     let laughs: String =
         (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("{{k: *a{}}}, ", n - 1).repeat(9))).collect();

@@ -6,7 +6,6 @@ use tonic::Code;
 
 use crate::{
     access::as_user,
-    look_up_costs::assert_cheap_while_blocked,
     support::{
         cli::{Cli, manifest},
         front::{Front, PASS},
@@ -15,6 +14,7 @@ use crate::{
         workloads::{Kind, Workload},
         *,
     },
+    wait_costs::assert_silent_while_blocked,
 };
 
 on_both!(
@@ -158,7 +158,7 @@ async fn a_kind_alone_is_all_that_have_the_labels(w: World) {
 }
 
 async fn a_caller_who_may_not_read_an_object_is_refused(w: World) {
-    w.grant(&["list"], &["services", "pods"]).await;
+    w.grant(&["list", "watch"], &["services", "pods"]).await;
     let caller = w.replica(&["--auth", "caller"]).await;
     for object in ["Deployment/worker", "Job/migrate?", "StatefulSet", "Rollout/canary"] {
         let request =
@@ -358,7 +358,7 @@ async fn a_healthy_release_takes_twenty_requests_and_a_blocked_one_ninety_a_minu
     w.deploy(&Workload::new(Kind::Deployment, "worker").image(CRASHES)).await;
     w.deploy(&Workload::new(Kind::Job, "endless")).await;
     tokio::join!(
-        assert_cheap_while_blocked(&w, "--workloads --skip Job/endless"),
-        assert_cheap_while_blocked(&w, "--workloads --skip Deployment/worker"),
+        assert_silent_while_blocked(&w, "--workloads --skip Job/endless"),
+        assert_silent_while_blocked(&w, "--workloads --skip Deployment/worker"),
     );
 }

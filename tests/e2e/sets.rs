@@ -163,7 +163,7 @@ async fn a_set_that_matches_nothing_is_not_ready(w: World) {
 
 async fn an_app_that_gains_a_service_waits_for_it_too(w: World) {
     w.ensure(unready("first")).await;
-    w.ensure(unready("dropped")).await;
+    w.ensure(ready("dropped")).await;
     let mut changes = w.watch_all(of_app("web")).await;
     changes.until("first", ReadinessState::NotReady).await;
     w.ensure(unready("second")).await;

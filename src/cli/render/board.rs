@@ -12,12 +12,11 @@ use super::{
     routes,
 };
 use crate::{
-    cli::{exit::Exit, flags::Sets},
+    cli::exit::Exit,
     model::{
         finding::{Cause, Named, Warning},
         names::Namespace,
         phrases::{count, some_of},
-        readiness::BlockerReason,
     },
     pb::{self, ReadinessState},
 };
@@ -29,10 +28,9 @@ const MOST_URLS: usize = 3;
 /// In the live table, a longer name is cut, to leave room for the reason.
 const LIVE_NAME_COLUMNS: usize = 30;
 
-pub struct Board<'a> {
-    sets: &'a Sets,
-    /// By kind and name.
-    verdicts: BTreeMap<Namespace, BTreeMap<(String, String), pb::Readiness>>,
+pub struct Board {
+    /// By namespace, kind and name.
+    verdicts: BTreeMap<(String, String, String), pb::Readiness>,
     names_namespaces: bool,
     is_about_routes: bool,
 }
@@ -42,13 +40,9 @@ struct Row<'a> {
     verdict: &'a pb::Readiness,
 }
 
-impl<'a> Board<'a> {
-    pub fn new(sets: &'a Sets) -> Self {
-        Self { sets, verdicts: BTreeMap::new(), names_namespaces: sets.len() > 1, is_about_routes: false }
-    }
-
-    pub fn naming_namespaces(self, always: bool) -> Self {
-        Self { names_namespaces: always || self.names_namespaces, ..self }
+impl Board {
+    pub fn new(names_namespaces: bool) -> Self {
+        Self { verdicts: BTreeMap::new(), names_namespaces, is_about_routes: false }
     }
 
     /// Otherwise routes are shown where they may be read, and not missed where they may not.
@@ -56,67 +50,43 @@ impl<'a> Board<'a> {
         Self { is_about_routes, ..self }
     }
 
-    /// `is_complete`: these are all of the namespace's verdicts, and not only those that changed.
-    pub fn update(&mut self, namespace: &Namespace, verdicts: Vec<pb::Readiness>, is_complete: bool) {
-        let set = self.sets.get(namespace);
-        let is_named = |verdict: &pb::Readiness| match verdict.kind.as_str() {
-            "" => {
-                verdict.name.is_empty()
-                    || set.is_some_and(|set| !set.names.is_empty() && !set.skip.contains(&format!("{}?", verdict.name)))
-            }
-            _ => set.iter().flat_map(|set| &set.objects).any(|object| object.eq_ignore_ascii_case(&label(verdict))),
-        };
-        let known = self.verdicts.entry(namespace.clone()).or_default();
+    /// `is_complete`: these are all the verdicts, and not only those that changed.
+    pub fn update(&mut self, verdicts: Vec<pb::Readiness>, is_complete: bool) {
         if is_complete {
-            known.clear();
+            self.verdicts.clear();
         }
         for mut verdict in verdicts {
             let is_worth_saying = self.is_about_routes || !verdict.kind.is_empty();
             verdict.warnings.retain(|warning| is_worth_saying || warning.reason != Warning::RoutesNotRead.name());
-            let absences = [BlockerReason::ServiceNotFound.name(), BlockerReason::ObjectNotFound.name()];
-            let is_gone = verdict.blockers.iter().any(|blocker| absences.contains(&blocker.reason.as_str()));
-            let key = (verdict.kind.clone(), verdict.name.clone());
-            if is_gone && !is_named(&verdict) {
-                known.remove(&key);
+            let key = (verdict.namespace.clone(), verdict.kind.clone(), verdict.name.clone());
+            if verdict.has_left {
+                self.verdicts.remove(&key)
             } else {
-                known.insert(key, verdict);
-            }
-        }
-        // The verdict with no name stands for a set that has no member.
-        if known.len() > 1 {
-            known.remove(&Default::default());
+                self.verdicts.insert(key, verdict)
+            };
         }
     }
 
-    /// The members that are judged only if they are there, and are not.
-    pub fn absent(&self) -> Vec<String> {
-        let mut absent = Vec::new();
-        for (namespace, set) in self.sets {
-            let objects = set.objects.iter().filter(|object| object.contains('/'));
-            for member in objects.chain(&set.skip).filter_map(|entry| entry.strip_suffix('?')) {
-                let is_it = |other: &str| other.eq_ignore_ascii_case(member);
-                let has_verdict = self.verdicts_in(namespace).any(|verdict| is_it(&label(verdict)));
-                if !has_verdict && !set.skip.iter().any(|skipped| is_it(skipped)) {
-                    absent.push(if member.contains('/') { member.into() } else { format!("Service/{member}") });
-                }
-            }
-        }
-        absent
+    /// Those of the `optional` members that have no verdict.
+    pub fn absent(&self, optional: &[(Namespace, String)]) -> Vec<String> {
+        let has_verdict = |namespace: &Namespace, member: &str| {
+            let is_it = |verdict| label(verdict).eq_ignore_ascii_case(member.trim_start_matches("Service/"));
+            self.verdicts.values().any(|verdict| verdict.namespace == namespace.as_str() && is_it(verdict))
+        };
+        optional
+            .iter()
+            .filter(|(namespace, member)| !has_verdict(namespace, member))
+            .map(|(_, member)| member.clone())
+            .collect()
     }
 
     fn rows(&self) -> Vec<Row<'_>> {
-        let mut rows = Vec::new();
-        for (namespace, verdicts) in &self.verdicts {
-            for verdict in verdicts.values() {
-                let name = match label(verdict) {
-                    none if none.is_empty() => "(no Service)".into(),
-                    name if self.names_namespaces => format!("{namespace}/{name}"),
-                    name => name,
-                };
-                rows.push(Row { name, verdict });
-            }
-        }
-        rows
+        let row = |verdict| match label(verdict) {
+            none if none.is_empty() => Row { name: "(no Service)".into(), verdict },
+            name if self.names_namespaces => Row { name: format!("{}/{name}", verdict.namespace), verdict },
+            name => Row { name, verdict },
+        };
+        self.verdicts.values().map(row).collect()
     }
 
     /// Those that are ready, and the laggards. Of those, the ones with a known cause come first.
@@ -124,10 +94,6 @@ impl<'a> Board<'a> {
         let (ready, mut laggards): (Vec<_>, Vec<_>) = self.rows().into_iter().partition(Row::is_ready);
         laggards.sort_by_key(|row| row.cause().is_none());
         (ready, laggards)
-    }
-
-    pub fn verdicts_in(&self, namespace: &Namespace) -> impl Iterator<Item = &pb::Readiness> {
-        self.verdicts.get(namespace).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -158,7 +124,7 @@ impl<'a> Board<'a> {
 
     /// "2 of 3 Services ready", or with other kinds among them "2 of 3 ready".
     pub fn tally(&self) -> String {
-        let services = || self.verdicts.values().flat_map(BTreeMap::values).filter(|verdict| !verdict.name.is_empty());
+        let services = || self.verdicts.values().filter(|verdict| !verdict.name.is_empty());
         let ready = services().filter(|verdict| verdict.state() == ReadinessState::Ready).count();
         match services().all(|verdict| verdict.kind.is_empty()) {
             true => format!("{ready} of {} ready", count(services().count(), "Service")),
@@ -319,12 +285,10 @@ mod tests {
 
     #[test]
     fn a_hundred_services_fit_one_screen_with_each_kind_of_laggard_on_it() {
-        let shop = Namespace::new("shop").unwrap();
-        let sets = Sets::from([(shop.clone(), Default::default())]);
-        let mut board = Board::new(&sets);
+        let mut board = Board::new(false);
         let blocker =
             |n| [None, Some("NO_ENDPOINTS"), Some("PODS_NOT_READY")][usize::from(n >= 50) + usize::from(n == 99)];
-        board.update(&shop, (0..100).map(|n| verdict(&format!("s{n:02}"), blocker(n))).collect(), true);
+        board.update((0..100).map(|n| verdict(&format!("s{n:02}"), blocker(n))).collect(), true);
 
         let table = board.table(23, Duration::ZERO);
         assert_eq!(table.len(), 23);
@@ -338,14 +302,12 @@ mod tests {
     }
 
     #[test]
-    fn a_service_that_leaves_an_app_and_the_stand_in_for_none_leave_the_board() {
-        let shop = Namespace::new("shop").unwrap();
-        let sets = Sets::from([(shop.clone(), Default::default())]);
-        let mut board = Board::new(&sets);
-        board.update(&shop, vec![verdict("", Some("SERVICE_NOT_FOUND"))], true);
+    fn a_member_leaves_the_board_only_when_the_server_says_so() {
+        let mut board = Board::new(false);
+        let missing = verdict("b", Some("SERVICE_NOT_FOUND"));
+        board.update(vec![verdict("a", None), missing.clone()], true);
         assert_eq!(board.exit(), Exit::No);
-        board.update(&shop, vec![verdict("a", None), verdict("b", Some("NO_ENDPOINTS"))], false);
-        board.update(&shop, vec![verdict("b", Some("SERVICE_NOT_FOUND"))], false);
+        board.update(vec![pb::Readiness { has_left: true, ..missing }], false);
         assert_eq!((board.exit(), board.tally().as_str()), (Exit::Yes, "1 of 1 Service ready"));
     }
 }

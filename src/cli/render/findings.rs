@@ -7,7 +7,7 @@ use crate::{
     model::{
         finding::{Cause, Named, Warning},
         phrases::age,
-        readiness::BlockerReason,
+        verdict::BlockerReason,
     },
     pb,
 };

@@ -12,8 +12,10 @@ use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::{Map, Value};
 
 use super::line::{Line, Tone, is_unsafe};
-use crate::cli::{exit::Exit, release::Release};
-use crate::model::phrases::some_of;
+use crate::{
+    cli::{exit::Exit, release::Release},
+    model::phrases::some_of,
+};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -12,6 +12,7 @@ use kube::{
 use tower::{Layer, ServiceBuilder, retry::RetryLayer};
 
 use super::{
+    clock::{self, Clock},
     connect::{ConnectError, Dialer, Pool, Protocol},
     credentials::{Credentials, Source, auth_layer},
     failure::Failure,
@@ -31,14 +32,16 @@ pub struct Clients {
     own: Next<Body>,
     /// Shared by all callers. It holds no credentials, so a request has only the token that it brings.
     callers: Next<Body>,
-    /// With svcops' own rights. These requests do not queue behind calls.
-    watches: Next<Incoming>,
+    /// These two are for watches, which do not queue behind calls.
+    own_watches: Next<Incoming>,
+    callers_watches: Next<Incoming>,
     /// What comes back on these two is an app's answer, which must not be taken for the API server's.
     own_to_pods: Next<Incoming>,
     callers_to_pods: Next<Incoming>,
     credentials: Arc<Credentials>,
     liveness: Arc<Liveness>,
     watches_pool: Arc<Pool>,
+    pub clock: Arc<Clock>,
 }
 
 impl Clients {
@@ -47,13 +50,16 @@ impl Clients {
         let own_pool = dialer.pool(Protocol::Http1);
         let callers_pool = dialer.pool(Protocol::Http1);
         let watches_pool = dialer.pool(Protocol::Http2);
+        let callers_watches_pool = dialer.pool(Protocol::Http2);
+        let clock = Arc::<Clock>::default();
         let (source, own_config) = Source::split(config);
         let credentials = Credentials::new(source, vec![own_pool.clone(), watches_pool.clone()]);
-        let pools = vec![own_pool.clone(), callers_pool.clone(), watches_pool.clone()];
+        let pools = vec![own_pool.clone(), callers_pool.clone(), watches_pool.clone(), callers_watches_pool.clone()];
         let anonymous = wire(&without_credentials(config), callers_pool)?;
-        let (prober, callers_to_pods) = (anonymous.clone(), anonymous.clone());
-        let own_wire = wire(&own_config, own_pool)?;
-        let own_to_pods = from_fn(credentials.clone(), credentials::attach_once).layer(own_wire.clone());
+        let (prober, own_wire) = (anonymous.clone(), wire(&own_config, own_pool)?);
+        let counted = from_fn(metrics.clone(), metrics::count);
+        let callers_to_pods = counted.layer(anonymous.clone());
+        let own_to_pods = from_fn(credentials.clone(), credentials::attach_once).layer(counted.layer(own_wire.clone()));
         let liveness = Arc::new(Liveness::new(pools, Box::new(move || Box::pin(answers_at_all(prober.clone())))));
 
         // A request passes these from top to bottom. One that backs off holds no slot.
@@ -64,21 +70,34 @@ impl Clients {
             .layer(from_fn(Arc::new(Slots::new(slots, metrics.clone())), slots::hold))
             .layer(from_fn(liveness.clone(), hang::watch_exchange))
             .layer(from_fn((), read_body))
+            .layer(from_fn(clock.clone(), clock::follow))
             .layer(from_fn(metrics.clone(), metrics::count));
         let own = ServiceBuilder::new()
             .layer(from_fn((), deadline::enforce))
             .layer(from_fn(credentials.clone(), credentials::attach))
             .service(for_calls.service(own_wire));
         let callers = ServiceBuilder::new().layer(from_fn((), deadline::enforce)).service(for_calls.service(anonymous));
-        let watches = ServiceBuilder::new()
-            .layer(from_fn(credentials.clone(), credentials::attach))
+        let for_watches = ServiceBuilder::new()
             .layer_fn(Next::from_service)
             .layer(RetryLayer::new(Retries::FOR_WATCHES))
             .layer(from_fn((), hang::watch_start))
-            .layer(from_fn(metrics.clone(), metrics::count))
-            .service(wire(&own_config, watches_pool.clone())?);
+            .layer(from_fn(metrics.clone(), metrics::count));
+        let own_watches = from_fn(credentials.clone(), credentials::attach)
+            .layer(for_watches.service(wire(&own_config, watches_pool.clone())?));
+        let callers_watches = for_watches.service(wire(&without_credentials(config), callers_watches_pool)?);
 
-        Ok(Self { own, callers, watches, own_to_pods, callers_to_pods, credentials, liveness, watches_pool })
+        Ok(Self {
+            own,
+            callers,
+            own_watches,
+            callers_watches,
+            own_to_pods,
+            callers_to_pods,
+            credentials,
+            liveness,
+            watches_pool,
+            clock,
+        })
     }
 
     pub async fn load_credentials(&self) -> Result<(), ConnectError> {
@@ -106,7 +125,13 @@ impl Clients {
 
     /// Starts a watch, or its list, and leaves the body to be read. After a 429 it asks again, for as long as `patience`.
     pub async fn open(&self, request: Request, patience: Duration) -> Result<Response<Incoming>, Failure> {
-        self.watches.run(request.on_behalf_of(&Call::own(patience))?).await
+        self.open_as(&Call::own(patience), request).await
+    }
+
+    /// As `open`, with the call's rights, and until its deadline.
+    pub async fn open_as(&self, call: &Call, request: Request) -> Result<Response<Incoming>, Failure> {
+        let client = if call.token.is_some() { &self.callers_watches } else { &self.own_watches };
+        client.run(request.on_behalf_of(call)?).await
     }
 
     pub fn reset_connections(&self) {

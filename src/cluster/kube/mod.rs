@@ -7,8 +7,10 @@
 //! kube's `Api` is not used, because it hides the API server's warnings and cannot carry a caller's token.
 
 mod clients;
+mod clock;
 mod connect;
 mod credentials;
+mod events;
 mod exports;
 mod failure;
 mod layers;
@@ -24,13 +26,17 @@ mod watch;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
-use k8s_openapi::api::{
-    authentication::v1::SelfSubjectReview,
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-    core::v1 as core,
+use k8s_openapi::{
+    api::{
+        authentication::v1::SelfSubjectReview,
+        authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+        core::v1 as core,
+    },
+    jiff::Timestamp,
 };
-use kube::core::params::ListParams;
+use kube::core::params::{ListParams, WatchParams};
 use serde_json::{Value, value::RawValue};
 
 use self::{
@@ -43,18 +49,20 @@ pub use self::{
     credentials::PLUGIN_OUTPUT,
     layers::slots::SlotLimits,
 };
-use super::{Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged};
+use super::{
+    Cluster, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, WatchEvents, Watched, logged,
+};
 use crate::{
     call::Call,
     metrics::Metrics,
     model::{
-        diagnosis::facts::{Probe, Probed},
         ensure::outcome::Written,
         error::Error,
         export::ServiceExport,
         names::{Labels, Namespace, ServiceKey},
         phrases,
         service::Service,
+        verdict::snapshot::{Probe, Probed},
     },
 };
 
@@ -98,13 +106,27 @@ fn services(namespace: &Namespace) -> Collection {
     Collection::of::<core::Service>(Some(namespace))
 }
 
+fn label_selector(labels: &Labels) -> Option<String> {
+    (!labels.is_empty()).then(|| phrases::selector(labels))
+}
+
+fn name_selector(query: &Query) -> Option<String> {
+    let escaped = query.name.as_ref()?.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+    Some(format!("metadata.name={escaped}"))
+}
+
 fn labelled(labels: &Labels, paging: Paging<'_>) -> ListParams {
-    ListParams { label_selector: (!labels.is_empty()).then(|| phrases::selector(labels)), ..page(paging) }
+    ListParams { label_selector: label_selector(labels), ..page(paging) }
 }
 
 impl<T> From<List<T>> for Page<T> {
     fn from(List { metadata, items }: List<T>) -> Self {
-        Self { items, next: metadata.next, version: metadata.resource_version.parse().unwrap_or(0) }
+        Self {
+            items,
+            next: metadata.next,
+            remaining: metadata.remaining_item_count,
+            version: metadata.resource_version.parse().unwrap_or(0),
+        }
     }
 }
 
@@ -209,28 +231,32 @@ impl Cluster for KubeCluster {
     }
 
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
-        let escaped = |value: &str| value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        let fields: Vec<String> =
-            query.fields.iter().map(|(path, value)| format!("{path}={}", escaped(value))).collect();
-        let mut params = labelled(&query.labels, paging);
-        if let Some((key, values)) = &query.one_of {
-            let one_of = format!("{key} in ({})", Vec::from_iter(values.iter().map(String::as_str)).join(","));
-            params.label_selector =
-                Some(params.label_selector.map_or(one_of.clone(), |shared| format!("{shared},{one_of}")));
-        }
-        if !fields.is_empty() {
-            params = params.fields(&fields.join(","));
-        }
-        if query.allows_stale {
-            params = ListParams { limit: None, ..params }.match_any();
-        }
+        let params = ListParams { field_selector: name_selector(query), ..labelled(&query.labels, paging) };
         let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
         let request = if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
         let answer = self.clients.send(call, request.within(query.most_bytes)).await?;
         if query.is_of_an_extension() && self.lacks_api(call, query, &answer).await {
-            return Ok(Page { items: Vec::new(), next: String::new(), version: 0 });
+            return Ok(Page { items: Vec::new(), next: String::new(), remaining: None, version: 0 });
         }
         Ok(answer.json::<List<Box<RawValue>>>()?.into())
+    }
+
+    async fn follow(&self, call: &Call, query: &Query, version: u64) -> Reply<WatchEvents> {
+        let params = WatchParams {
+            label_selector: label_selector(&query.labels),
+            field_selector: name_selector(query),
+            ..events::params()
+        };
+        let collection = Collection::new(query.api_version, query.namespace.as_ref(), query.resource);
+        let response = self.clients.open_as(call, collection.watch(&params, &version.to_string())).await?;
+        if !response.status().is_success() {
+            return Err(Answer::read(response, call.token.is_some()).await?.fault());
+        }
+        Ok(events::of(response).err_into().boxed())
+    }
+
+    fn now(&self) -> Timestamp {
+        self.clients.clock.now()
     }
 
     async fn log(&self, call: &Call, query: &LogQuery) -> Reply<String> {

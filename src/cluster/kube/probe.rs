@@ -10,8 +10,8 @@ use super::{clients::Clients, failure::Failure, request::Request};
 use crate::{
     call::Call,
     model::{
-        diagnosis::facts::{Probe, Probed},
         names::Namespace,
+        verdict::snapshot::{Probe, Probed},
     },
 };
 

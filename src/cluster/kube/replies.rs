@@ -40,6 +40,7 @@ pub struct ListMetadata {
     pub resource_version: String,
     #[serde(rename = "continue")]
     pub next: String,
+    pub remaining_item_count: Option<usize>,
 }
 
 fn null_as_empty<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {

@@ -19,7 +19,7 @@ use super::failure::Failure;
 use crate::{
     call::Call,
     cluster::{Fence, LogQuery, Paging, Propagation},
-    model::{diagnosis::facts::Probe, names::Namespace},
+    model::{names::Namespace, verdict::snapshot::Probe},
     transport::USER_AGENT,
 };
 
@@ -111,8 +111,8 @@ impl Collection {
         self.request(Verb::List, self.builder.list_metadata(params))
     }
 
-    pub fn watch(&self, version: &str, seconds: u32) -> Request {
-        self.request(Verb::Watch, self.builder.watch(&WatchParams::default().timeout(seconds), version))
+    pub fn watch(&self, params: &WatchParams, version: &str) -> Request {
+        self.request(Verb::Watch, self.builder.watch(params, version))
     }
 
     pub fn create(&self, object: &impl Serialize, dry_run: bool) -> Request {

@@ -5,18 +5,18 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use http::{Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tower::BoxError;
 
 use super::{
     clients::Clients,
+    events::{self, Break, LONGEST_SILENCE},
     failure::Failure,
     layers::{hang::SILENCE, retry::THROTTLED},
     replies::{Answer, List, parse},
@@ -24,14 +24,9 @@ use super::{
     stale::Readyz,
 };
 use crate::{
-    cluster::{Change, Paging, Sink, Watched},
+    cluster::{Change, EventKind, Paging, Sink, WatchEvent, Watched},
     metrics::Metrics,
-    model::{
-        error::{Error, Reason},
-        names::Namespace,
-        readiness::slice::Slice,
-        service::Service,
-    },
+    model::{endpoints::slice::Slice, error::Error, names::Namespace, service::Service},
 };
 
 const PAGE: usize = 500;
@@ -39,10 +34,6 @@ const PAGE: usize = 500;
 const PAGE_BYTES: usize = 8 << 20;
 /// No object is over 1.5 MiB.
 const SMALLEST_PAGE: usize = 4;
-/// The server ends each watch after this long, and it is resumed.
-const WATCH_SECONDS: u32 = 300;
-/// Where a proxy speaks no HTTP/2 there are no pings, and only this ends a dead watch.
-const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 30);
 /// An API server answers a watch with 429 until its cache is warm. The list before it is kept for this long, as another
 /// would go to etcd, when the server can least afford that.
 const WARMING: Duration = Duration::from_secs(30);
@@ -55,15 +46,20 @@ enum Interruption {
     NoAnswer(#[from] Failure),
     #[error("{source}")]
     Refused { status: StatusCode, source: Error },
-    /// By an ERROR event, usually because the version to resume from has expired.
-    #[error("the watch ended with {}: {}", .0["code"], .0["message"])]
-    Ended(serde_json::Value),
+    #[error(transparent)]
+    Ended(Break),
     #[error("the API server's /readyz keeps failing, so its watches may be out of date")]
     Stale,
     #[error("the resourceVersions have gone backwards")]
     Backwards,
     #[error(transparent)]
     Unreadable(#[from] Error),
+}
+
+impl From<Break> for Interruption {
+    fn from(cause: Break) -> Self {
+        if let Break::Connection(failure) = cause { Self::NoAnswer(failure) } else { Self::Ended(cause) }
+    }
 }
 
 type Result<T> = std::result::Result<T, Interruption>;
@@ -75,14 +71,6 @@ struct Feed<'a> {
     sink: Sink<'a>,
     /// Since when it has been in sync.
     synced: Option<Instant>,
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
 }
 
 pub async fn run(
@@ -146,10 +134,10 @@ async fn unless_silent<T>(longest: Duration, reading: impl Future<Output = T>) -
     timeout(longest, reading).await.map_err(|_| Failure::Hung(longest).into())
 }
 
-/// The body of a success, still to be read.
-async fn accepted<B: Body<Error: Into<BoxError>>>(response: Response<B>) -> Result<B> {
+/// A success, whose body is still to be read.
+async fn accepted<B: Body<Error: Into<BoxError>>>(response: Response<B>) -> Result<Response<B>> {
     if response.status().is_success() {
-        return Ok(response.into_body());
+        return Ok(response);
     }
     let answer = unless_silent(SILENCE, Answer::read(response, false)).await??;
     Err(Interruption::Refused { status: answer.status, source: answer.fault().into() })
@@ -163,7 +151,7 @@ impl Feed<'_> {
         }
     }
 
-    async fn open(&self, request: Request, patience: Duration) -> Result<Incoming> {
+    async fn open(&self, request: Request, patience: Duration) -> Result<Response<Incoming>> {
         accepted(self.clients.open(request, patience).await?).await
     }
 
@@ -211,46 +199,35 @@ impl Feed<'_> {
     async fn watch(&mut self, version: &mut String) -> Result<()> {
         // An index that counts as in sync must not fall far behind unnoticed.
         let patience = if self.synced.is_some() { THROTTLED } else { WARMING };
-        let mut body = self.open(self.collection().watch(version, WATCH_SECONDS), patience).await?;
+        let response = self.open(self.collection().watch(&events::params(), version), patience).await?;
         if self.synced.is_none() {
             self.synced = Some(Instant::now());
             (self.sink)(Change::Synced { version: version.parse().unwrap_or(0) });
         }
-        let mut pending = Vec::new();
-        while let Some(frame) = unless_silent(LONGEST_SILENCE, body.frame()).await? {
-            let Ok(data) = frame.map_err(|error| Failure::Broken(error.into()))?.into_data() else { continue };
-            for piece in data.split_inclusive(|&byte| byte == b'\n') {
-                pending.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    let next = self.report(&std::mem::take(&mut pending))?;
-                    if matches!((next.parse::<u64>(), version.parse::<u64>()), (Ok(next), Ok(last)) if next < last) {
-                        return Err(Interruption::Backwards);
-                    }
-                    *version = next;
-                }
+        let mut events = std::pin::pin!(events::of(response));
+        while let Some(event) = events.try_next().await? {
+            let next = self.report(&event)?;
+            if matches!((next.parse::<u64>(), version.parse::<u64>()), (Ok(next), Ok(last)) if next < last) {
+                return Err(Interruption::Backwards);
             }
+            *version = next;
         }
         Ok(())
     }
 
     /// Passes one event on, and returns its resourceVersion.
-    fn report(&self, line: &[u8]) -> Result<String> {
-        let event: WatchEvent = serde_json::from_slice(line)
-            .map_err(|error| Error::new(Reason::Unexpected, format!("cannot read a watch event: {error}")))?;
+    fn report(&self, event: &WatchEvent) -> Result<String> {
         let object = event.object.get().as_bytes();
-        if event.kind == "ERROR" {
-            return Err(Interruption::Ended(parse(object)?));
-        }
         // Any object's metadata reads as a Service's.
         let service: Service = parse(object)?;
         let version = service.metadata.resource_version.clone();
         match (event.kind, self.what) {
-            ("BOOKMARK", _) => {}
-            ("DELETED", Watched::Services) => {
+            (EventKind::Bookmark, _) => {}
+            (EventKind::Deleted, Watched::Services) => {
                 (self.sink)(Change::ServiceGone { key: service.key(), version: service.metadata.version() })
             }
             (_, Watched::Services) => (self.sink)(Change::Service(Box::new(service))),
-            ("DELETED", Watched::Slices) => (self.sink)(Change::SliceGone(parse::<Slice>(object)?)),
+            (EventKind::Deleted, Watched::Slices) => (self.sink)(Change::SliceGone(parse::<Slice>(object)?)),
             (_, Watched::Slices) => (self.sink)(Change::Slice(parse(object)?)),
         }
         Ok(version)

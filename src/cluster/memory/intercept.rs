@@ -41,6 +41,10 @@ pub enum Verb {
     Authorize,
     /// A list of another kind. Its name is the resource, such as `pods`.
     LookUp,
+    /// The opening of a caller's watch, named as a list is.
+    Watch,
+    /// One event of such a watch, named likewise. Holding it makes the watch lag, and failing it cuts the watch.
+    WatchEvent,
 }
 
 impl Verb {
@@ -164,6 +168,11 @@ impl Choice {
         self.install(Action::Refuse)
     }
 
+    /// Refuses the request, as RBAC would.
+    pub fn forbid(self) -> Interception {
+        self.install(Action::Forbid)
+    }
+
     /// The request never gets to the cluster.
     pub fn fail(self) -> Interception {
         self.install(Action::Fail)
@@ -243,6 +252,7 @@ enum Action {
     Hold,
     Fail,
     Refuse,
+    Forbid,
     HoldReply,
     LoseReply,
 }
@@ -275,6 +285,8 @@ impl Rules {
         }
         let reply = if chosen.trigger(Action::Refuse) {
             Err(Error::new(Reason::AdmissionDenied, "an injected fault denied the request").into())
+        } else if chosen.trigger(Action::Forbid) {
+            Err(Error::new(Reason::Forbidden, "an injected fault forbade the request").into())
         } else {
             effect()
         };

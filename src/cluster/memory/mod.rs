@@ -4,6 +4,7 @@
 
 mod admit;
 pub mod intercept;
+mod journal;
 mod outside;
 mod related;
 mod scenario;
@@ -13,6 +14,7 @@ mod store;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, value::RawValue};
 use tokio::sync::mpsc;
@@ -22,17 +24,18 @@ use self::{
     store::Store,
 };
 use super::{
-    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, Watched, logged,
+    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, WatchEvents,
+    Watched, logged,
 };
 use crate::{
     call::Call,
     model::{
-        diagnosis::facts::{Probe, Probed},
         ensure::outcome::Written,
         error::Error,
         export::ServiceExport,
         names::{Labels, Namespace, ServiceKey, selects},
         service::{Service, managers::SVCOPS},
+        verdict::snapshot::{Probe, Probed},
     },
 };
 
@@ -70,7 +73,7 @@ impl Cluster for MemoryCluster {
                 .filter(|s| s.metadata.name.as_str() > after && selects(labels, &s.metadata.labels));
             let services: Vec<Service> = all.by_ref().take(paging.limit.unwrap_or(usize::MAX)).cloned().collect();
             let next = all.next().and(services.last()).map(|last| format!("{TOKEN_PREFIX}{}", last.metadata.name));
-            Ok(Page { items: services, next: next.unwrap_or_default(), version: store.version })
+            Ok(Page { items: services, next: next.unwrap_or_default(), remaining: None, version: store.version })
         })
         .await
     }
@@ -151,6 +154,23 @@ impl Cluster for MemoryCluster {
         }
     }
 
+    async fn follow(&self, _: &Call, query: &Query, version: u64) -> Reply<WatchEvents> {
+        let changes = self.request(Verb::Watch.of(query.resource), |store| Ok(store.journal.subscribe())).await?;
+        let start = (self.clone(), query.clone(), version, changes);
+        let events = stream::try_unfold(start, async |(cluster, query, mut version, mut changes)| {
+            let event = loop {
+                if let Some(event) = cluster.store.lock().journal.next_for(&query, &mut version)? {
+                    break event;
+                }
+                // The store has the sender, so the channel cannot close.
+                let _ = changes.changed().await;
+            };
+            let event = cluster.rules.apply(Verb::WatchEvent.of(query.resource), || Ok(event)).await?;
+            Ok(Some((event, (cluster, query, version, changes))))
+        });
+        Ok(events.boxed())
+    }
+
     async fn pods_of(&self, _: &Call, service: &Service, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         let query = Query::pods_of(service);
         self.request(Verb::LookUp.of(query.resource), |store| {
@@ -158,7 +178,10 @@ impl Cluster for MemoryCluster {
             let is_simulated =
                 store.simulator.is_some() && store.related.iter().all(|object| object.resource != "pods");
             let simulated = is_simulated.then(|| simulator::objects_behind(service));
-            related::page(simulated.as_ref().unwrap_or(&store.related).iter(), &query, paging, store.version)
+            match &simulated {
+                Some(objects) => related::page(objects.iter(), &query, paging, store.version),
+                None => related::page(store.related.iter().map(Arc::as_ref), &query, paging, store.version),
+            }
         })
         .await
     }

@@ -42,9 +42,17 @@ impl MemoryCluster {
         self.store.lock().create(service, manager, false).map(drop).map_err(|fault| fault.to_string())
     }
 
-    /// Adds an object of another kind, such as one of the `pods`.
+    /// Adds an object of another kind, such as one of the `pods`, or replaces the one of its name.
     pub fn insert_related(&self, resource: &'static str, json: Value) {
-        self.store.lock().related.push(Related { resource, json });
+        self.store.lock().put_related(Related { resource, json });
+    }
+
+    /// Ends the callers' watches as a cluster does whose history has been compacted.
+    pub fn expire_watches(&self) {
+        let mut store = self.store.lock();
+        store.version += 1;
+        let version = store.version;
+        store.journal.forget(version);
     }
 
     /// Applies a JSON merge patch as kubectl would.

@@ -5,9 +5,9 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     cluster::{Fault, LogQuery, Page, Paging, Query, Reply},
     model::{
-        diagnosis::facts::{Probe, Probed},
         error::{Error, Reason},
         names::Namespace,
+        verdict::snapshot::{Probe, Probed},
     },
 };
 
@@ -29,20 +29,22 @@ impl Related {
         path.split('.').fold(&self.json, |json, field| &json[field]).as_str().unwrap_or_default()
     }
 
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        self.resource == other.resource
+            && ["metadata.namespace", "metadata.name"].iter().all(|path| self.text(path) == other.text(path))
+    }
+
     fn is(&self, resource: &str, namespace: &Namespace, name: &str) -> bool {
         self.resource == resource
             && self.text("metadata.namespace") == namespace.as_str()
             && self.text("metadata.name") == name
     }
 
-    fn matches(&self, query: &Query) -> bool {
+    pub fn matches(&self, query: &Query) -> bool {
         self.resource == query.resource
             && query.namespace.as_ref().is_none_or(|namespace| self.text("metadata.namespace") == namespace.as_str())
             && query.labels.iter().all(|(key, value)| self.json["metadata"]["labels"][key] == **value)
-            && query.one_of.as_ref().is_none_or(|(key, values)| {
-                self.json["metadata"]["labels"][key].as_str().is_some_and(|value| values.contains(value))
-            })
-            && query.fields.iter().all(|(path, value)| self.text(path) == value)
+            && query.name.as_ref().is_none_or(|name| self.text("metadata.name") == name)
     }
 }
 
@@ -66,7 +68,8 @@ pub fn page<'a>(
     if query.most_bytes.is_some_and(|most| items.iter().map(|json| json.get().len()).sum::<usize>() > most) {
         return Err(Error::new(Reason::LimitExceeded, "the answer is too large").into());
     }
-    Ok(Page { items, next: if end < found.len() { end.to_string() } else { String::new() }, version })
+    let next = if end < found.len() { end.to_string() } else { String::new() };
+    Ok(Page { items, next, remaining: Some(found.len() - end), version })
 }
 
 pub fn log<'a>(mut objects: impl Iterator<Item = &'a Related>, query: &LogQuery) -> Reply<String> {

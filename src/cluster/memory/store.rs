@@ -1,23 +1,27 @@
 //! The memory backend's objects, and who watches them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
     admit::{self, Allocations},
+    journal::Journal,
     related::Related,
     scenario::{Scenario, State},
 };
 use crate::{
     cluster::{Change, Fault, Fence, Propagation, Query, Reply, Watched, no_export_api},
     model::{
+        endpoints::slice::Slice,
         ensure::diff::{self, Path},
         error::{Error, Reason},
         export::ServiceExport,
-        names::{Namespace, ServiceKey},
-        readiness::slice::Slice,
+        names::{Namespace, ServiceKey, selects},
         service::{Metadata, Service, Status, managers::ManagedFields},
     },
 };
@@ -26,11 +30,17 @@ use crate::{
 const TIMESTAMP: &str = "1970-01-01T00:00:00Z";
 
 /// What stands behind one Service.
-#[derive(Default)]
 pub struct Workload {
     pub slice: Option<Slice>,
     /// Its Pods and Events.
     pub objects: Vec<Related>,
+}
+
+/// A `Workload` whose objects have their versions.
+#[derive(Default)]
+struct StoredWorkload {
+    slice: Option<Slice>,
+    objects: Vec<Arc<Related>>,
 }
 
 struct Watcher {
@@ -43,9 +53,10 @@ struct Watcher {
 pub struct Store {
     pub services: BTreeMap<ServiceKey, Service>,
     pub exports: HashMap<ServiceKey, ServiceExport>,
-    pub workloads: HashMap<ServiceKey, Workload>,
+    workloads: HashMap<ServiceKey, StoredWorkload>,
     /// Objects of other kinds that belong to no workload.
-    pub related: Vec<Related>,
+    pub related: Vec<Arc<Related>>,
+    pub journal: Journal,
     /// The most Services that a namespace may hold.
     pub quotas: HashMap<Namespace, usize>,
     pub requests: usize,
@@ -61,6 +72,10 @@ pub struct Store {
 pub fn check(Fence(decided_on): Fence<'_>, current: &Metadata) -> Reply<()> {
     let same = decided_on.uid == current.uid && decided_on.resource_version == current.resource_version;
     if same { Ok(()) } else { Err(Fault::Conflict) }
+}
+
+fn as_related(service: &Service) -> Related {
+    Related { resource: "services", json: service.to_json() }
 }
 
 /// A spec field belongs to whoever changed it last.
@@ -81,7 +96,7 @@ fn record_manager(service: &mut Service, old: Option<&Service>, manager: &str) {
 impl Store {
     /// Every namespace exists: the one that `query` names, and those that have a Service.
     pub fn namespaces(&self, query: &Query) -> Vec<Related> {
-        let named = query.fields.iter().map(|(_, name)| name.as_str());
+        let named = query.name.as_deref().into_iter();
         let names: std::collections::BTreeSet<&str> =
             named.chain(self.services.keys().map(|key| key.namespace().as_str())).collect();
         names
@@ -91,15 +106,40 @@ impl Store {
     }
 
     pub fn services_as_related(&self, query: &Query) -> Vec<Related> {
-        let is_wanted =
-            |key: &ServiceKey| query.namespace.as_ref().is_none_or(|namespace| namespace == key.namespace());
-        let wanted = self.services.iter().filter(|(key, _)| is_wanted(key));
-        wanted.map(|(_, service)| Related { resource: "services", json: service.to_json() }).collect()
+        let is_wanted = |key: &ServiceKey| {
+            query.namespace.as_ref().is_none_or(|namespace| namespace == key.namespace())
+                && query.name.as_ref().is_none_or(|name| name == key.name())
+        };
+        let wanted = self.services.iter().filter(|(key, _)| is_wanted(key)).map(|(_, service)| service);
+        wanted.filter(|service| selects(&query.labels, &service.metadata.labels)).map(as_related).collect()
     }
 
     /// Those that a test has put in, and the simulator's.
     pub fn all_related(&self) -> impl Iterator<Item = &Related> {
-        self.related.iter().chain(self.workloads.values().flat_map(|workload| &workload.objects))
+        self.related.iter().chain(self.workloads.values().flat_map(|workload| &workload.objects)).map(Arc::as_ref)
+    }
+
+    /// Adds an object that belongs to no workload, or replaces the one of its name.
+    pub fn put_related(&mut self, object: Related) {
+        let old =
+            self.related.iter().position(|own| own.is_same_object(&object)).map(|at| self.related.swap_remove(at));
+        let new = self.revise(old, object);
+        self.related.push(new);
+    }
+
+    /// Gives an object a new version, and records the change, unless it is as it was.
+    fn revise(&mut self, old: Option<Arc<Related>>, mut new: Related) -> Arc<Related> {
+        if let Some(old) = &old {
+            new.json["metadata"]["resourceVersion"] = old.json["metadata"]["resourceVersion"].clone();
+            if new.json == old.json {
+                return old.clone();
+            }
+        }
+        self.version += 1;
+        new.json["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let new = Arc::new(new);
+        self.journal.record(self.version, old, Some(new.clone()));
+        new
     }
 
     pub fn count(&mut self, is_write: bool) {
@@ -213,10 +253,12 @@ impl Store {
         }
         self.version += 1;
         service.metadata.resource_version = self.version.to_string();
-        if let Some(old) = self.services.remove(&key) {
-            self.allocations.release(&old);
-        }
-        if service.metadata.is_terminating() && service.metadata.finalizers.is_empty() {
+        let old = self.services.remove(&key).inspect(|old| self.allocations.release(old));
+        let is_gone = service.metadata.is_terminating() && service.metadata.finalizers.is_empty();
+        let [before, after] =
+            [old.as_ref(), (!is_gone).then_some(&service)].map(|one| one.map(as_related).map(Arc::new));
+        self.journal.record(self.version, before, after);
+        if is_gone {
             self.announce(Watched::Services, &key, Change::ServiceGone { key: key.clone(), version: self.version });
             self.set_workload(&key, None);
             let owned = |export: &ServiceExport| {
@@ -235,13 +277,24 @@ impl Store {
     }
 
     pub fn set_workload(&mut self, key: &ServiceKey, workload: Option<Workload>) {
-        let old = self.workloads.remove(key).and_then(|workload| workload.slice);
-        match (old, workload.as_ref().and_then(|workload| workload.slice.clone())) {
+        let mut old = self.workloads.remove(key).unwrap_or_default();
+        match (old.slice, workload.as_ref().and_then(|workload| workload.slice.clone())) {
             (old, Some(new)) if old.as_ref() != Some(&new) => self.announce(Watched::Slices, key, Change::Slice(new)),
             (Some(old), None) => self.announce(Watched::Slices, key, Change::SliceGone(old)),
             _ => {}
         }
-        self.workloads.extend(workload.map(|workload| (key.clone(), workload)));
+        if let Some(Workload { slice, objects }) = workload {
+            let revised = |new: Related| {
+                let earlier = old.objects.iter().position(|own| own.is_same_object(&new));
+                self.revise(earlier.map(|at| old.objects.swap_remove(at)), new)
+            };
+            let objects = objects.into_iter().map(revised).collect();
+            self.workloads.insert(key.clone(), StoredWorkload { slice, objects });
+        }
+        for gone in old.objects {
+            self.version += 1;
+            self.journal.record(self.version, Some(gone), None);
+        }
     }
 
     fn wake_simulator(&self, key: ServiceKey) {

@@ -9,8 +9,9 @@ use crate::{
         names::Namespace,
     },
     ops::{
+        base::Source,
         finds::{FindRequest, ListRequest},
-        writes::{DeleteAppRequest, EnsureAppRequest, Source},
+        writes::{DeleteAppRequest, EnsureAppRequest},
     },
     pb,
 };

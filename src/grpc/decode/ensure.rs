@@ -7,7 +7,10 @@ use crate::{
         error::{Error, Result},
         names::Namespace,
     },
-    ops::writes::{DeleteRequest, EnsureRequest, Force, Source},
+    ops::{
+        base::Source,
+        writes::{DeleteRequest, EnsureRequest, Force},
+    },
     pb::{self, ensure_service_request},
 };
 

@@ -20,7 +20,7 @@ use crate::{
         names::{self, Labels, Namespace, ServiceKey},
         service::validate,
     },
-    ops::writes::{Deletion, ManifestText},
+    ops::{base::ManifestText, writes::Deletion},
     pb,
 };
 

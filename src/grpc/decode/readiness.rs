@@ -10,10 +10,10 @@ use crate::{
         limits,
         names::{self, Namespace},
         reach::{HttpPath, Reach},
-        readiness::Policy,
         service::addresses::AddressKind,
+        verdict::{Policy, Set},
     },
-    ops::waits::{Scope, Set, WaitRequest},
+    ops::waits::{Scope, WaitRequest},
     pb,
 };
 
@@ -26,18 +26,23 @@ pub fn set(
     set: Option<pb::ServiceSet>,
     rules: Option<pb::ReadinessPolicy>,
 ) -> Result<(Scope, Policy)> {
-    let (namespace, mut policy) = (Namespace::new(namespace)?, policy(rules)?);
-    Ok((Scope::Set(namespace, Box::new(sets::set(set, &mut policy)?)), policy))
+    let (set, mut policy) = (set.unwrap_or_default(), policy(rules)?);
+    let scope = match set.manifest.is_empty() {
+        true => Scope::Set(Namespace::new(namespace)?, Box::new(sets::set(set, &mut policy)?)),
+        false => sets::manifest(given(namespace).map(Namespace::new).transpose()?, set, &mut policy)?,
+    };
+    Ok((scope, policy))
 }
 
 pub fn everywhere(request: pb::CheckAllReadinessRequest) -> Result<(Set, Policy)> {
+    let set = request.services.unwrap_or_default();
     let has_names =
-        |set: &pb::ServiceSet| !set.names.is_empty() || set.objects.iter().any(|object| object.contains('/'));
-    if !request.namespace.is_empty() || request.services.as_ref().is_some_and(has_names) {
-        return Err(Error::invalid("all_namespaces", "cannot be given together with a namespace or with names"));
+        !set.names.is_empty() || !set.manifest.is_empty() || set.objects.iter().any(|object| object.contains('/'));
+    if !request.namespace.is_empty() || has_names {
+        return Err(Error::invalid("all_namespaces", "cannot be given together with a namespace, names or a manifest"));
     }
     let mut policy = policy(request.policy)?;
-    Ok((sets::set(request.services, &mut policy)?, policy))
+    Ok((sets::set(set, &mut policy)?, policy))
 }
 
 pub fn wait((scope, policy): (Scope, Policy), timeout: Option<prost_types::Duration>) -> Result<WaitRequest> {

@@ -1,31 +1,37 @@
 //! Which Services and other objects a request is about.
 
-use std::collections::BTreeSet;
+use std::{mem::take, sync::Arc};
 
 use super::group;
 use crate::{
     model::{
         app::Group,
-        diagnosis::{MemberKind, facts::ObjectName},
         error::{Error, Result},
         limits,
-        names::{self, Labels},
+        names::{self, Labels, Namespace},
         phrases::{quoted, some_of},
-        readiness::Policy,
+        verdict::{MemberKind, Policy, ServiceSet, Set, Skips, Wanted, snapshot::ObjectName},
     },
-    ops::waits::{ServiceSet, Set, Wanted},
+    ops::waits::Scope,
     pb,
 };
 
-/// Puts the ports that the set skips into `policy`.
-pub fn set(set: Option<pb::ServiceSet>, policy: &mut Policy) -> Result<Set> {
-    let pb::ServiceSet { names, app, label_scheme, selector, objects, no_services, skip } = set.unwrap_or_default();
-    if objects.len().max(skip.len()) > limits::SERVICES_PER_CALL {
-        return Err(limits::exceeded(format_args!(
-            "objects and skip may each hold at most {}",
-            limits::SERVICES_PER_CALL
-        )));
+/// For a set that has a manifest. As `set`, it puts the ports that are skipped into `policy`.
+pub fn manifest(namespace: Option<Namespace>, mut set: pb::ServiceSet, policy: &mut Policy) -> Result<Scope> {
+    let (text, skip) = (take(&mut set.manifest), take(&mut set.skip));
+    if set != pb::ServiceSet::default() {
+        return Err(Error::invalid(
+            "services.manifest",
+            "names the members itself, so only skip can be given beside it",
+        ));
     }
+    Ok(Scope::Manifest { text, namespace, skips: skips(&skip, policy)? })
+}
+
+/// Puts the ports that the set skips into `policy`.
+pub fn set(set: pb::ServiceSet, policy: &mut Policy) -> Result<Set> {
+    let pb::ServiceSet { names, app, label_scheme, selector, objects, no_services, skip, manifest: _ } = set;
+    check_length("objects", &objects)?;
     let is_by_labels = !app.is_empty() || label_scheme != 0 || !selector.is_empty();
     let group = match is_by_labels {
         true if !names.is_empty() => {
@@ -41,37 +47,44 @@ pub fn set(set: Option<pb::ServiceSet>, policy: &mut Policy) -> Result<Set> {
         names::field(&format!("services.names[{i}]"), names::dns_label(name))?;
     }
 
-    let (mut skipped, mut optional) = (BTreeSet::new(), BTreeSet::new());
-    for (i, entry) in skip.iter().enumerate() {
+    let skips = skips(&skip, policy)?;
+    let objects = objects.iter().enumerate().map(|(i, entry)| wanted(&format!("services.objects[{i}]"), entry));
+    let is_by_names = no_services || !names.is_empty();
+    let mut set = Set { objects: objects.collect::<Result<_>>()?, labels: group.labels(), skips, ..Set::named(names) };
+    if !is_by_names {
+        set.services = ServiceSet::Group(group);
+    }
+    Ok(set)
+}
+
+fn check_length(field: &str, entries: &[String]) -> Result<()> {
+    match entries.len() > limits::SERVICES_PER_CALL {
+        true => Err(limits::exceeded(format_args!("{field} may hold at most {}", limits::SERVICES_PER_CALL))),
+        false => Ok(()),
+    }
+}
+
+fn skips(entries: &[String], policy: &mut Policy) -> Result<Arc<Skips>> {
+    check_length("skip", entries)?;
+    let mut skips = Skips::default();
+    for (i, entry) in entries.iter().enumerate() {
         let field = format!("services.skip[{i}]");
-        match entry.split_once(':') {
-            _ if entry.contains('/') => drop(skipped.insert(object(&field, entry)?)),
-            Some((service, port)) => {
-                names::field(&field, names::dns_label(service).and(names::dns_label(port)))?;
-                policy.skipped_ports.insert((service.into(), port.into()));
-            }
-            None => {
-                let name = entry.strip_suffix('?').unwrap_or(entry);
-                names::field(&field, names::dns_label(name))?;
-                match name == entry {
-                    true => skipped.insert(ObjectName::new("Service", name)),
-                    false => optional.insert(name.into()),
-                };
-            }
+        if entry.contains('/') {
+            skips.objects.insert(object(&field, entry)?);
+        } else if let Some(kind) = MemberKind::named(entry) {
+            skips.kinds.insert(kind);
+        } else if let Some((service, port)) = entry.split_once(':') {
+            names::field(&field, names::dns_label(service).and(names::dns_label(port)))?;
+            policy.skipped_ports.insert((service.into(), port.into()));
+        } else if let Some(service) = entry.strip_suffix('?') {
+            names::field(&field, names::dns_label(service))?;
+            skips.if_missing.insert(service.into());
+        } else {
+            names::field(&field, names::dns_label(entry))?;
+            skips.objects.insert(ObjectName::new("Service", entry));
         }
     }
-    let objects = objects.iter().enumerate().map(|(i, entry)| wanted(&format!("services.objects[{i}]"), entry));
-    Ok(Set {
-        objects: objects.collect::<Result<_>>()?,
-        labels: group.labels(),
-        services: if no_services || !names.is_empty() {
-            ServiceSet::Names(names.into_iter().collect())
-        } else {
-            ServiceSet::Group(group)
-        },
-        skipped,
-        optional,
-    })
+    Ok(Arc::new(skips))
 }
 
 /// "Job/migrate" or "Job", and perhaps "?".

@@ -14,8 +14,8 @@ use crate::{
         },
         export::{Export, ExportState},
         finding::{Evidence, Finding, Named},
-        readiness::{Blocker, Readiness, RouteUrl},
         service::Service,
+        verdict::{Blocker, Readiness, RouteUrl},
     },
     ops::base::Addressed,
     pb,
@@ -100,10 +100,11 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
     };
     pb::Readiness {
         state: state.into(),
+        blockers: readiness.blockers().iter().cloned().map(blocker).collect(),
+        has_left: readiness.has_left,
         name: readiness.name,
         kind: readiness.kind.into(),
         namespace: readiness.namespace,
-        blockers: readiness.blockers.into_iter().map(blocker).collect(),
         warnings: findings(readiness.warnings),
         routes: routes(readiness.routes),
         ready_endpoints: int(readiness.ready),

@@ -52,6 +52,21 @@ pub fn objects_in(documents: &[Value]) -> Vec<Listed> {
     documents.iter().flat_map(of_document).collect()
 }
 
+/// The documents that are Services, workloads, Jobs or routes. The rest, Secrets among them, are of no use to a wait.
+pub fn possible_members(documents: &[Value]) -> Vec<&Value> {
+    let mut members = Vec::new();
+    for document in documents {
+        let has_services =
+            document["apiVersion"] == "v1" && document["kind"] == "Service" || document["kind"] == "ServiceList";
+        if has_services || listed(document).is_some_and(|object| object.sort != Sort::Other) {
+            members.push(document);
+        } else if let Some(items) = document.as_array().or(document["items"].as_array()) {
+            members.extend(possible_members(items));
+        }
+    }
+    members
+}
+
 fn listed(object: &Value) -> Option<Listed> {
     let group = object["apiVersion"].as_str()?.split_once('/').map_or("", |(group, _)| group);
     let (_, kind, sort) = KINDS.into_iter().find(|&(own, kind, _)| own == group && object["kind"] == kind)?;

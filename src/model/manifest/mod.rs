@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 pub use self::{
-    listed::{HOOKS, Listed, Sort, objects_in},
+    listed::{HOOKS, Listed, Sort, objects_in, possible_members},
     yaml::Size,
 };
 use self::{
@@ -116,12 +116,12 @@ pub fn read(text: &str, scope: Scope, most: Size) -> Result<Manifest> {
 }
 
 /// `namespace` is for the Services that name none.
-pub fn read_part(text: &str, namespace: &Namespace) -> Result<Part> {
-    let nodes = text::documents(text, Size::LARGEST)?;
+pub fn read_part(text: &str, namespace: Option<&Namespace>, most: Size) -> Result<Part> {
+    let nodes = text::documents(text, most)?;
     let documents = nodes.iter().map(|node| node.value.clone()).filter(|value| !value.is_null()).collect();
     let reader = Reader::of(nodes)?;
     let lack = reader.lack();
-    let scope = Scope { namespace: Some(namespace.clone()), all_namespaces: true };
+    let scope = Scope { namespace: namespace.cloned(), all_namespaces: true };
     Ok(Part { definitions: define_all(reader, scope)?.definitions, documents, lack })
 }
 

@@ -7,22 +7,20 @@ pub const ANSWERS_IN_A_ROW: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AttemptPace {
-    /// Before the attempt.
+    /// From the start of one attempt to the start of the next.
     pub pause: Duration,
     /// How long a connection may take. A packet that was sent too early is lost, and TCP repeats it only after a second.
     pub patience: Duration,
 }
 
 impl AttemptPace {
-    /// For a check, which has no second chance.
-    pub const ONLY_ONCE: Self = Self { pause: Duration::ZERO, patience: Duration::from_secs(2) };
+    /// A check has this from the start, as it has no second chance.
+    pub const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
 
-    /// `failing_for` is `None` before the first failure.
-    pub fn after(failing_for: Option<Duration>) -> Self {
-        let pause = |time: Duration| (time / 20).clamp(Duration::from_millis(50), Duration::from_secs(2));
+    pub fn after(failing_for: Duration) -> Self {
         Self {
-            pause: failing_for.map_or(Duration::ZERO, pause),
-            patience: (failing_for.unwrap_or_default() / 5).clamp(Duration::from_millis(250), Self::ONLY_ONCE.patience),
+            pause: (failing_for / 20).clamp(Duration::from_millis(50), Duration::from_secs(2)),
+            patience: (failing_for / 5).clamp(Duration::from_millis(250), Self::LONGEST_PATIENCE),
         }
     }
 }

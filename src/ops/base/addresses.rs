@@ -8,14 +8,15 @@ use super::{answer::Addressed, backend::Base, concurrency::concurrently};
 use crate::{
     call::Call,
     model::{
+        endpoints::slice,
         ensure::outcome::ServiceResult,
         limits,
-        readiness::{Readiness, slice},
         service::{
             Service, TrafficPolicy,
             addresses::{self, Address, AddressKind, NO_NODE_ADDRESS, TargetNumbers},
             nodes::{Node, NodeAddresses},
         },
+        verdict::Readiness,
     },
 };
 

@@ -1,6 +1,6 @@
 //! What an operation returns: the whole answer, with its addresses, or an error with its details.
 
-use crate::model::{ensure::outcome::ServiceResult, error::Error, readiness::Readiness, service::addresses::Address};
+use crate::model::{ensure::outcome::ServiceResult, error::Error, service::addresses::Address, verdict::Readiness};
 
 pub type Answer<T> = Result<T, CallError>;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{lifecycle::Lifecycle, nodes::NodeCache, retry::persistently};
+use super::{lifecycle::Lifecycle, manifests::Readers, nodes::NodeCache, retry::persistently};
 use crate::{
     call::Call,
     cluster::{Cluster, Paging},
@@ -28,12 +28,20 @@ pub struct Base {
     pub index: Arc<Index>,
     pub settings: Settings,
     pub lifecycle: Lifecycle,
+    pub manifests: Readers,
     pub(super) nodes: Arc<NodeCache>,
 }
 
 impl Base {
     pub fn new(cluster: Arc<dyn Cluster>, index: Arc<Index>, settings: Settings, lifecycle: Lifecycle) -> Self {
-        Self { nodes: NodeCache::new(cluster.clone()), cluster, index, settings, lifecycle }
+        Self {
+            nodes: NodeCache::new(cluster.clone()),
+            manifests: Readers::default(),
+            cluster,
+            index,
+            settings,
+            lifecycle,
+        }
     }
 
     /// Every operation starts here.

@@ -9,11 +9,11 @@ use crate::{
     call::Call,
     cluster::{Paging, Query},
     model::{
-        diagnosis::facts::is_ready,
+        endpoints::slice::{SERVICE_LABEL, Slice},
         error::{Error, Reason, Result},
         names::ServiceKey,
-        readiness::slice::{SERVICE_LABEL, Slice},
         service::Service,
+        verdict::snapshot::is_ready,
     },
 };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     index::{Snapshot, Subscription},
-    model::{readiness::Tally, service::Service},
+    model::{endpoints::Tally, service::Service},
 };
 
 pub struct Follower {

@@ -45,10 +45,13 @@ pub struct Lifecycle {
 
 /// A place among the open waits.
 pub struct WaitSlot {
-    open_waits: Gauge,
+    _counted: Counted,
     lease: Lease,
     most_waits: usize,
 }
+
+/// Counts in a gauge until it is dropped.
+struct Counted(Gauge);
 
 pub fn shutting_down() -> Error {
     Error::new(Reason::ShuttingDown, "this svcops replica is shutting down; call again")
@@ -107,7 +110,7 @@ impl Lifecycle {
         let lease = self.waits.try_take(&call.tenant, 1).map_err(|shed| too_many_waits(shed, self.most_waits))?;
         call.ticket.release_memory();
         self.open_waits.inc();
-        Ok(WaitSlot { open_waits: self.open_waits.clone(), lease, most_waits: self.most_waits })
+        Ok(WaitSlot { _counted: Counted(self.open_waits.clone()), lease, most_waits: self.most_waits })
     }
 
     /// Runs `work` to its end even if the caller hangs up or runs out of time.
@@ -138,10 +141,15 @@ impl WaitSlot {
     pub fn hold_services(&mut self, services: usize) -> Result<()> {
         self.lease.grow_to(services.div_ceil(2)).map_err(|shed| too_many_waits(shed, self.most_waits))
     }
+
+    /// For a wait that has ended, and whose answer takes as much memory until its caller has read it.
+    pub fn into_lease(self) -> Lease {
+        self.lease
+    }
 }
 
-impl Drop for WaitSlot {
+impl Drop for Counted {
     fn drop(&mut self) {
-        self.open_waits.dec();
+        self.0.dec();
     }
 }

@@ -10,6 +10,7 @@ mod expiring;
 mod flights;
 mod follow;
 mod lifecycle;
+mod manifests;
 mod nodes;
 mod recreations;
 mod retry;
@@ -22,6 +23,7 @@ pub use self::{
     flights::Flights,
     follow::{Follower, Seen},
     lifecycle::{Lifecycle, WaitSlot, shutting_down},
+    manifests::{ManifestText, Source},
     recreations::{Journal, Missing, Recreation, Recreations},
     retry::{Backoff, persistently, through_outages},
 };

@@ -70,7 +70,7 @@ impl NodeCache {
     /// Nodes are large, so this stops at the first page that has a good one.
     async fn read(&self, name: Option<&str>) -> Reply<Vec<Node>> {
         let call = Call::own(LOOKUP_TIME);
-        let query = Query::all::<core::Node>(None).named(name);
+        let query = Query { name: name.map(String::from), ..Query::all::<core::Node>(None) };
         let mut nodes = Vec::new();
         let mut token = String::new();
         for _ in 0..PAGES {

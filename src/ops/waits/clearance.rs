@@ -5,7 +5,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::source::Scope;
 use crate::{
     call::Call,
     cluster::{Paging, Right},
@@ -33,13 +32,14 @@ pub struct Clearance {
 
 impl Clearance {
     /// To be made just before the wait's first read, which is the first confirmation.
-    pub fn new(base: Arc<Base>, grants: Arc<Grants>, scope: &Scope) -> Arc<Self> {
-        let (service, has_services) = match scope {
-            Scope::One(key) => (Some(key.clone()), true),
-            Scope::Set(_, set) => (None, !set.services.is_none()),
-        };
-        let (namespace, confirmed) = (scope.namespace().clone(), Mutex::new(Some(Instant::now())));
-        Arc::new(Self { base, grants, namespace, service, has_services, confirmed })
+    pub fn new(
+        base: Arc<Base>,
+        grants: Arc<Grants>,
+        namespace: Namespace,
+        service: Option<ServiceKey>,
+        has_services: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self { base, grants, namespace, service, has_services, confirmed: Mutex::new(Some(Instant::now())) })
     }
 
     /// A Service that is new to the wait may be a new tenant's, in a namespace of the old name.
@@ -47,15 +47,18 @@ impl Clearance {
         self.confirmed.lock().take();
     }
 
+    pub fn is_fresh(&self, call: &Call) -> bool {
+        call.token.is_none() || !self.has_services || self.confirmed.lock().is_some_and(|at| at.elapsed() < RIGHTS_LAST)
+    }
+
     /// Fails if the caller has lost the right. It asks the API server only if the last confirmation is too old.
     pub async fn confirm(&self, call: &Call) -> Result<()> {
-        let confirmed = *self.confirmed.lock();
-        if call.token.is_none() || !self.has_services || confirmed.is_some_and(|at| at.elapsed() < RIGHTS_LAST) {
+        if self.is_fresh(call) {
             return Ok(());
         }
         let (cluster, now) = (&*self.base.cluster, Instant::now());
         let right = if self.service.is_some() { Right::Get } else { Right::List };
-        let not_before = confirmed.is_none().then_some(now);
+        let not_before = self.confirmed.lock().is_none().then_some(now);
         let granted = self.grants.granted_at(cluster, call, right, &self.namespace, not_before).await?;
         // The right may be on one Service alone, and some clusters do not let everyone ask. Then a read decides.
         match (granted, &self.service) {

@@ -1,22 +1,26 @@
 //! Waits for a Service, or a set of them, to be ready, or checks them once.
+//!
+//! `wait` has the loop. It decides nothing: it shows the judge what its `source` has of the Services, and what its `reading`
+//! has of the rest, and it reads what the judge asks for.
 
-mod attempts;
 mod calls;
 mod clearance;
 mod failure;
-mod looking;
-mod members;
+mod news;
+mod place;
 mod reach;
+mod reading;
+mod request;
 mod set;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod wait;
 
 pub use self::{
-    calls::Waits,
     reach::Reacher,
-    set::{ServiceSet, Set, Wanted},
-    source::Scope,
-    wait::{Progress, Wait, WaitRequest},
+    request::{Scope, WaitRequest},
+    tools::Waits,
+    wait::{Progress, Wait},
 };

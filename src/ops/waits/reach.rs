@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::time::sleep;
@@ -14,15 +15,14 @@ use crate::{
     dns::Resolver,
     knock::{Knock, Knocker, Miss},
     model::{
-        diagnosis::reaching::Reached,
         error::{Error, Reason, Result},
         names::Namespace,
-        reach::{ANSWERS_IN_A_ROW, AttemptPace, PROXY_LAG, Permit, Reach, Targets},
-        readiness::Policy,
+        reach::{ANSWERS_IN_A_ROW, PROXY_LAG, Permit, Reach, Targets},
         service::{
             Service,
             addresses::{Address, AddressKind},
         },
+        verdict::{Policy, snapshot::Reached},
     },
     ops::{base::Base, callers::Grants},
     shares::Shares,
@@ -75,10 +75,9 @@ impl Reacher {
         clearance: &Clearance,
         policy: &Policy,
         service: &Service,
-        pace: AttemptPace,
+        patience: Duration,
     ) -> Result<Reached> {
         let Some(reach) = &policy.reach else { return Ok(Reached::Answered) };
-        sleep(pace.pause).await;
         self.permit().check_service(service, None)?;
         let ports: Vec<_> = policy.ports(service).collect();
         let addresses = self.base.addresses_of(call, service).await;
@@ -89,7 +88,7 @@ impl Reacher {
         };
         if let Some(address) = targets.iter().find(|address| self.permit().needs_the_proxy_first(address.kind)) {
             self.permit().check_kind(service, address.kind)?;
-            sleep(PROXY_LAG.saturating_sub(pace.pause)).await;
+            sleep(PROXY_LAG).await;
         }
         let _place = self.places.take(&call.tenant, None).await.map_err(|shed| shed.into_error("attempts to reach"))?;
         for address in &targets {
@@ -105,7 +104,7 @@ impl Reacher {
                     }
                     rights => rights?,
                 }
-                if let Err(what) = self.try_once(reach, service, address, pace).await? {
+                if let Err(what) = self.try_once(reach, service, address, patience).await? {
                     return Ok(Reached::Failed(what));
                 }
             }
@@ -119,7 +118,7 @@ impl Reacher {
         reach: &Reach,
         service: &Service,
         address: &Address,
-        pace: AttemptPace,
+        patience: Duration,
     ) -> Result<Result<(), String>> {
         let Some(slices) = self.base.index.slices_of(&service.key()) else {
             return Ok(Err("its EndpointSlices cannot be seen right now".into()));
@@ -141,7 +140,7 @@ impl Reacher {
         let mut what =
             format!("{} gives another IP than the Service's own, and a server connects to no other", address.host);
         for ip in self.permit().choose(service, address, ips)?.into_iter().take(MOST_IPS) {
-            let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience: pace.patience };
+            let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience };
             let Err(miss) = self.knocker.knock(knock).await else { return Ok(Ok(())) };
             let remark =
                 if matches!(miss, Miss::NoHttp | Miss::Status(_)) { "" } else { self.remark(service, address) };

@@ -1,164 +1,121 @@
-//! Follows a set of Services in the index, starting from one live list, and never shows anything older than that list.
+//! Follows a set of Services in the index, starting from a live list, and never shows anything older than that list.
 
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1 as core;
+use parking_lot::Mutex;
+
+use super::tools::Waits;
 use crate::{
-    cluster::Page,
+    call::Call,
+    cluster::Query,
     index::{SetSubscription, Snapshot},
     model::{
-        app::Group,
-        diagnosis::{MemberKind, facts::ObjectName},
         error::Result,
         limits,
         names::{Labels, Namespace, selects},
         service::Service,
+        verdict::ServiceSet,
     },
     ops::base::Seen,
 };
 
-/// The members of a set, as a request names them.
-#[derive(Clone, Debug)]
-pub struct Set {
-    pub services: ServiceSet,
-    pub objects: Vec<Wanted>,
-    /// What all objects of a kind must have.
-    pub labels: Labels,
-    pub skipped: BTreeSet<ObjectName>,
-    /// The Services that are left out while they do not exist.
-    pub optional: BTreeSet<String>,
-}
-
-/// One object, or all of a kind.
-#[derive(Clone, Debug)]
-pub struct Wanted {
-    pub kind: MemberKind,
-    pub name: Option<String>,
-    pub is_optional: bool,
-}
-
-/// Which Services of a namespace.
-#[derive(Clone, Debug)]
-pub enum ServiceSet {
-    /// One that does not exist is waited for.
-    Names(BTreeSet<String>),
-    /// Services join and leave as their labels change.
-    Group(Group),
-}
-
-/// What has become of one name.
-pub enum Sight {
-    /// The cluster cannot be seen.
-    Unknown,
-    Seen(Seen),
-    /// It is no longer in the set.
-    Left,
-}
+/// More names than this are listed together if they are a quarter of their namespace, as that is then the cheaper way.
+const FEW_NAMES: usize = 8;
+const LISTS_AT_ONCE: usize = 16;
+/// About what a parsed Service takes besides its annotations.
+const SERVICE_BYTES: usize = 3 << 10;
 
 pub struct SetFollower {
     subscription: SetSubscription,
     /// `None` for a set of names.
     labels: Option<Labels>,
-    members: BTreeSet<String>,
-    /// What the list had of the members.
-    listed: HashMap<String, Arc<Service>>,
+    /// The names that are or were in the set.
+    followed: BTreeSet<String>,
+    listed: HashMap<String, Listed>,
+    /// That of the list which had all of the set, if one did.
     list_version: u64,
     /// Any list that the index makes after this many is newer than ours.
     listings: u64,
-    is_blind: bool,
 }
 
-impl Set {
-    /// Whether it may turn out to have no member, though none was skipped.
-    pub fn may_be_empty(&self) -> bool {
-        matches!(self.services, ServiceSet::Group(_)) || self.objects.iter().any(|wanted| wanted.name.is_none())
-    }
-
-    pub fn skips(&self, kind: &str, name: &str) -> bool {
-        !self.skipped.is_empty() && self.skipped.contains(&ObjectName::new(kind, name))
-    }
-
-    pub fn describe_empty(&self, namespace: &Namespace) -> String {
-        let what = if self.objects.is_empty() { "Service" } else { "Service or other member" };
-        match &self.services {
-            ServiceSet::Group(group) if !group.labels().is_empty() => format!("{group} has no {what} in {namespace}"),
-            ServiceSet::Group(_) => format!("the namespace {namespace} has no {what}"),
-            ServiceSet::Names(_) => format!("the namespace {namespace} has no such object"),
-        }
-    }
-}
-
-impl ServiceSet {
-    pub fn is_none(&self) -> bool {
-        matches!(self, Self::Names(names) if names.is_empty())
-    }
-
-    /// What to list, to find the members.
-    pub fn labels(&self) -> Labels {
-        match self {
-            Self::Names(_) => Labels::new(),
-            Self::Group(group) => group.labels(),
-        }
-    }
+/// What the live list said about one name.
+enum Listed {
+    Found(Arc<Service>),
+    Missing { at_version: u64 },
 }
 
 impl SetFollower {
-    /// `subscription` must be from before the list was asked for.
-    pub fn new(subscription: SetSubscription, set: &ServiceSet, list: Page<Service>) -> Result<Self> {
-        let mut listed: HashMap<_, _> = list
-            .items
-            .into_iter()
-            .map(|service| (service.metadata.name.clone(), Arc::new(service.slimmed())))
-            .collect();
-        let (labels, members) = match set {
-            ServiceSet::Names(names) => (None, names.clone()),
-            ServiceSet::Group(group) => (Some(group.labels()), listed.keys().cloned().collect()),
+    /// The list also authorises the caller.
+    pub async fn open(waits: &Waits, call: &Call, namespace: &Namespace, set: &ServiceSet) -> Result<Self> {
+        let (index, room) = (&waits.base.index, &waits.reads.room);
+        let subscription = index.subscribe_to_all(namespace)?;
+        let (labels, names) = match set {
+            ServiceSet::Names(names) => (None, Some(names)),
+            ServiceSet::Group(group) => (Some(group.labels()), None),
         };
-        listed.retain(|name, _| members.contains(name));
-        let listings = subscription.listings();
-        let follower =
-            Self { subscription, labels, members, listed, list_version: list.version, listings, is_blind: false };
-        follower.check_size()?;
-        Ok(follower)
+        let query = Query::all::<core::Service>(Some(namespace)).labelled(labels.clone().unwrap_or_default());
+        let found = Mutex::new((HashMap::new(), room.charge(call, 0)));
+        let take = |json: &_| {
+            let service = query.parse::<Service>(json)?.slimmed();
+            let (listed, charge) = &mut *found.lock();
+            if names.is_none_or(|names| names.contains(&service.metadata.name)) {
+                charge.add(SERVICE_BYTES + limits::bytes_of(&service.metadata.annotations))?;
+                listed.insert(service.metadata.name.clone(), Listed::Found(Arc::new(service)));
+            }
+            if listed.len() > limits::SERVICES_PER_CALL { Err(limits::too_many_services()) } else { Ok(()) }
+        };
+        let list_one = async |name: String| {
+            let at_version = room.list(call, &query.clone().named(&name), take).await?;
+            found.lock().0.entry(name).or_insert(Listed::Missing { at_version });
+            Result::<()>::Ok(())
+        };
+        let list_version =
+            match names.filter(|names| names.len() <= FEW_NAMES || names.len() < index.count_in(namespace) / 4) {
+                Some(names) => stream::iter(names.clone())
+                    .map(list_one)
+                    .buffer_unordered(LISTS_AT_ONCE)
+                    .try_collect()
+                    .await
+                    .map(|()| 0)?,
+                None => room.list(call, &query, take).await?,
+            };
+
+        let (listed, _) = found.into_inner();
+        if let Some(newest) =
+            listed.values().filter_map(Listed::service).max_by_key(|service| service.metadata.version())
+        {
+            index.note_read(newest, None);
+        }
+        let followed = names.cloned().unwrap_or_else(|| listed.keys().cloned().collect());
+        Ok(Self { listings: subscription.listings(), subscription, labels, followed, listed, list_version })
     }
 
-    /// What has changed since the last look.
-    pub fn look(&mut self) -> Result<Vec<(String, Sight)>> {
-        let Some(snapshots) = self.subscription.take(&self.members, self.labels.is_some()) else {
-            let was_blind = std::mem::replace(&mut self.is_blind, true);
-            return Ok(if was_blind {
-                Vec::new()
-            } else {
-                self.members.iter().map(|name| (name.clone(), Sight::Unknown)).collect()
-            });
-        };
-        self.is_blind = false;
-        let mut sights = Vec::new();
+    /// The Services that may have changed since the last look, all as of one moment. `None` while the cluster cannot be seen.
+    pub fn look(&mut self) -> Result<Option<Vec<(String, Seen)>>> {
+        let Some(snapshots) = self.subscription.take(&self.followed, self.labels.is_some()) else { return Ok(None) };
+        let mut changed = Vec::new();
         for (name, snapshot) in snapshots {
             let seen = self.newest(&name, snapshot);
-            let belongs = self.labels.as_ref().is_none_or(|labels| {
-                seen.service.as_ref().is_some_and(|service| selects(labels, &service.metadata.labels))
-            });
-            if belongs {
-                self.members.insert(name.clone());
-                sights.push((name, Sight::Seen(seen)));
-            } else if self.members.remove(&name) {
-                sights.push((name, Sight::Left));
+            let joins = |labels| seen.service.as_ref().is_some_and(|service| selects(labels, &service.metadata.labels));
+            if self.labels.as_ref().is_some_and(joins) {
+                self.followed.insert(name.clone());
             }
+            let is_followed = match seen.service {
+                None if self.labels.is_some() => self.followed.remove(&name),
+                _ => self.followed.contains(&name),
+            };
+            changed.extend(is_followed.then_some((name, seen)));
         }
-        self.check_size()?;
-        Ok(sights)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
-    }
-
-    /// Whether the watches were out of sync at the last look.
-    pub fn is_blind(&self) -> bool {
-        self.is_blind
+        if self.followed.len() > limits::SERVICES_PER_CALL {
+            Err(limits::too_many_services())
+        } else {
+            Ok(Some(changed))
+        }
     }
 
     /// Returns once there may be something new since the last look.
@@ -168,18 +125,21 @@ impl SetFollower {
 
     /// The index's copy or the list's, whichever is newer.
     fn newest(&self, name: &str, snapshot: Snapshot) -> Seen {
-        let has_caught_up_with = |version: u64| snapshot.version >= version || snapshot.listings != self.listings;
-        match self.listed.get(name) {
-            Some(listed) if !has_caught_up_with(listed.metadata.version()) => {
-                Seen::ahead_of(&snapshot, Some(listed.clone()))
-            }
-            // The list lacks it, so a copy from before the list has since been deleted or relabelled.
-            None if !has_caught_up_with(self.list_version) => Seen::ahead_of(&snapshot, None),
-            _ => Seen::indexed(snapshot),
+        // If the list lacks it, a copy from before the list has since been deleted or relabelled.
+        let (version, service) = match self.listed.get(name) {
+            Some(Listed::Found(service)) => (service.metadata.version(), Some(service.clone())),
+            Some(Listed::Missing { at_version }) => (*at_version, None),
+            None => (self.list_version, None),
+        };
+        if snapshot.version < version && snapshot.listings == self.listings {
+            return Seen::ahead_of(&snapshot, service);
         }
+        Seen::indexed(snapshot)
     }
+}
 
-    fn check_size(&self) -> Result<()> {
-        if self.members.len() > limits::SERVICES_PER_CALL { Err(limits::too_many_services()) } else { Ok(()) }
+impl Listed {
+    fn service(&self) -> Option<&Service> {
+        if let Self::Found(service) = self { Some(service) } else { None }
     }
 }

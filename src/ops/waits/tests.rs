@@ -6,8 +6,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    source::Scope,
-    wait::{Step, Wait, WaitRequest},
+    request::{Mode, Scope, WaitRequest},
+    wait::{Step, Wait},
 };
 use crate::{
     call::Call,
@@ -16,8 +16,8 @@ use crate::{
         error::{Reason, Result},
         limits,
         names::ServiceKey,
-        readiness::Policy,
         service::Service,
+        verdict::Policy,
     },
     ops::Ops,
 };
@@ -76,16 +76,8 @@ impl Rig {
             policy,
             timeout: Some(Duration::from_secs(timeout)),
         };
-        Wait::begin(
-            &self.ops.waits.base,
-            &self.ops.waits.grants,
-            &self.ops.waits.look_ups,
-            &self.ops.waits.reacher,
-            &Call::own(Duration::from_secs(deadline)),
-            request,
-            progress,
-        )
-        .await
+        let mode = if progress { Mode::Stream } else { Mode::Await };
+        Wait::begin(&self.ops.waits, &Call::own(Duration::from_secs(deadline)), request, mode).await
     }
 
     /// Each step of a wait, as "<second> <step> <blockers>", while `meanwhile` runs.
@@ -99,7 +91,7 @@ impl Rig {
                     Step::Failed(_, readiness) => ("timeout", readiness),
                 };
                 let blockers: String =
-                    readiness[0].blockers.iter().map(|blocker| format!(" {}", blocker.reason.name())).collect();
+                    readiness[0].blockers().iter().map(|blocker| format!(" {}", blocker.reason.name())).collect();
                 steps.push(format!("{} {name}{blockers}", self.started.elapsed().as_secs()));
                 if name != "progress" {
                     return steps;
@@ -180,8 +172,7 @@ async fn a_stream_sends_each_different_verdict_and_explains_one_that_lasts() {
     let expected = [
         "0 progress SERVICE_NOT_FOUND",
         "1 progress ENDPOINTS_PENDING",
-        "2 progress NO_ENDPOINTS",
-        "4 progress NO_MATCHING_PODS",
+        "2 progress NO_MATCHING_PODS",
         "60 progress CLUSTER_UNREACHABLE",
         "70 ready",
     ];

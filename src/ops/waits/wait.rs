@@ -1,51 +1,50 @@
-//! Waits for a Service, or a set of them, to be ready. Awaiting and watching, one or many, are this one loop.
-//!
-//! The loop takes verdicts from its `source`, keeps them in `members`, and sleeps until the index changes, a look-up ends,
-//! an address has been tried, or a timer is due. `looking` starts the look-ups, and `attempts` the connections.
+//! The loop of every wait, stream and check: look, have the judge decide, start the reads that it asks for, and sleep until
+//! something changes.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem::take, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep_until};
+use futures::future::{select_all, try_join_all};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    attempts::Attempts,
     clearance::Clearance,
-    failure,
-    looking::Looking,
-    members::{Members, Standing},
-    reach::Reacher,
-    source::{Scope, Source},
+    failure::Failure,
+    news::Sent,
+    place::Place,
+    reading::Context,
+    request::{DEFAULT_TIMEOUT, Mode, Plan, Scope, WaitRequest},
+    set::SetFollower,
+    source::Source,
+    tools::Waits,
 };
 use crate::{
     call::Call,
     model::{
-        diagnosis::{
-            schedule::{LookUpPace, Schedule},
-            tracker::Change,
+        ensure::plan::not_found,
+        error::{Error, Reason, Result},
+        manifest,
+        names::{Namespace, ServiceKey},
+        verdict::{
+            History, Judgement, Now, Outcome, Question, Readiness, Set, judge, sets_of_manifest,
+            snapshot::{SeenService, Snapshot, View},
         },
-        error::{Reason, Result},
-        readiness::{BlockerReason, Policy, Readiness},
     },
     ops::{
-        base::{Addressed, Answer, Base, WaitSlot, shutting_down},
-        callers::{Grants, RIGHTS_LAST},
-        look_ups::{LookUps, time_for},
+        base::{Addressed, Answer, WaitSlot, shutting_down},
+        callers::RIGHTS_LAST,
     },
+    shares::Lease,
 };
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// The most that explaining one Service may delay the end of its wait. A set has more to read.
-const LAST_LOOK_UP: Duration = Duration::from_secs(2);
 /// What a long wait keeps of its deadline, to confirm the caller's right before it answers.
 const TIME_TO_CONFIRM: Duration = Duration::from_secs(1);
-const READ_AGAIN: Duration = Duration::from_millis(500);
-
-pub struct WaitRequest {
-    pub scope: Scope,
-    pub policy: Policy,
-    /// `None`: the default.
-    pub timeout: Option<Duration>,
-}
+/// How long a read may take before the judge is told that it has failed, and how much longer for each member.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_PER_MEMBER: Duration = Duration::from_millis(20);
+/// Judging more objects than this can take milliseconds, too long for a thread that serves calls.
+const LARGE_SNAPSHOT: usize = 500;
+/// After that, a wait rests for this many times as long as it took.
+const REST: u32 = 3;
 
 /// One message of a stream.
 pub struct Progress {
@@ -57,175 +56,227 @@ pub struct Progress {
 pub(super) enum Step {
     Progress(Vec<Readiness>),
     Ready(Vec<Readiness>),
-    /// `NotReady` or `Stuck`, with those that are not ready.
-    Failed(Reason, Vec<Readiness>),
+    /// With every verdict.
+    Failed(Failure, Vec<Readiness>),
 }
 
 /// It keeps its timeout only while `next` is being awaited. Dropping it frees all that it held.
 pub struct Wait {
-    base: Arc<Base>,
-    call: Call,
-    started: Instant,
-    timeout: Duration,
-    is_stream: bool,
-    source: Source,
-    members: Members,
-    looking: Looking,
-    attempts: Attempts,
-    clearance: Arc<Clearance>,
+    cx: Context,
+    question: Arc<Question>,
+    /// In the order of the question's namespaces.
+    places: Vec<Place>,
+    snapshot: Snapshot,
+    history: History,
+    is_of_one: bool,
+    /// `None` unless it is a stream.
+    sent: Option<Sent>,
+    rest: Duration,
     slot: WaitSlot,
 }
 
 impl Wait {
-    pub(super) async fn begin(
-        base: &Arc<Base>,
-        grants: &Arc<Grants>,
-        look_ups: &Arc<LookUps>,
-        reacher: &Arc<Reacher>,
-        call: &Call,
-        request: WaitRequest,
-        is_stream: bool,
-    ) -> Result<Wait> {
-        let WaitRequest { scope, policy, timeout } = request;
-        let started = Instant::now();
-        Box::pin(reacher.admit(call, scope.namespace(), &policy)).await?;
+    pub(super) async fn begin(waits: &Arc<Waits>, call: &Call, request: WaitRequest, mode: Mode) -> Result<Wait> {
+        let (WaitRequest { scope, policy, timeout }, started) = (request, Instant::now());
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let call = call.waiting(timeout);
-        let (pace, has_one) = (LookUpPace::of(&policy, is_stream, scope.has_objects()), matches!(scope, Scope::One(_)));
-        let mut members = Members::new(&scope, policy, timeout);
-        let slot = base.lifecycle.open_wait(&call)?;
-        let clearance = Clearance::new(base.clone(), grants.clone(), &scope);
-        let source = tokio::select! {
-            source = Source::open(base, &call, scope) => source?,
-            () = base.lifecycle.draining.cancelled() => return Err(shutting_down()),
+        let call = if mode == Mode::Check { call.clone() } else { call.waiting(timeout) };
+        let (mut one, mut given) = (None, None);
+        let sets = match scope {
+            Scope::One(key) => only(one.insert(key)),
+            Scope::Given(service) => only(&given.insert(*service).key()),
+            Scope::Set(namespace, set) => [(namespace, *set)].into(),
+            Scope::Manifest { text, namespace, skips } => {
+                let read = move |text: &str, most| {
+                    sets_of_manifest(&manifest::read_part(text, namespace.as_ref(), most)?, namespace.as_ref(), &skips)
+                };
+                waits.base.manifests.read_with(&call, text, read).await?
+            }
         };
+        for namespace in sets.keys() {
+            waits.reacher.admit(&call, namespace, &policy).await?;
+            waits.base.serves(namespace)?;
+        }
+        let slot = waits.base.lifecycle.open_wait(&call)?;
+
+        let open = async |(namespace, set): (&Namespace, &Set)| {
+            let has_services = given.is_none() && !set.services.is_none();
+            let clearance =
+                Clearance::new(waits.base.clone(), waits.grants.clone(), namespace.clone(), one.clone(), has_services);
+            let source = match &one {
+                Some(key) => Source::of_one(&waits.base, &call, key.clone()).await?,
+                None if has_services => {
+                    Source::Set(Box::new(SetFollower::open(waits, &call, namespace, &set.services).await?))
+                }
+                None => Source::Fixed,
+            };
+            match source {
+                Source::One(key, follower) if mode == Mode::Check && follower.found_nothing() => Err(not_found(&key)),
+                source => Ok(Place::new(source, clearance)),
+            }
+        };
+        let opening = try_join_all(sets.iter().map(open).collect::<Vec<_>>());
+        let places = waits.base.lifecycle.draining.run_until_cancelled(opening).await.ok_or_else(shutting_down)??;
+        let mut snapshot: Snapshot = sets.keys().map(|namespace| (namespace.clone(), View::default())).collect();
+        if let Some((service, view)) = given.zip(snapshot.values_mut().next()) {
+            let seen = SeenService { service: Arc::new(service), tally: Arc::default(), other_pod_selector: None };
+            view.services.insert(seen.service.metadata.name.clone(), seen);
+        }
+
         let mut available = call.deadline - started;
         if call.token.is_some() && available > RIGHTS_LAST {
             available -= TIME_TO_CONFIRM;
         }
-        let timeout = timeout.min(available);
-        members.end_at(timeout);
-        let last_time = if has_one { LAST_LOOK_UP } else { time_for(0) };
-        let last_look_up = timeout.min(available.saturating_sub(last_time.min(call.remaining() / 2)));
-        let mut schedule = Schedule::new(pace, timeout, last_look_up);
-        if members.len() > 0 {
-            schedule.observe(Change::Reasons, Duration::ZERO);
-        }
+        let looks_behind = policy.looks_behind_services() || sets.values().any(Set::has_more_than_services);
+        let Plan { timing, last_moment, watches } = Plan::new(mode, timeout, available, one.is_some(), looks_behind);
+        let (waits, policy, last_moment, is_check) =
+            (waits.clone(), Arc::new(policy), started + last_moment, mode == Mode::Check);
         Ok(Wait {
-            base: base.clone(),
-            call,
-            started,
-            timeout,
-            is_stream,
-            source,
-            members,
-            looking: Looking::new(look_ups.clone(), schedule, started, last_time),
-            attempts: Attempts::new(reacher.clone(), clearance.clone()),
-            clearance,
+            question: Arc::new(Question { sets, policy: policy.clone(), timing }),
+            cx: Context { waits, call, policy, started, last_moment, watches, is_check, wake: Arc::default() },
+            places,
+            snapshot,
+            history: History::default(),
+            is_of_one: one.is_some(),
+            sent: (mode == Mode::Stream).then(Sent::default),
+            rest: Duration::ZERO,
             slot,
         })
     }
 
     /// The next verdicts to send. Ending unready is an error. Not to be called again after an error or the last verdicts.
     pub async fn next(&mut self) -> Answer<Progress> {
-        let (verdicts, is_last, failed) = match self.step().await? {
-            Step::Progress(verdicts) => (verdicts, false, None),
+        let step = self.step().await?;
+        let (base, call) = (&self.cx.waits.base, &self.cx.call);
+        let address = |verdicts| Box::pin(base.address_verdicts(call, verdicts));
+        match step {
+            Step::Progress(verdicts) => Ok(Progress { verdicts: address(verdicts).await, is_last: false }),
             Step::Ready(mut verdicts) => {
-                Box::pin(self.base.restore_annotations(&self.call, &mut verdicts)).await;
-                (verdicts, true, None)
+                Box::pin(base.restore_annotations(call, &mut verdicts)).await;
+                Ok(Progress { verdicts: address(verdicts).await, is_last: true })
             }
-            Step::Failed(reason, laggards) => (laggards, true, Some(reason)),
-        };
-        // A verdict that the cluster cannot be seen tells nothing, and there is then nobody to ask.
-        if verdicts.iter().any(|verdict| !verdict.has(BlockerReason::ClusterUnreachable)) {
-            Box::pin(self.clearance.confirm(&self.call)).await?;
+            Step::Failed(failure, mut laggards) => {
+                laggards.retain(|verdict| !verdict.is_ready());
+                let laggards = address(laggards).await;
+                Err(if self.is_of_one { failure.of_one(laggards) } else { failure.of_set(&self.question, laggards) })
+            }
         }
-        let verdicts = Box::pin(self.base.address_verdicts(&self.call, verdicts)).await;
-        match failed {
-            Some(reason) => Err(failure::failure(
-                reason,
-                &self.source,
-                verdicts,
-                self.members.shown().count(),
-                self.started.elapsed(),
-            )),
-            None => Ok(Progress { verdicts, is_last }),
-        }
+    }
+
+    /// For a check: every verdict, however it has ended.
+    pub(super) async fn verdicts(mut self) -> Result<Vec<Readiness>> {
+        let (Step::Progress(verdicts) | Step::Ready(verdicts) | Step::Failed(_, verdicts)) = self.step().await?;
+        Ok(verdicts)
+    }
+
+    /// Ends it, and keeps its share of the replica for an answer that has yet to be read.
+    pub fn into_lease(self) -> Lease {
+        self.slot.into_lease()
     }
 
     pub(super) async fn step(&mut self) -> Result<Step> {
+        let waits = self.cx.waits.clone();
+        waits
+            .base
+            .lifecycle
+            .draining
+            .run_until_cancelled(self.until_there_is_a_step())
+            .await
+            .ok_or_else(shutting_down)?
+    }
+
+    async fn until_there_is_a_step(&mut self) -> Result<Step> {
         loop {
-            let updates = self.source.look(self.members.policy())?;
-            let mut read_again_at = None;
-            if let Some(uid) = self.source.needs_live_read() {
-                if Box::pin(self.read_again(uid)).await? {
-                    continue;
+            let mut judgement = Box::pin(self.look_and_judge()).await?;
+            self.history = take(&mut judgement.history);
+            self.slot.hold_services(judgement.verdicts.len())?;
+            self.start_reads(&mut judgement);
+            let again_at = judgement.again_at.map(|at| self.cx.started + at);
+            let Some(step) = self.step_for(judgement) else {
+                self.sleep(again_at).await;
+                continue;
+            };
+            let mut places = self.places.iter().zip(self.snapshot.values());
+            if places.all(|(place, view)| place.has_fresh_rights(view, &self.cx)) {
+                if let (Step::Progress(news), Some(sent)) = (&step, &mut self.sent) {
+                    sent.note(news);
                 }
-                read_again_at = Some(self.started.elapsed() + READ_AGAIN);
-            }
-            let now = self.started.elapsed();
-            if self.members.would_gain_a_service(&updates) {
-                self.clearance.note_new_service();
-            }
-            let change = self.members.update(updates, now);
-            self.slot.hold_services(self.members.len())?;
-            self.looking.observe(change, now);
-            self.attempts.begin(&self.call, &mut self.members, None, now);
-            if let Some(step) = self.decide(now) {
                 return Ok(step);
             }
-
-            let timers = self.looking.timers(&self.members).chain(self.members.settling_times());
-            let wake = timers.chain(read_again_at).chain([self.timeout]).filter(|&timer| timer > now).min();
-            tokio::select! {
-                () = self.source.changed() => {}
-                () = sleep_until(self.started + wake.unwrap_or(now)), if wake.is_some() => {}
-                outcome = self.looking.outcome() => self.looking.take_in(outcome?, &mut self.members, self.started.elapsed()),
-                Some(reached) = self.attempts.next() => self.members.accept_reached(reached?, self.started.elapsed()),
-                () = self.base.lifecycle.draining.cancelled() => return Err(shutting_down()),
-            }
+            Box::pin(try_join_all(
+                self.places.iter_mut().map(|place| place.confirm_rights(&self.cx)).collect::<Vec<_>>(),
+            ))
+            .await?;
         }
     }
 
-    /// Starts a look-up if one is due, and says what to report, if anything.
-    fn decide(&mut self, now: Duration) -> Option<Step> {
-        let standing = self.members.standing(now);
-        match standing {
-            Standing::Ready => return Some(self.ready(now)),
-            Standing::Stuck => return Some(self.end(Reason::Stuck, now)),
-            Standing::Blocked | Standing::Unconfirmed => {}
+    async fn look_and_judge(&mut self) -> Result<Judgement> {
+        for (place, view) in self.places.iter_mut().zip(self.snapshot.values_mut()) {
+            place.look(view, &self.cx).await?;
         }
-        let is_to_confirm = standing == Standing::Unconfirmed && now < self.timeout;
-        self.looking.start_if_due(&self.call, self.source.namespace(), &mut self.members, is_to_confirm, now);
-        if now >= self.timeout && !self.looking.is_under_way() {
-            return Some(self.end(Reason::NotReady, now));
+        let began = Instant::now();
+        for (place, view) in self.places.iter_mut().zip(self.snapshot.values_mut()) {
+            place.reading.fill(view, &self.cx, began);
         }
-        // What is about to be inspected is not announced as ready, nor as blocked.
-        if standing == Standing::Unconfirmed || self.members.have_unchecked() { None } else { self.progress(now) }
+        let now = Now { elapsed: began - self.cx.started, cluster: self.cx.waits.base.cluster.now() };
+        let history = take(&mut self.history);
+        if self.snapshot.values().map(View::size).sum::<usize>() < LARGE_SNAPSHOT {
+            return judge(&self.question, &self.snapshot, history, now);
+        }
+        let turn = self.cx.waits.judges.take(&self.cx.call.tenant, None).await;
+        let (question, snapshot) = (self.question.clone(), take(&mut self.snapshot));
+        let judging = tokio::task::spawn_blocking(move || {
+            let (_turn, began) = (turn, Instant::now());
+            let judgement = judge(&question, &snapshot, history, now);
+            (judgement, snapshot, began.elapsed() * REST)
+        });
+        let judgement;
+        (judgement, self.snapshot, self.rest) =
+            judging.await.map_err(|panic| Error::new(Reason::Unexpected, format!("svcops has a bug: {panic}")))?;
+        judgement
     }
 
-    fn progress(&mut self, now: Duration) -> Option<Step> {
-        let news = if self.is_stream { self.members.take_news(now) } else { Vec::new() };
-        (!news.is_empty()).then_some(Step::Progress(news))
+    fn start_reads(&mut self, judgement: &mut Judgement) {
+        let patience =
+            PATIENCE + PATIENCE_PER_MEMBER.saturating_mul(judgement.verdicts.len().try_into().unwrap_or(u32::MAX));
+        for (place, (namespace, view)) in self.places.iter_mut().zip(&mut self.snapshot) {
+            let own = judgement.reads.extract_if(.., |request| request.namespace == *namespace).collect();
+            place.reading.request(own, view, &place.clearance, &self.cx, patience);
+            // A wait that sleeps must not keep old lists alive.
+            view.reads.clear();
+        }
     }
 
-    /// A stream first sends what it has not said yet, and comes back here.
-    fn end(&mut self, reason: Reason, now: Duration) -> Step {
-        let mut laggards = self.members.reports(now);
-        laggards.retain(|verdict| !verdict.is_ready());
-        if laggards.is_empty() { self.ready(now) } else { self.progress(now).unwrap_or(Step::Failed(reason, laggards)) }
+    /// What there is to tell the caller. A stream that fails first sends what it has not said yet, and comes back here.
+    fn step_for(&self, judgement: Judgement) -> Option<Step> {
+        let news = self.sent.as_ref().map(|sent| sent.news(&judgement));
+        let Judgement { outcome, is_final, verdicts, .. } = judgement;
+        if is_final && outcome == Outcome::Ready {
+            return Some(Step::Ready(news.filter(|_| !self.is_of_one).unwrap_or(verdicts)));
+        }
+        if let Some(news) = news.filter(|news| !news.is_empty()) {
+            return Some(Step::Progress(news));
+        }
+        let reason = if outcome == Outcome::Stuck { Reason::Stuck } else { Reason::NotReady };
+        let failure = Failure { reason, members: verdicts.len(), after: self.cx.started.elapsed() };
+        is_final.then_some(Step::Failed(failure, verdicts))
     }
 
-    fn ready(&mut self, now: Duration) -> Step {
-        let sends_changes = self.is_stream && !matches!(self.source, Source::One(..));
-        Step::Ready(if sends_changes { self.members.take_news(now) } else { self.members.reports(now) })
-    }
-
-    async fn read_again(&mut self, uid: String) -> Result<bool> {
-        let time = (self.timeout + LAST_LOOK_UP).saturating_sub(self.started.elapsed());
+    /// Returns once there may be something new to judge.
+    async fn sleep(&mut self, again_at: Option<Instant>) {
+        if !self.rest.is_zero() && !self.cx.is_check {
+            sleep(take(&mut self.rest)).await;
+        }
+        let timer = self.places.iter().filter_map(Place::next_timer).chain(again_at).min();
+        let sources =
+            select_all(self.places.iter_mut().map(|place| Box::pin(place.source.changed())).collect::<Vec<_>>());
         tokio::select! {
-            answered = self.source.read_again(&self.base, &self.call, uid, time) => answered,
-            () = self.base.lifecycle.draining.cancelled() => Err(shutting_down()),
+            _ = sources => {}
+            () = self.cx.wake.notified() => {}
+            () = sleep_until(timer.unwrap_or(self.cx.last_moment)), if timer.is_some() => {}
         }
     }
+}
+
+fn only(key: &ServiceKey) -> BTreeMap<Namespace, Set> {
+    [(key.namespace().clone(), Set::named([key.name().into()]))].into()
 }

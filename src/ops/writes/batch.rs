@@ -15,7 +15,6 @@ use tokio::time::Instant;
 
 use super::{
     ensure::{Pass, Start},
-    manifests::Source,
     state::Writes,
 };
 use crate::{
@@ -34,7 +33,7 @@ use crate::{
         names::ServiceKey,
         service::Service,
     },
-    ops::base::{Addressed, Answer, CallError, Lifecycle, concurrently, shutting_down},
+    ops::base::{Addressed, Answer, CallError, Lifecycle, Source, concurrently, shutting_down},
 };
 
 /// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether it
@@ -67,7 +66,7 @@ impl Writes {
     pub async fn ensure_app(self: &Arc<Self>, call: &Call, request: EnsureAppRequest) -> Answer<AppEnsured> {
         let Manifest { namespaces, definitions, mut warnings } = match request.source {
             Source::Typed(manifest) => manifest,
-            Source::Manifest(text) => self.readers.read(call, text).await?,
+            Source::Manifest(text) => self.base.manifests.read(call, text).await?,
         };
         let batch = Arc::new(Batch::new(namespaces, request.app, definitions, request.options)?);
         call.ticket.reserve_memory(batch.definitions.iter().map(Definition::weight).sum())?;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{from_index, manifests::Source, state::Writes};
+use super::{from_index, state::Writes};
 use crate::{
     call::{Call, Effects},
     cluster::{Fault, Fence, Reply, Right},
@@ -19,7 +19,7 @@ use crate::{
         names::ServiceKey,
         service::{Service, Spec},
     },
-    ops::base::{Addressed, Answer, Backoff, persistently},
+    ops::base::{Addressed, Answer, Backoff, Source, persistently},
 };
 
 const TERMINATION_PATIENCE: Duration = Duration::from_secs(5);
@@ -59,7 +59,7 @@ impl Writes {
     pub async fn ensure(self: &Arc<Self>, call: &Call, request: EnsureRequest) -> Answer<Addressed<ServiceResult>> {
         let definition = match request.source {
             Source::Typed(definition) => definition,
-            Source::Manifest(text) => Box::pin(self.readers.read(call, text)).await?.only_service()?.into(),
+            Source::Manifest(text) => Box::pin(self.base.manifests.read(call, text)).await?.only_service()?.into(),
         };
         self.ensure_definition(call, &definition, &request.intent).await
     }

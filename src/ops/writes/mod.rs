@@ -5,7 +5,6 @@ mod delete;
 mod ensure;
 mod from_index;
 mod load_balancer;
-mod manifests;
 mod members;
 mod prune;
 mod recreate;
@@ -18,7 +17,6 @@ pub use self::{
     delete::{DeleteAppRequest, DeleteRequest, Deletion, Force},
     ensure::EnsureRequest,
     load_balancer::LoadBalancerRequest,
-    manifests::{ManifestText, Source},
     members::MembersRequest,
     state::Writes,
 };

@@ -6,6 +6,7 @@ use super::state::Writes;
 use crate::{
     call::Call,
     model::{
+        endpoints::slice::Slice,
         ensure::{
             definition::Definition,
             plan::{Intent, Plan},
@@ -13,7 +14,6 @@ use crate::{
         },
         error::{Error, Result},
         finding::{Finding, Risk},
-        readiness::slice::Slice,
         service::{Port, Service},
     },
 };

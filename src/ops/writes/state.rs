@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use super::manifests::Readers;
 use crate::ops::{base::Base, callers::Grants, exports::Restorations};
 
 pub struct Writes {
     pub(super) base: Arc<Base>,
     pub(super) grants: Arc<Grants>,
-    pub(super) readers: Readers,
     pub(super) restorations: Arc<Restorations>,
 }
 
 impl Writes {
     pub fn new(base: Arc<Base>, grants: Arc<Grants>, restorations: Arc<Restorations>) -> Self {
-        Self { base, grants, readers: Readers::default(), restorations }
+        Self { base, grants, restorations }
     }
 }

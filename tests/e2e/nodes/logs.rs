@@ -39,7 +39,7 @@ async fn only_a_caller_who_asks_and_may_read_logs_gets_them(w: &World) {
     let cause = causes(&w.verdict_where("web", with_log(2), has_log).await).remove(0);
     assert_eq!((cause.log, cause.pod, cause.container), (strings(&["9", SECRET]), pod, "app".into()));
 
-    w.grant(&["list", "get"], &["services", "pods", "events"]).await;
+    w.grant(&["list", "watch", "get"], &["services", "pods", "events"]).await;
     let caller = w.replica(&["--auth", "caller"]).await;
     for verdict in
         [w.check("web", with_log(0)).await.unwrap(), caller.check_as_alice("web", with_log(5)).await.unwrap()]

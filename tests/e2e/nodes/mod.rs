@@ -19,6 +19,7 @@ macro_rules! on_nodes {
 mod calls;
 mod causes;
 mod chart;
+mod clocks;
 mod crashes;
 mod logs;
 mod messages;

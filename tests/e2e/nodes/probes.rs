@@ -63,6 +63,13 @@ async fn any_answer_passes_and_is_asked_for_once(w: &World) {
     events.retain(|event| event["objectRef"]["subresource"] == "proxy");
     let ids: std::collections::BTreeSet<String> = events.iter().map(|event| event["auditID"].to_string()).collect();
     assert_eq!(ids.len(), answers.len());
+
+    w.cli().expect(&[("status locked --probe", 0, "✓ locked", "")]).await;
+    let metrics = w.admin("/metrics").await.1;
+    assert!(
+        metrics.contains(r#"svcops_api_requests_total{verb="get",resource="pods/proxy",status="401"} 1"#),
+        "{metrics}"
+    );
 }
 
 async fn a_viewer_is_told_what_was_not_probed(w: &World) {

@@ -2,15 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
-use http::{Uri, header::PROXY_AUTHORIZATION};
+use futures::{TryFutureExt, future::BoxFuture};
+use http::{Response, Uri, header::PROXY_AUTHORIZATION};
+use hyper::body::Incoming;
 use hyper_rustls::MaybeHttpsStream;
 use hyper_util::{
-    client::legacy::{Client, ResponseFuture},
+    client::legacy::{self, Client},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::client::Body;
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
@@ -26,6 +27,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than the time after which NATs and load balancers forget a connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// HTTP/2 queues, with no error, the streams beyond what the server allows on one connection. It should allow at least 100.
+const STREAMS_PER_CONNECTION: usize = 90;
 
 type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<Stream>, BoxError>;
 
@@ -43,12 +46,20 @@ pub struct Dialer {
 pub struct Pool {
     dialer: Dialer,
     protocol: Protocol,
-    current: RwLock<Connections>,
+    current: Mutex<Connections>,
 }
 
 struct Connections {
     connector: Connector,
+    lanes: Vec<Lane>,
+}
+
+/// Over HTTP/2 it is one connection. Over HTTP/1.1 it opens as many as it needs.
+#[derive(Clone)]
+struct Lane {
     client: Client<Connector, Body>,
+    /// Each open stream holds a copy.
+    streams: Arc<()>,
 }
 
 impl Dialer {
@@ -58,7 +69,7 @@ impl Dialer {
 
     /// A pool that presents no client certificate until it is given one.
     pub fn pool(&self, protocol: Protocol) -> Arc<Pool> {
-        let current = RwLock::new(Connections::new(self.connector(protocol, None)));
+        let current = Mutex::new(Connections::new(self.connector(protocol, None)));
         Arc::new(Pool { dialer: self.clone(), protocol, current })
     }
 
@@ -75,33 +86,53 @@ impl Dialer {
 
 impl Connections {
     fn new(connector: Connector) -> Self {
+        Self { connector, lanes: Vec::new() }
+    }
+
+    fn lane_with_room(&mut self) -> Lane {
+        if let Some(lane) = self.lanes.iter().find(|lane| Arc::strong_count(&lane.streams) <= STREAMS_PER_CONNECTION) {
+            return lane.clone();
+        }
         let client = Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .http2_keep_alive_timeout(PING_TIMEOUT)
-            .build(connector.clone());
-        Self { connector, client }
+            .build(self.connector.clone());
+        let lane = Lane { client, streams: Arc::default() };
+        self.lanes.push(lane.clone());
+        lane
     }
 }
 
 impl Pool {
-    pub fn send(&self, mut request: http::Request<Body>) -> ResponseFuture {
+    /// Over HTTP/2, the stream counts against its connection for as long as the response's extensions are kept.
+    pub fn send(
+        &self,
+        mut request: http::Request<Body>,
+    ) -> impl Future<Output = Result<Response<Incoming>, legacy::Error>> + use<> {
         if let Some(authorization) = self.dialer.route.request_authorization() {
             request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
         }
-        self.current.read().client.request(request)
+        let Lane { client, streams } = self.current.lock().lane_with_room();
+        let stream = matches!(self.protocol, Protocol::Http2).then_some(streams);
+        client.request(request).map_ok(|mut response| {
+            if let Some(stream) = stream {
+                response.extensions_mut().insert(stream);
+            }
+            response
+        })
     }
 
     /// Forgets the idle connections. Those in use finish their requests.
     pub fn reset(&self) {
-        let mut current = self.current.write();
+        let mut current = self.current.lock();
         *current = Connections::new(current.connector.clone());
     }
 
     /// Later requests go on new connections, as a connection keeps the certificate that it was opened with.
     pub fn present(&self, certificate: Option<Arc<CertifiedKey>>) {
-        *self.current.write() = Connections::new(self.dialer.connector(self.protocol, certificate));
+        *self.current.lock() = Connections::new(self.dialer.connector(self.protocol, certificate));
     }
 }

@@ -9,7 +9,7 @@ use crate::{cluster::kube::request::Verb, metrics::Metrics};
 
 pub async fn count<B: 'static>(metrics: Arc<Metrics>, request: Request, next: Next<B>) -> Outcome<B> {
     let purpose = purpose(&request)?;
-    // Probes go on while nobody calls, and would hide what calls cost.
+    // Health checks go on while nobody calls, and would hide what calls cost.
     if purpose.verb == Verb::Probe {
         return next.run(request).await;
     }

@@ -50,7 +50,7 @@ pub fn attach(cluster: &MemoryCluster) -> impl Future<Output = ()> + use<> {
     let (sender, mut changed) = mpsc::unbounded_channel();
     let store = cluster.store.clone();
     store.lock().simulator = Some(sender);
-    store.lock().related.extend(NODES.into_iter().enumerate().map(node));
+    NODES.into_iter().enumerate().map(node).for_each(|node| store.lock().put_related(node));
     async move {
         let (mut simulator, mut ticks) = (Simulator::default(), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -12,8 +12,8 @@ use crate::{
         store::Workload,
     },
     model::{
+        endpoints::slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
         names::Labels,
-        readiness::slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
         service::{Port, Service},
     },
 };

@@ -1,0 +1,94 @@
+//! The one function that decides whether a wait is over, and how.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    freshness::{Freshness, ReadRequest},
+    history::History,
+    members,
+    question::Question,
+    report::Readiness,
+    rules::Assessment,
+    snapshot::{Round, Snapshot},
+};
+use crate::model::error::Result;
+
+/// Many rules compare a Pod's times with the present, so a verdict that they had a part in is made anew this often.
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Since the start of the wait.
+    pub elapsed: Duration,
+    /// By the cluster's clock.
+    pub cluster: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ready,
+    Waiting,
+    /// Waiting longer will not help.
+    Stuck,
+    /// Nothing is known against any member, but not enough can be seen.
+    Unknown,
+}
+
+pub struct Judgement {
+    pub outcome: Outcome,
+    /// The wait is over. Until then, `Ready` and `Stuck` are still to be confirmed by `reads`.
+    pub is_final: bool,
+    /// By namespace, kind and name.
+    pub verdicts: Vec<Readiness>,
+    /// All that the rules have asked for, and what to do about each.
+    pub reads: Vec<ReadRequest>,
+    /// When to judge again if nothing changes.
+    pub again_at: Option<Duration>,
+    /// For the next judgement.
+    pub history: History,
+}
+
+/// Fails if the caller may not read a member, or what decides its verdict.
+pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now: Now) -> Result<Judgement> {
+    let (timing, elapsed) = (question.timing, now.elapsed);
+    let (mut members, mut rounds) = (Vec::new(), Vec::new());
+    for ((namespace, set), view) in question.sets.iter().zip(snapshot.values()) {
+        let round = Round::new(namespace, view, now.cluster, elapsed >= timing.explain_from);
+        members.extend(members::assess(set, &question.policy, &round, &mut history)?);
+        rounds.push(round);
+    }
+
+    history.observe(&mut members, &question.policy, elapsed);
+    let settles_at = history.hold_until_settled(&mut members, &question.policy, timing.timeout, elapsed);
+    let is_complete = members.iter().all(|member| !member.readiness.is_pending);
+    let is_ready = members.iter().all(|member| member.readiness.is_ready());
+    let is_stuck = history.is_stuck(&question.policy);
+    let ending_since = history.note_ending(is_ready || is_stuck, is_complete, elapsed);
+
+    let last_look = (elapsed >= timing.last_look).then_some(timing.last_look);
+    let mut freshness = Freshness::new(ending_since, last_look, &members, elapsed);
+    let looks_at_the_time = rounds.iter().any(Round::has_used_the_time) || history.has_running_clocks();
+    rounds.into_iter().for_each(|round| freshness.consider(round, &mut history));
+    let (reads, repeat_at) = freshness.finish();
+
+    let verdicts: Vec<Readiness> = members.into_iter().map(Assessment::into_verdict).collect();
+    let outcome = match () {
+        () if is_stuck => Outcome::Stuck,
+        () if is_ready && is_complete => Outcome::Ready,
+        () if verdicts.iter().all(|verdict| verdict.is_ready() || verdict.is_unknown()) => Outcome::Unknown,
+        () => Outcome::Waiting,
+    };
+    let may_end = matches!(outcome, Outcome::Ready | Outcome::Stuck) || elapsed >= timing.timeout;
+    let tick = looks_at_the_time.then(|| elapsed + TICK.min(question.policy.fail_fast.unwrap_or(TICK)));
+    let times = [timing.explain_from, timing.last_look, timing.timeout].into_iter().chain(settles_at).chain(repeat_at);
+    Ok(Judgement {
+        outcome,
+        is_final: may_end && is_complete && reads.iter().all(|read| !read.is_awaited()),
+        verdicts,
+        reads,
+        again_at: times.chain(tick).filter(|&at| at > elapsed).min(),
+        history,
+    })
+}

@@ -1,0 +1,75 @@
+//! What "ready" means to a caller.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use crate::model::{
+    finding::Warning,
+    reach::Reach,
+    service::{Port, Service},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub min_ready: Option<usize>,
+    pub skip_load_balancer: bool,
+    pub settle: Duration,
+    pub port_names: Vec<String>,
+    /// Look for the warnings that cost requests. `None`: the operation's default.
+    pub inspect: Option<bool>,
+    /// Warnings that count as blockers.
+    pub block_on: BTreeSet<Warning>,
+    /// How long a cause that needs a person may last.
+    pub fail_fast: Option<Duration>,
+    /// How much of a failed run's log to give.
+    pub log_lines: usize,
+    /// The workloads that may be scaled to zero, as kubectl spells them, or `*` for all.
+    pub allow_idle: BTreeSet<String>,
+    pub optional_metrics: bool,
+    /// Each is a Service's name, and the name or number of one of its ports.
+    pub skipped_ports: BTreeSet<(String, String)>,
+    pub reach: Option<Reach>,
+    /// Give the routes that lead to each Service.
+    pub routes: bool,
+}
+
+impl Policy {
+    pub fn inspects(&self) -> bool {
+        self.inspect == Some(true) || !self.block_on.is_empty()
+    }
+
+    /// Whether Pods are asked if they listen. What is found out that way always blocks.
+    pub fn probes(&self) -> bool {
+        self.block_on.contains(&Warning::NotListening)
+    }
+
+    pub fn reads_routes(&self) -> bool {
+        self.routes || self.block_on.contains(&Warning::RouteBroken)
+    }
+
+    /// Whether a wait has to follow more than Services and their EndpointSlices.
+    pub fn looks_behind_services(&self) -> bool {
+        self.inspects() || self.reads_routes() || self.fail_fast.is_some() || !self.allow_idle.is_empty()
+    }
+
+    /// How many ready endpoints each port needs.
+    pub fn wanted(&self, service: &Service) -> usize {
+        self.min_ready.unwrap_or(usize::from(service.spec.selects_pods()))
+    }
+
+    pub fn allows_idle(&self, workload: &str) -> bool {
+        self.allow_idle.contains("*") || self.allow_idle.contains(workload)
+    }
+
+    pub fn asks_for(&self, service: &Service, port: &Port) -> bool {
+        let is_skipped = |(name, label): &(String, String)| {
+            *name == service.metadata.name && (*label == port.name || *label == port.port.to_string())
+        };
+        (self.port_names.is_empty() || self.port_names.contains(&port.name))
+            && !self.skipped_ports.iter().any(is_skipped)
+    }
+
+    /// The ports that must be served.
+    pub fn ports<'a>(&self, service: &'a Service) -> impl Iterator<Item = &'a Port> {
+        service.spec.ports.iter().filter(|port| self.asks_for(service, port))
+    }
+}

@@ -1,0 +1,23 @@
+//! The rules for one member at one moment. They know nothing of earlier moments, and say in `signs` whether waiting can help.
+//!
+//! `service` and `workloads` put a member's verdict together. `endpoints` has what the EndpointSlices alone show, `causes`
+//! trace a blocker to its roots, and `warnings` and `routes` find what READY would hide.
+
+mod absent;
+mod assessment;
+mod causes;
+mod endpoints;
+pub mod log;
+mod near_miss;
+mod routes;
+mod service;
+pub mod signs;
+mod warnings;
+mod workloads;
+
+pub use self::{
+    absent::{of_deleted, of_missing, of_unread},
+    assessment::{Assessment, Phase},
+    service::of_service,
+    workloads::{Object, of_object},
+};
