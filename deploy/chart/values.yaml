@@ -58,8 +58,11 @@ rbac:
   create: true
   # In gateway mode, let svcops read containers' logs, so that anyone who can call it can see the end of a crash's log.
   podLogs: false
-  # In gateway mode, let svcops use the API server's Pod proxy, which `probe` needs.
-  podProxy: false
+  # In gateway mode, let svcops ask Pods whether they listen, through the API server's Pod proxy. Without that, a wrong
+  # target port passes as READY, with the warning NOT_PROBED. svcops sends only GET / and passes on no body, but whoever
+  # steals its token can send any GET to any Pod in the namespaces that it serves. In caller mode this grants nothing, as
+  # Pods are probed with each caller's own rights.
+  podProxy: true
   # Who may read the ConfigMap <name>-ca, which holds nothing secret.
   caReaders:
     - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
