@@ -13,7 +13,7 @@ use crate::{
     figures::at_most,
     measure::{Samples, progress},
     report::Report,
-    rig::{Client, Rig, definition, ensure_request, until},
+    rig::{Client, Rig, by_endpoints, definition, ensure_request, until},
 };
 
 const CALLERS: usize = 8;
@@ -30,7 +30,7 @@ async fn life(client: &Client, namespace: &str, n: usize) -> Result {
                 namespace: namespace.into(),
                 name: name.clone(),
                 timeout,
-                policy: None,
+                policy: by_endpoints(),
             })
             .await
     };

@@ -40,11 +40,11 @@ pub async fn status(rig: &Rig, report: &mut Report) -> Result {
     };
     let dns = rig.dns_flag()?;
     let binary = env!("CARGO_BIN_EXE_svcops");
-    until("the Service is ready", async || run(binary, &["status", &dns]).await).await?;
+    until("the Service is ready", async || run(binary, &["status", "--probe=false", &dns]).await).await?;
 
     let work = "`svcops status NAME`, in process";
     let turns = [
-        turn(async || time(binary, &["status", &dns]).await),
+        turn(async || time(binary, &["status", "--probe=false", &dns]).await),
         turn(async || time("kubectl", &["get", "service"]).await),
     ];
     let [ours, kubectl] = rounds(work, &rig.size, turns).await?;

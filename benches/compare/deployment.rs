@@ -19,11 +19,10 @@ use serde_json::{Value, from_value, json};
 
 use crate::{
     Result,
-    rig::{Rig, each},
+    rig::{LONG_AGO, Rig, each},
 };
 
 const REVISION: &str = "7d9f8c6b54";
-const STARTED: &str = "2025-01-01T00:00:00Z";
 
 /// Its Pods have the label `app=<name>`, and run on the Node that [`Rig::node`] made for the namespace.
 pub struct Deployment<'a> {
@@ -114,7 +113,7 @@ impl Deployment<'_> {
 }
 
 fn pod_status(is_ready: bool) -> Value {
-    let condition = |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }});
+    let condition = |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": LONG_AGO});
     let container = json!({
         "name": "app",
         "image": "app",
@@ -122,7 +121,7 @@ fn pod_status(is_ready: bool) -> Value {
         "ready": is_ready,
         "started": true,
         "restartCount": 0,
-        "state": {"running": {"startedAt": STARTED}},
+        "state": {"running": {"startedAt": LONG_AGO}},
     });
     let conditions = [
         condition("PodScheduled", true),
@@ -130,7 +129,7 @@ fn pod_status(is_ready: bool) -> Value {
         condition("ContainersReady", is_ready),
         condition("Ready", is_ready),
     ];
-    json!({"phase": "Running", "startTime": STARTED, "conditions": conditions, "containerStatuses": [container]})
+    json!({"phase": "Running", "startTime": LONG_AGO, "conditions": conditions, "containerStatuses": [container]})
 }
 
 fn next_pod_ip() -> String {

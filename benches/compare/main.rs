@@ -122,7 +122,7 @@ enum Part {
     Scale,
     /// `svcops wait` for a large namespace
     Namespace,
-    /// The first request after a wait with `reach` (real Nodes: it needs root)
+    /// The first request after a plain wait, and after one with `reach` (real Nodes: it needs root)
     Reach,
     /// Verdicts on broken and healthy releases, against Helm's and kubectl's (real Nodes: it needs root)
     Gate,
@@ -143,6 +143,8 @@ pub struct Size {
     /// How long a blocked wait's requests are counted.
     minute: Duration,
     churn: Duration,
+    /// How long Pods have run before a plain wait for them is timed.
+    settled: Duration,
     gate: gate::Plan,
 }
 
@@ -155,6 +157,7 @@ const FULL: Size = Size {
     trials: 11,
     minute: Duration::from_secs(60),
     churn: Duration::from_secs(600),
+    settled: Duration::from_secs(60),
     gate: gate::FULL,
 };
 const TINY: Size = Size {
@@ -166,6 +169,7 @@ const TINY: Size = Size {
     trials: 2,
     minute: Duration::from_secs(1),
     churn: Duration::from_secs(1),
+    settled: Duration::ZERO,
     gate: gate::TINY,
 };
 

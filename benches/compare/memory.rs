@@ -21,7 +21,9 @@ use crate::{
     measure::{milliseconds, progress},
     overload::get,
     report::{Report, round},
-    rig::{CURIOUS, Client, NOISY, QUIET, Rig, Svcops, as_user, definition, each, manifest, until},
+    rig::{
+        CURIOUS, Client, NOISY, QUIET, Rig, Svcops, as_user, by_endpoints, definition, each, manifest, unprobed, until,
+    },
     upload::{ENSURE, HEALTH, endless_reflection, stalled_upload},
 };
 
@@ -116,7 +118,7 @@ async fn inspections(svcops: &Svcops, namespace: &str, checks: &RefCell<[usize; 
     let client = svcops.client().await?;
     each(INSPECTED, async |n| {
         loop {
-            let policy = Some(pb::ReadinessPolicy { inspect: Some(true), ..Default::default() });
+            let policy = unprobed();
             let name = format!("inspected-{n}");
             let request = as_user(CURIOUS, pb::CheckReadinessRequest { namespace: namespace.into(), name, policy })?;
             let verdict = client.clone().check_readiness(request).await.ok().and_then(|r| r.into_inner().readiness);
@@ -146,8 +148,12 @@ async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Resu
     let mut client = Client::new(endpoint.connect().await?);
     for n in 1..=count {
         let timeout = Some(Duration::from_secs(600).try_into()?);
-        let request =
-            pb::WatchReadinessRequest { namespace: namespace.into(), name: WATCHED.into(), timeout, policy: None };
+        let request = pb::WatchReadinessRequest {
+            namespace: namespace.into(),
+            name: WATCHED.into(),
+            timeout,
+            policy: by_endpoints(),
+        };
         streams.push(client.watch_readiness(as_user(NOISY, request)?).await?);
         if n % 100 == 0 {
             client = Client::new(endpoint.connect().await?);
@@ -160,7 +166,8 @@ async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Resu
 async fn stalled_sets(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized + use<>>> {
     let mut streams = Vec::new();
     for _ in 0..count {
-        let request = pb::WatchAllReadinessRequest { namespace: namespace.into(), ..Default::default() };
+        let request =
+            pb::WatchAllReadinessRequest { namespace: namespace.into(), policy: by_endpoints(), ..Default::default() };
         streams
             .push(Client::new(stalling(svcops)?.connect().await?).watch_all_readiness(as_user(NOISY, request)?).await);
     }
@@ -173,7 +180,12 @@ async fn checks_by_name(svcops: &Svcops, namespace: &str, callers: usize) -> Res
     each(callers, async |_| {
         loop {
             let services = Some(pb::ServiceSet { names: vec!["large-1".into()], ..Default::default() });
-            let request = pb::CheckAllReadinessRequest { namespace: namespace.into(), services, ..Default::default() };
+            let request = pb::CheckAllReadinessRequest {
+                namespace: namespace.into(),
+                services,
+                policy: unprobed(),
+                ..Default::default()
+            };
             let _ = client.clone().check_all_readiness(as_user(CURIOUS, request)?).await;
             sleep(Duration::from_secs(2)).await;
         }

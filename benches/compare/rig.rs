@@ -34,6 +34,9 @@ pub const QUIET: &str = "admin";
 pub const NOISY: &str = "svcops";
 pub const CURIOUS: &str = "controllers";
 
+/// When the Pods that no kubelet runs have started and become ready, so that no wait has them settle.
+pub const LONG_AGO: &str = "2025-01-01T00:00:00Z";
+
 pub struct Rig {
     pub plane: PathBuf,
     pub kube: kube::Client,
@@ -68,6 +71,16 @@ pub fn as_user<T>(user: &str, message: T) -> Result<tonic::Request<T>> {
     let mut request = tonic::Request::new(message);
     request.metadata_mut().insert("authorization", format!("Bearer {user}-token").parse()?);
     Ok(request)
+}
+
+/// Judges by endpoints alone, at once.
+pub fn by_endpoints() -> Option<pb::ReadinessPolicy> {
+    Some(pb::ReadinessPolicy { inspect: Some(false), ..Default::default() })
+}
+
+/// The whole verdict, for Pods that no kubelet runs. Their addresses are made up, so nothing may probe them.
+pub fn unprobed() -> Option<pb::ReadinessPolicy> {
+    Some(pb::ReadinessPolicy { probe: Some(false), ..Default::default() })
 }
 
 /// The Service that every contender is asked for, in svcops' terms.
@@ -191,7 +204,8 @@ impl Rig {
     }
 
     pub async fn set_ready(&self, namespace: &str, ready: bool) -> Result {
-        let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}]);
+        let conditions =
+            json!([{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": LONG_AGO}]);
         let status = json!({"status": {"phase": "Running", "podIP": "10.244.0.1", "conditions": conditions}});
         Api::<Pod>::namespaced(self.kube.clone(), namespace)
             .patch_status("web", &PatchParams::default(), &Patch::Merge(status))

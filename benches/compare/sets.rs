@@ -10,7 +10,7 @@ use crate::{
     ensure::{PORT, ensure, name, ours},
     measure::{rate, rounds},
     report::{Report, Target::*, Unit::PerSecond},
-    rig::{Client, Rig, Svcops, each, ensure_request},
+    rig::{Client, Rig, Svcops, by_endpoints, each, ensure_request, unprobed},
 };
 
 fn all_ready<'a>(verdicts: impl IntoIterator<Item = &'a pb::Readiness>, count: usize) -> Result {
@@ -19,7 +19,12 @@ fn all_ready<'a>(verdicts: impl IntoIterator<Item = &'a pb::Readiness>, count: u
 }
 
 async fn await_ready(client: &Client, namespace: &str, number: usize) -> Result {
-    let request = pb::AwaitReadyRequest { namespace: namespace.into(), name: name(number), ..Default::default() };
+    let request = pb::AwaitReadyRequest {
+        namespace: namespace.into(),
+        name: name(number),
+        policy: by_endpoints(),
+        timeout: None,
+    };
     all_ready(&client.clone().await_ready(request).await?.into_inner().readiness, 1)
 }
 
@@ -42,7 +47,8 @@ pub async fn all_at_once(rig: &Rig, report: &mut Report) -> Result {
     let (namespace, _svcops, client) = ready(rig, count).await?;
     let together = async |_| {
         let services = Some(pb::ServiceSet { app: "web".into(), ..Default::default() });
-        let request = pb::AwaitAllReadyRequest { namespace: namespace.clone(), services, ..Default::default() };
+        let request =
+            pb::AwaitAllReadyRequest { namespace: namespace.clone(), services, policy: by_endpoints(), timeout: None };
         all_ready(&client.clone().await_all_ready(request).await?.into_inner().services, count)
     };
     let in_turn = async |_| {
@@ -51,7 +57,7 @@ pub async fn all_at_once(rig: &Rig, report: &mut Report) -> Result {
         }
         Ok(())
     };
-    let work = format!("AwaitAllReady, {count} ready Services");
+    let work = format!("AwaitAllReady with `inspect: false`, {count} ready Services");
     let [ours, one_by_one] = rounds(&work, size, [rate(size, 1, together), rate(size, 1, in_turn)]).await?;
     report.compare(&work, PerSecond, &ours, [("AwaitReady on each in turn", one_by_one, AtLeast(10.0))]);
     Ok(())
@@ -77,8 +83,7 @@ pub async fn inspection(rig: &Rig, report: &mut Report) -> Result {
     let (size, many, few) = (&rig.size, rig.size.large / 5, (rig.size.large / 500).max(1));
     let (crowded, empty) = (among(rig, many).await?, among(rig, few).await?);
     let check = async |(namespace, _, client): &(String, Svcops, Client)| {
-        let policy = Some(pb::ReadinessPolicy { inspect: Some(true), ..Default::default() });
-        let request = pb::CheckReadinessRequest { namespace: namespace.clone(), name: name(0), policy };
+        let request = pb::CheckReadinessRequest { namespace: namespace.clone(), name: name(0), policy: unprobed() };
         all_ready(&client.clone().check_readiness(request).await?.into_inner().readiness, 1)
     };
     let work = format!("CheckReadiness with its inspection, among {many} Pods");

@@ -1,5 +1,5 @@
 //! What a default `svcops wait` costs the API server, and how soon it answers. The command line runs as users run it, with
-//! no server.
+//! no server, but probes nothing, as these Pods' addresses are made up.
 
 use std::{
     path::Path,
@@ -30,7 +30,7 @@ use crate::{
     measure::{Samples, milliseconds, progress},
     process::peak_mib,
     report::{Report, round},
-    rig::{Rig, each, manifest, until},
+    rig::{Rig, each, manifest, unprobed, until},
 };
 
 const REPLICAS: usize = 10;
@@ -76,7 +76,7 @@ fn start(rig: &Rig, kubeconfig: &Path, command: &mut Command, namespace: &str) -
 /// With no names among the `arguments`, it waits for every Service in the namespace.
 fn svcops_wait(rig: &Rig, kubeconfig: &Path, namespace: &str, arguments: &[String]) -> Result<Child> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_svcops"));
-    start(rig, kubeconfig, command.arg("wait").args(arguments).arg(rig.dns_flag()?), namespace)
+    start(rig, kubeconfig, command.args(["wait", "--probe=false"]).args(arguments).arg(rig.dns_flag()?), namespace)
 }
 
 fn succeeded(what: &str, status: ExitStatus) -> Result {
@@ -188,8 +188,8 @@ async fn one_wait_each(rig: &Rig, apps: usize) -> Result<(usize, f64)> {
     let svcops = rig.svcops_behind(&front, &namespace, &[]).await?;
     let (client, before) = (svcops.client().await?, front.bytes());
     let wait = async |n| {
-        let policy = Some(pb::ReadinessPolicy { block_on: vec!["ROLLOUT_INCOMPLETE".into()], ..Default::default() });
-        let request = pb::AwaitReadyRequest { namespace: namespace.clone(), name: name(n), policy, timeout: None };
+        let request =
+            pb::AwaitReadyRequest { namespace: namespace.clone(), name: name(n), policy: unprobed(), timeout: None };
         Result::Ok(client.clone().await_ready(request).await?)
     };
     let count = async {

@@ -21,14 +21,15 @@ use crate::{
     figures::at_most,
     measure::{Samples, milliseconds, progress, rounds, turn},
     report::{Report, Target::*, Unit::Milliseconds},
-    rig::{Client, Rig, until},
+    rig::{Client, Rig, by_endpoints, until},
 };
 
 /// Long enough for a wait to have begun, and for the control plane to be idle.
 const CALM: Duration = Duration::from_millis(30);
 
 async fn await_ready(mut client: Client, namespace: &str, n: usize) -> Result {
-    let request = pb::AwaitReadyRequest { namespace: namespace.into(), name: name(n), ..Default::default() };
+    let request =
+        pb::AwaitReadyRequest { namespace: namespace.into(), name: name(n), policy: by_endpoints(), timeout: None };
     Ok(client.await_ready(request).await.map(drop)?)
 }
 
@@ -76,7 +77,7 @@ pub async fn latency(rig: &Rig, report: &mut Report) -> Result {
         Ok(())
     };
 
-    let work = "AwaitReady, from the Pod's change to the answer";
+    let work = "AwaitReady with `inspect: false`, from the Pod's change to the answer";
     let turns = [
         turn(async || reaction(rig, &namespace, async || await_ready(client.clone(), &namespace, 0).await).await),
         turn(async || reaction(rig, &bare, &by_watch).await),
@@ -88,7 +89,7 @@ pub async fn latency(rig: &Rig, report: &mut Report) -> Result {
 
 pub async fn many(rig: &Rig, report: &mut Report) -> Result {
     let (waits, services) = (rig.size.large, rig.size.large / 10);
-    let work = format!("{waits} open waits on {services} Services");
+    let work = format!("{waits} open waits with `inspect: false` on {services} Services");
     progress(&work);
     let (namespace, maker, client) = ours(rig, 0).await?;
     rig.pod(&namespace).await?;

@@ -216,3 +216,117 @@
     - {kind: Service, name: site}
     - {kind: Deployment, name: site}
     - {kind: Ingress, name: no-service}
+
+- name: nginx-config-has-a-typo
+  words: unknown directive "roott"
+  ships:
+    - {kind: ConfigMap, data: {site.conf: "server { listen 80; roott /www; }"}}
+    - &nginx-service {kind: Service, program: nginx}
+    - &nginx {kind: Deployment, program: nginx, config: /etc/nginx/conf.d}
+
+- name: nginx-moved-to-an-unprivileged-port
+  ships:
+    - {kind: ConfigMap, data: {site.conf: "server { listen 8080; root /www; }"}}
+    - *nginx-service
+    - {kind: Deployment, program: nginx, config: /etc/nginx/conf.d, container: {readinessProbe: {httpGet: {port: 8080}}}}
+
+- name: nginx-proxies-to-a-dead-port
+  ships:
+    - {kind: ConfigMap, data: {site.conf: "server { listen 80; location / { proxy_pass http://127.0.0.1:9000; } }"}}
+    - *nginx-service
+    - {kind: Deployment, program: nginx, config: /etc/nginx/conf.d, container: {readinessProbe: null}}
+
+- name: nginx-upgrade-is-left-paused
+  before:
+    ships: [*nginx-service, {kind: Deployment, program: nginx}]
+    once: kubectl rollout status deployment/web
+  ships:
+    - *nginx-service
+    - {kind: Deployment, program: nginx, spec: {paused: true}, container: {env: [{name: VERSION, value: "2"}]}}
+
+- name: nginx-serves-the-wrong-site
+  no_sign: it answers 200, and only its users know which page is right
+  ships:
+    - {kind: ConfigMap, data: {site.conf: "server { listen 80; return 200 'Welcome to nginx'; }"}}
+    - *nginx-service
+    - *nginx
+
+- name: redis-binds-to-loopback
+  ships:
+    - &redis-service {kind: Service, name: cache, program: redis}
+    - {kind: Deployment, name: cache, program: redis, container: {args: [start, --bind, 127.0.0.1]}}
+
+- name: redis-upgrade-has-a-bad-option
+  words: FATAL CONFIG FILE ERROR
+  before:
+    ships: [*redis-service, {kind: Deployment, name: cache, program: redis}]
+    once: kubectl rollout status deployment/cache
+  ships:
+    - *redis-service
+    - {kind: Deployment, name: cache, program: redis, container: {args: [start, --maxmemory, 64Mi]}}
+
+- name: selector-also-catches-redis
+  ships:
+    - {kind: Service, program: gunicorn, spec: {selector: {app: null, release: shop}}}
+    - {kind: Deployment, program: gunicorn, spec: {template: &shop {metadata: {labels: {release: shop}}}}}
+    - {kind: Deployment, name: cache, program: redis, spec: {replicas: 2, template: *shop}}
+
+- name: postgres-listens-on-localhost
+  ships:
+    - &postgres-service {kind: Service, name: database, program: postgres}
+    - {kind: StatefulSet, name: database, program: postgres, container: {args: [start, -c, listen_addresses=localhost]}}
+
+- name: postgres-init-script-fails
+  words: relation "users" does not exist
+  ships:
+    - {kind: ConfigMap, name: database, data: {seed.sql: "insert into users values (1);"}}
+    - *postgres-service
+    - {kind: StatefulSet, name: database, program: postgres, config: /initdb.d, container: {readinessProbe: null}}
+
+- name: postgres-claims-an-unknown-storage-class
+  ships:
+    - *postgres-service
+    - kind: StatefulSet
+      name: database
+      program: postgres
+      container: {volumeMounts: [{name: data, mountPath: /data}]}
+      spec:
+        volumeClaimTemplates:
+          - metadata: {name: data}
+            spec: {storageClassName: gp3, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+
+- name: gunicorn-lacks-a-module
+  words: No module named 'flask'
+  ships:
+    - {kind: ConfigMap, data: {app.py: import flask}}
+    - &gunicorn-service {kind: Service, program: gunicorn}
+    - &gunicorn-with-no-probe {kind: Deployment, program: gunicorn, config: /app, container: {readinessProbe: null}}
+
+- name: gunicorn-gives-500-for-every-page
+  ships:
+    - kind: ConfigMap
+      data:
+        app.py: |
+          import os
+          def app(environ, start_response):
+              return os.environ["DATABASE_URL"]
+    - *gunicorn-service
+    - *gunicorn-with-no-probe
+
+- name: gunicorn-is-ready-half-the-time
+  ships:
+    - kind: ConfigMap
+      data:
+        app.py: |
+          import time
+          def app(environ, start_response):
+              start_response("200 OK" if time.time() % 16 < 8 else "503 Busy", [])
+              return [b"ok\n"]
+    - *gunicorn-service
+    - {kind: Deployment, program: gunicorn, config: /app, container: {readinessProbe: {failureThreshold: 1}}}
+
+- name: database-outside-has-no-endpoints
+  ships:
+    - {kind: Service, name: database, program: postgres, spec: {selector: null}}
+    - *gunicorn-service
+    - {kind: Deployment, program: gunicorn}

@@ -185,3 +185,139 @@
   ships:
     - {kind: Service, spec: {ports: [{name: http, port: 80, targetPort: 8080}, {name: shell, port: 8000}]}}
     - {kind: Deployment, container: {run: "nc -ll -p 8000 -e echo SSH-2.0 & serve"}}
+
+- name: nginx-rolling-upgrade
+  before:
+    ships: [&nginx-service {kind: Service, program: nginx}, {kind: Deployment, program: nginx, spec: {replicas: 2}}]
+    once: kubectl rollout status deployment/web
+  ships:
+    - *nginx-service
+    - {kind: Deployment, program: nginx, spec: {replicas: 2}, container: {env: [{name: VERSION, value: "2"}]}}
+
+- name: nginx-has-tls-turned-off
+  unused: ["web:443"]
+  ships:
+    - {kind: Service, spec: {ports: [{name: http, port: 80}, {name: https, port: 443}]}}
+    - {kind: Deployment, program: nginx}
+
+- name: nginx-config-is-mended
+  before:
+    ships:
+      - {kind: ConfigMap, data: {site.conf: "server { listen 80; roott /www; }"}}
+      - *nginx-service
+      - &nginx {kind: Deployment, program: nginx, config: /etc/nginx/conf.d}
+    once: kubectl get pods --output 'jsonpath={..restartCount}' | grep '[3-9]'
+  ships:
+    - {kind: ConfigMap, data: {site.conf: "server { listen 80; root /www; }"}}
+    - *nginx-service
+    - *nginx
+
+- name: nginx-before-gunicorn
+  ships:
+    - {kind: ConfigMap, data: {site.conf: "server { listen 80; location / { proxy_pass http://api; } }"}}
+    - {kind: Service, name: api, program: gunicorn}
+    - {kind: Deployment, name: api, program: gunicorn}
+    - *nginx-service
+    - *nginx
+
+- name: nginx-beside-a-job-with-its-labels
+  ships:
+    - *nginx-service
+    - {kind: Deployment, program: nginx}
+    - {kind: Job, name: warm-up, spec: {template: {metadata: {labels: {app: web}}}}, container: {run: sleep 65}}
+
+- name: redis-with-no-probe
+  ships:
+    - &redis-service {kind: Service, name: cache, program: redis}
+    - {kind: Deployment, name: cache, program: redis, container: {readinessProbe: null}}
+
+- name: redis-with-a-replica
+  ships:
+    - *redis-service
+    - {kind: StatefulSet, name: cache, program: redis}
+    - {kind: Service, name: replica, program: redis}
+    - {kind: StatefulSet, name: replica, program: redis, container: {args: [start, --replicaof, cache, "6379"]}}
+
+- name: redis-with-its-exporter-off
+  unused: ["cache-metrics:9121"]
+  ships:
+    - *redis-service
+    - {kind: StatefulSet, name: cache, program: redis}
+    - {kind: Service, name: cache-metrics, spec: {clusterIP: None, ports: [{name: metrics, port: 9121}]}}
+
+- name: postgres-has-a-slow-init-and-no-probe
+  ships:
+    - {kind: ConfigMap, name: database, data: {seed.sql: "select pg_sleep(25);"}}
+    - &postgres-service {kind: Service, name: database, program: postgres}
+    - {kind: StatefulSet, name: database, program: postgres, config: /initdb.d, container: {readinessProbe: null}}
+
+- name: postgres-and-a-migration
+  ships:
+    - *postgres-service
+    - &postgres {kind: StatefulSet, name: database, program: postgres}
+    - kind: Job
+      name: migrate
+      container:
+        image: postgres:1
+        run: until psql -h database -U postgres -c 'create table users (id int)'; do sleep 2; done
+
+- name: postgres-restarts-with-a-new-setting
+  before:
+    ships: [*postgres-service, *postgres]
+    once: kubectl rollout status statefulset/database
+  ships:
+    - *postgres-service
+    - {kind: StatefulSet, name: database, program: postgres, container: {args: [start, -c, max_connections=50]}}
+
+- name: gunicorn-has-no-page-at-its-root
+  page: /api
+  ships:
+    - kind: ConfigMap
+      data:
+        app.py: |
+          def app(environ, start_response):
+              start_response("200 OK" if environ["PATH_INFO"] == "/api" else "404 Not Found", [])
+              return [b"ok\n"]
+    - &gunicorn-service {kind: Service, program: gunicorn}
+    - {kind: Deployment, program: gunicorn, config: /app, container: {readinessProbe: null}}
+
+- name: gunicorn-loads-for-a-minute-with-no-probe
+  ships:
+    - kind: ConfigMap
+      data:
+        app.py: |
+          import time
+          time.sleep(65)
+          def app(environ, start_response):
+              start_response("200 OK", [])
+              return [b"ok\n"]
+    - *gunicorn-service
+    - {kind: Deployment, program: gunicorn, config: /app, container: {args: [start, --preload], readinessProbe: null}}
+
+- name: gunicorn-crashes-until-postgres-is-up
+  ships:
+    - kind: ConfigMap
+      data:
+        app.py: |
+          import socket
+          socket.create_connection(("database", 5432), timeout=3).close()
+          def app(environ, start_response):
+              start_response("200 OK", [])
+              return [b"ok\n"]
+    - *postgres-service
+    - *postgres
+    - *gunicorn-service
+    - {kind: Deployment, program: gunicorn, config: /app}
+
+- name: gunicorn-moves-to-another-port
+  before:
+    ships: [*gunicorn-service, {kind: Deployment, program: gunicorn}]
+    once: kubectl rollout status deployment/web
+  ships:
+    - {kind: Service, spec: {ports: [{name: http, port: 80, targetPort: 8000}]}}
+    - kind: Deployment
+      program: gunicorn
+      container:
+        run: exec gunicorn --bind :8000 --chdir /app app:app
+        ports: [{name: http, containerPort: 8000}]
+        readinessProbe: {httpGet: {port: 8000}}

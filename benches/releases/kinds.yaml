@@ -7,10 +7,14 @@
 #   meanwhile  a shell command that starts with the judges
 #   words      what its container prints before it crashes, which svcops must show
 #   unused     ports that are meant not to answer, as SERVICE:PORT
+#   page       the path at which its HTTP ports answer "ok"; "/" unless it is given
+#   no_sign    why no wait can see its fault; such a release is counted apart
 # In those commands kubectl works in the release's namespace.
 #
 # An object has a `kind`, and may have:
 #   name       "web" unless it is given
+#   program    nginx, gunicorn, redis or postgres: see the end of this file, and scripts/programs
+#   config     a folder of its Pods' container, at which the ConfigMap of the object's name is mounted
 #   pod        a JSON merge patch of its Pods' spec
 #   container  one of their container, which serves HTTP on port 8080 and is ready when it does
 # The rest is a merge patch of the object. A kind that is not listed here is written in full.
@@ -60,3 +64,30 @@ Job:
     backoffLimit: 1
     template:
       spec: {restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{name: app}]}
+
+ConfigMap:
+  apiVersion: v1
+
+# What `program` makes of a Service's ports, and of a workload's container.
+programs:
+  nginx:
+    ports: [{name: http, port: 80}]
+    container:
+      image: nginx:1
+      ports: [{name: http, containerPort: 80}]
+      readinessProbe: {httpGet: {port: 80}}
+  gunicorn:
+    ports: [{name: http, port: 80, targetPort: 8080}]
+    container: {image: "gunicorn:1"}
+  redis:
+    ports: [{name: redis, port: 6379}]
+    container:
+      image: redis:1
+      ports: [{name: redis, containerPort: 6379}]
+      readinessProbe: {httpGet: null, exec: {command: [redis-cli, ping]}, periodSeconds: 3}
+  postgres:
+    ports: [{name: postgres, port: 5432}]
+    container:
+      image: postgres:1
+      ports: [{name: postgres, containerPort: 5432}]
+      readinessProbe: {httpGet: null, exec: {command: [pg_isready, -h, 127.0.0.1, -U, postgres]}, periodSeconds: 3}

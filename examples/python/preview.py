@@ -55,7 +55,7 @@ def up(namespace: str, name: str) -> str:
     spec = {"selector": {"preview": name}, "ports": [{"name": "http", "port": 80, "targetPort": 8080}]}
     call("EnsureService", {"namespace": namespace, "app": name, "service": {"name": name, "spec": spec}})
 
-    policy = {"blockOn": ["ROLLOUT_INCOMPLETE", "RESTARTING"], "failFast": "60s", "reach": {}, "routes": True}
+    policy = {"failFast": "60s", "reach": {}, "routes": True}
     request = {"namespace": namespace, "name": name, "timeout": "300s", "policy": policy}
     readiness: Message = call("AwaitReady", request)["readiness"]
     for warning in readiness.get("warnings", []):

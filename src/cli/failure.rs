@@ -54,11 +54,19 @@ impl Failure {
                 hint: Some("run it again to finish".into()),
                 ..self
             },
-            // The cluster refused a write meanwhile, and the message says what was undone.
+            // The cluster refused a write meanwhile, and the message says which.
             true => Self { message: format!("interrupted; {}", self.message), ..self },
             false => Self::new("interrupted"),
         }
         .with_exit(Exit::Interrupted)
+    }
+
+    /// Puts the API's way out of a refusal to judge into a flag.
+    pub fn with_the_way_out(self) -> Self {
+        match self.message.contains("inspect: false") {
+            true => self.with_hint("with --no-rollout, Pods and workloads need not be readable"),
+            false => self,
+        }
     }
 
     pub fn tells_of_writes(&self) -> bool {

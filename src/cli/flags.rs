@@ -52,9 +52,15 @@ pub struct PolicyFlags {
     /// How many lines of what a failing container wrote to show [default: 5 on a terminal, else 0]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..=limits::LOG_LINES as i64))]
     log_lines: Option<i32>,
-    /// Ask the Pods whether they listen on their HTTP ports, through the API server
-    #[arg(long)]
-    probe: bool,
+    /// Judge by endpoints alone, at once: any ready Pod is enough
+    #[arg(long, conflicts_with_all = ["workloads", "strict"])]
+    pub no_rollout: bool,
+    /// How long Pods must have been ready; 0 for no time at all [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    settle: Option<Duration>,
+    /// Ask the Pods whether they listen, through the API server [default: true]
+    #[arg(long, value_name = "BOOL", require_equals = true, num_args = 0..=1, default_missing_value = "true")]
+    probe: Option<bool>,
     /// Connect to each Service's address from here, or from the --server; with a path, GET it
     #[arg(long, value_name = "PATH", require_equals = true, value_parser = HttpPath::new)]
     reach: Option<Option<HttpPath>>,
@@ -99,11 +105,7 @@ impl PolicyFlags {
             .then(|| format!("--log-lines {USUAL_LOG_LINES} shows what the container wrote, which may hold secrets"))
     }
 
-    pub fn reaches(&self) -> bool {
-        self.reach.is_some()
-    }
-
-    pub fn policy(&self, is_strict: bool) -> pb::ReadinessPolicy {
+    pub fn policy(&self) -> pb::ReadinessPolicy {
         let reach = |path: &Option<HttpPath>| pb::Reach {
             kind: self.reach_kind.map_or(pb::AddressKind::Unspecified, Into::into).into(),
             http_path: path.as_ref().map_or("", HttpPath::as_str).into(),
@@ -112,12 +114,12 @@ impl PolicyFlags {
             min_ready_endpoints: self.min_ready,
             skip_load_balancer: self.skip_load_balancer,
             block_on: self.block_on.clone(),
-            inspect: Some(true),
+            inspect: self.no_rollout.then_some(false),
+            settle: self.settle.and_then(proto),
             log_lines: self.log_lines(),
-            optional_metrics: true,
-            probe: self.probe || is_strict,
+            probe: self.probe,
             reach: self.reach.as_ref().map(reach),
-            routes: true,
+            routes: !self.no_rollout,
             ..Default::default()
         }
     }

@@ -9,7 +9,7 @@ use crate::{
     model::{
         ensure::definition::Definition,
         finding::{Named, Warning},
-        manifest::{HOOKS, Listed, Sort},
+        manifest::{Hook, Listed, Sort},
         names::{Namespace, selects},
         phrases::some_of,
     },
@@ -21,15 +21,15 @@ const ALL_WORKLOADS: [&str; 5] = ["Deployment", "StatefulSet", "DaemonSet", "Job
 /// So may the Gateway API's.
 const ALL_ROUTES: [&str; 3] = ["Ingress", "HTTPRoute?", "GRPCRoute?"];
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct MemberFlags {
-    /// All that can be checked from anywhere: --workloads --routes --probe --settle 10s
+    /// The same as --workloads --routes
     #[arg(long)]
-    pub strict: bool,
-    /// Judge the workloads and Jobs too, whether or not they have a Service
+    strict: bool,
+    /// Judge the workloads and Jobs too, whether or not they have a Service [default: with files and labels]
     #[arg(long)]
     workloads: bool,
-    /// Judge the Ingresses, HTTPRoutes and GRPCRoutes too
+    /// Judge the Ingresses, HTTPRoutes and GRPCRoutes too [default: with files and labels]
     #[arg(long)]
     routes: bool,
     /// Leave out this Service, its port, or an object such as Job/seed; repeatable
@@ -38,6 +38,8 @@ pub struct MemberFlags {
     /// Count a Service as ready if its workloads are scaled to 0 [default: if the files say 0]
     #[arg(long)]
     allow_idle: bool,
+    #[arg(skip)]
+    has_every_kind: bool,
 }
 
 pub struct Release {
@@ -59,12 +61,20 @@ pub struct Release {
 }
 
 impl MemberFlags {
-    pub fn has_workloads(&self) -> bool {
-        self.workloads || self.strict
+    pub fn with_every_kind(&self, has_every_kind: bool) -> Self {
+        Self { has_every_kind, ..self.clone() }
+    }
+
+    fn has_workloads(&self) -> bool {
+        self.workloads || self.strict || self.has_every_kind
+    }
+
+    fn asks_about_routes(&self) -> bool {
+        self.routes || self.strict
     }
 
     fn has_routes(&self) -> bool {
-        self.routes || self.strict
+        self.asks_about_routes() || self.has_every_kind
     }
 
     pub fn judges(&self, object: &Listed) -> bool {
@@ -85,7 +95,7 @@ impl MemberFlags {
             allows_idle: self.allow_idle,
             unchecked: Vec::new(),
             remedies: BTreeSet::new(),
-            is_about_routes: self.has_routes(),
+            is_about_routes: self.asks_about_routes(),
             blocks_on_routes: false,
         }
     }
@@ -104,10 +114,19 @@ impl MemberFlags {
         let has_names = !set.names.is_empty() || !set.objects.is_empty();
         if !has_names {
             set.objects.extend(ALL_WORKLOADS.map(String::from).into_iter().filter(|_| self.has_workloads()));
-            set.objects.extend(ALL_ROUTES.map(String::from).into_iter().filter(|_| self.has_routes()));
+            let unless_closed = |kind: &str| format!("{}?", kind.trim_end_matches('?'));
+            let routes =
+                if self.asks_about_routes() { ALL_ROUTES.map(String::from) } else { ALL_ROUTES.map(unless_closed) };
+            set.objects.extend(routes.into_iter().filter(|_| self.has_routes()));
         }
         let (namespaces, blocks_on_routes) = ([namespace.clone()].into(), has_names && self.has_routes());
-        Release { namespaces, optional, blocks_on_routes, ..self.release(namespace, set) }
+        Release {
+            namespaces,
+            optional,
+            blocks_on_routes,
+            is_about_routes: self.has_routes(),
+            ..self.release(namespace, set)
+        }
     }
 
     /// `manifest` has the `services` and the `objects`.
@@ -124,11 +143,11 @@ impl MemberFlags {
         let mut release = self.release(namespace, pb::ServiceSet { manifest, skip, ..Default::default() });
         for Definition { key, service, .. } in services {
             release.namespaces.insert(key.namespace().clone());
-            if HOOKS.iter().any(|&hook| service.metadata.annotations.contains_key(hook)) && !self.skips(key.name()) {
+            if Hook::among(&service.metadata.annotations) == Some(Hook::OfADeploy) && !self.skips(key.name()) {
                 release.optional.push((key.namespace().clone(), format!("Service/{}", key.name())));
             }
         }
-        for (namespace, listed) in objects {
+        for (namespace, listed) in objects.iter().filter(|(_, listed)| !listed.is_beside_the_release) {
             let object = format!("{}/{}", listed.kind, listed.name.as_deref().unwrap_or("(generated name)"));
             let is_skipped = self.skips(&object) || self.skip.iter().any(|kind| kind == listed.kind);
             if self.judges(listed) && listed.name.is_some() {
@@ -141,9 +160,7 @@ impl MemberFlags {
                     && service.service.spec.selects_pods()
                     && selects(&service.service.spec.selector, &listed.template)
             };
-            // Such a Pod is a Helm test, which runs only when it is asked to.
-            let is_a_test = listed.sort == Sort::Other && listed.may_be_absent;
-            if (listed.kind == "Job" || !services.iter().any(is_served)) && !is_skipped && !is_a_test {
+            if (listed.kind == "Job" || !services.iter().any(is_served)) && !is_skipped {
                 release.unchecked.push(object);
                 let flag = match listed.sort {
                     Sort::Workload => Some("--workloads"),
@@ -160,7 +177,11 @@ impl MemberFlags {
 impl Release {
     pub fn policy(&self, mut policy: pb::ReadinessPolicy) -> pb::ReadinessPolicy {
         policy.block_on.extend(self.blocks_on_routes.then(|| Warning::RouteBroken.name().into()));
-        pb::ReadinessPolicy { allow_idle: Vec::from_iter(self.allows_idle.then(|| "*".into())), ..policy }
+        pb::ReadinessPolicy {
+            routes: policy.routes || self.is_about_routes,
+            allow_idle: Vec::from_iter(self.allows_idle.then(|| "*".into())),
+            ..policy
+        }
     }
 
     pub fn unchecked(&self) -> &[String] {

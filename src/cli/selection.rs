@@ -8,7 +8,7 @@ use super::{
     connect::Connection,
     failure::Result,
     files::{Manifests, Purpose},
-    flags::{Label, SchemeFlag, label, name, not_empty},
+    flags::{Label, PolicyFlags, SchemeFlag, label, name, not_empty},
     release::{MemberFlags, Release},
 };
 use crate::pb;
@@ -35,7 +35,10 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub async fn release(self, flags: &MemberFlags, connection: &Connection) -> Result<Release> {
+    pub async fn release(self, flags: &MemberFlags, policy: &PolicyFlags, connection: &Connection) -> Result<Release> {
+        // Files and labels say what a release is made of, so they select every kind. A namespace or names do not.
+        let is_a_release = !self.filename.is_empty() || self.app.is_some() || !self.selector.is_empty();
+        let flags = &flags.with_every_kind(is_a_release && !policy.no_rollout);
         if !self.filename.is_empty() {
             return Manifests::read(self.filename, self.recursive, Purpose::Judge, connection).await?.release(flags);
         }

@@ -5,7 +5,7 @@ use clap::Args;
 use super::{
     connect::{ANSWER_TIME, Client, Connection},
     exit::Exit,
-    failure::Result,
+    failure::{Failure, Result},
     flags::PolicyFlags,
     release::MemberFlags,
     render::{board::Board, output::Output},
@@ -36,7 +36,7 @@ pub struct Status {
 
 impl Run for Status {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
-        let release = self.selection.release(&self.members, connection).await?;
+        let release = self.selection.release(&self.members, &self.policy, connection).await?;
         let client = match self.all_namespaces {
             true => connection.client_for_all_namespaces().await?,
             false => connection.client(&release.namespaces).await?,
@@ -45,11 +45,11 @@ impl Run for Status {
             namespace: if self.all_namespaces { String::new() } else { release.namespace.to_string() },
             all_namespaces: self.all_namespaces,
             services: Some(release.set.clone()),
-            policy: Some(release.policy(self.policy.policy(self.members.strict))),
+            policy: Some(release.policy(self.policy.policy())),
         };
         let names_namespaces = self.all_namespaces || release.namespaces.len() > 1;
         let mut board = Board::new(names_namespaces).about_routes(release.is_about_routes);
-        board.update(check(&client, request).await?, true);
+        board.update(check(&client, request).await.map_err(Failure::with_the_way_out)?, true);
         output.result(&board.message(), board.report());
         output.unchecked(&release, board.absent(&release.optional));
         output.hint(self.policy.hint_for_logs().filter(|_| board.may_have_logs()));

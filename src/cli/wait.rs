@@ -15,22 +15,15 @@ use super::{
     run::Run,
     selection::Selection,
 };
-use crate::{
-    model::{
-        error::Reason,
-        finding::{Named, Warning},
-    },
-    pb,
-};
+use crate::{model::error::Reason, pb};
 
 pub const EXAMPLES: &str = "\
 Examples:
-  kubectl apply -f release.yaml && svcops wait -f release.yaml --strict
+  kubectl apply -f release.yaml && svcops wait -f release.yaml
   svcops wait -n shop frontend cart Job/migrate --timeout 2m
-  helm get manifest shop | svcops wait -f - --strict
+  helm get manifest shop | svcops wait -f -
   svcops wait frontend --reach=/healthz";
 
-const STRICT_SETTLE: Duration = Duration::from_secs(10);
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -49,12 +42,6 @@ pub struct WaitFlags {
     /// Give up once a crash, a bad image or the like has lasted this long; 0 for never
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
     fail_fast: Duration,
-    /// Do not wait for rollouts, nor for restarts to stop: any ready Pod is enough
-    #[arg(long, conflicts_with_all = ["workloads", "strict"])]
-    no_rollout: bool,
-    /// Also wait until the ready endpoints have stayed the same for this long
-    #[arg(long, value_name = "TIME", value_parser = flags::duration)]
-    settle: Option<Duration>,
     #[command(flatten)]
     pub members: MemberFlags,
     #[command(flatten)]
@@ -63,7 +50,7 @@ pub struct WaitFlags {
 
 impl Run for Wait {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
-        let release = self.selection.release(&self.flags.members, connection).await?;
+        let release = self.selection.release(&self.flags.members, &self.flags.policy, connection).await?;
         let client = connection.client(&release.namespaces).await?;
         self.flags.wait(&client, &release, output).await
     }
@@ -85,20 +72,8 @@ impl Drop for Unfinished<'_> {
 }
 
 impl WaitFlags {
-    fn settle(&self) -> Option<Duration> {
-        self.settle.or(self.members.strict.then_some(STRICT_SETTLE))
-    }
-
     fn policy(&self) -> pb::ReadinessPolicy {
-        let mut policy = self.policy.policy(self.members.strict);
-        policy.fail_fast = flags::proto(self.fail_fast);
-        policy.settle = self.settle().and_then(flags::proto);
-        if !self.no_rollout {
-            policy
-                .block_on
-                .extend([Warning::RolloutIncomplete, Warning::Restarting].map(|warning| warning.name().into()));
-        }
-        policy
+        pb::ReadinessPolicy { fail_fast: flags::proto(self.fail_fast), ..self.policy.policy() }
     }
 
     pub async fn wait(&self, client: &Client, release: &Release, output: &Output) -> Result<Exit> {
@@ -110,7 +85,11 @@ impl WaitFlags {
             policy: Some(release.policy(self.policy())),
             timeout: None,
         };
-        let receive = |verdicts, is_complete| board.borrow_mut().update(verdicts, is_complete);
+        let receive = |verdicts, is_complete| {
+            let is_first = board.borrow().is_empty();
+            board.borrow_mut().update(verdicts, is_complete);
+            output.hint(board.borrow().where_it_looked().filter(|_| is_first));
+        };
         let mut unfinished = Unfinished { board: &board, output: Some(output) };
         let outcome = tokio::select! {
             outcome = client.watch(request, started + self.timeout, receive) => outcome,
@@ -123,10 +102,6 @@ impl WaitFlags {
         let Err(failure) = outcome else {
             output.result(&board.message(), board.report());
             output.unchecked(release, board.absent(&release.optional));
-            if let Some(settle) = self.settle().filter(|settle| !settle.is_zero() && started.elapsed() >= self.timeout)
-            {
-                output.warn(format!("ready at the timeout, so it may not have lasted {settle:?}; raise --timeout"));
-            }
             return Ok(Exit::Yes);
         };
         let ending = match failure.reason() {
@@ -136,14 +111,7 @@ impl WaitFlags {
                 return Err(failure
                     .with_hint("with no --server, this process connects; --skip and --reach-kind choose to what"));
             }
-            _ if self.no_rollout
-                || self.members.has_workloads()
-                || release.is_about_routes
-                || self.policy.reaches() =>
-            {
-                return Err(failure);
-            }
-            _ => return Err(failure.hint_for(Reason::Forbidden, "with --no-rollout, workloads need not be readable")),
+            _ => return Err(failure.with_the_way_out()),
         };
         // The stream has sent every verdict in full, where the error has room for only a few.
         output.result(&board.message(), board.short_report());

@@ -207,6 +207,11 @@ pub trait Cluster: Send + Sync {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
+    /// Whether a change takes a moment to reach the Nodes' proxies.
+    fn has_proxies(&self) -> bool {
+        true
+    }
+
     /// The labels by which this cluster's controllers pick the Service's Pods.
     fn pod_selector(&self, service: &Service) -> Labels {
         service.spec.selector.clone()

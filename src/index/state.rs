@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use k8s_openapi::jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::{ahead::Ahead, inbox::Inbox};
@@ -58,6 +59,7 @@ struct Stored {
     /// JSON takes about a tenth of the memory of the parsed form.
     json: Box<str>,
     lacks_annotations: bool,
+    written_at: Option<Timestamp>,
     version: u64,
     apps: Box<[App]>,
     listing: u64,
@@ -76,7 +78,7 @@ struct Waiters {
 impl Stored {
     fn parse(&self) -> Option<Service> {
         let mut service: Service = serde_json::from_str(&self.json).ok()?;
-        service.metadata.lacks_annotations = self.lacks_annotations;
+        (service.metadata.lacks_annotations, service.metadata.written_at) = (self.lacks_annotations, self.written_at);
         Some(service)
     }
 }
@@ -202,6 +204,7 @@ impl State {
             Stored {
                 json,
                 lacks_annotations: metadata.lacks_annotations,
+                written_at: metadata.written_at,
                 version: metadata.version(),
                 apps,
                 listing: self.service_feed.listings,

@@ -128,6 +128,7 @@ named! {
         JobFailed = "JOB_FAILED",
         RolloutAborted = "ROLLOUT_ABORTED",
         NotListening = "NOT_LISTENING",
+        ServerError = "SERVER_ERROR",
     }
 }
 
@@ -140,6 +141,8 @@ named! {
         TargetPortUnresolved = "TARGET_PORT_UNRESOLVED",
         OtherServiceProxy = "OTHER_SERVICE_PROXY",
         ExternalNameIsIp = "EXTERNAL_NAME_IS_IP",
+        ExternalNamePortUnmapped = "EXTERNAL_NAME_PORT_UNMAPPED",
+        NoMatchingPods = "NO_MATCHING_PODS",
         Idle = "IDLE",
         RolloutIncomplete = "ROLLOUT_INCOMPLETE",
         Restarting = "RESTARTING",
@@ -150,8 +153,10 @@ named! {
         TargetPortAmbiguous = "TARGET_PORT_AMBIGUOUS",
         ExternalIpShared = "EXTERNAL_IP_SHARED",
         RouteBroken = "ROUTE_BROKEN",
+        NoRouteAddress = "NO_ROUTE_ADDRESS",
         RoutesNotRead = "ROUTES_NOT_READ",
         NotListening = "NOT_LISTENING",
+        ServerError = "SERVER_ERROR",
         NotProbed = "NOT_PROBED",
         NotReached = "NOT_REACHED",
         InspectionIncomplete = "INSPECTION_INCOMPLETE",
@@ -179,13 +184,14 @@ impl Cause {
                     | Self::HookFailed
                     | Self::StalePod
                     | Self::NotListening
+                    | Self::ServerError
             )
     }
 }
 
 impl Warning {
-    /// Whether it says only that something was not found out.
-    pub fn is_a_gap(self) -> bool {
-        matches!(self, Self::InspectionIncomplete | Self::RoutesNotRead | Self::NotProbed | Self::NotReached)
+    /// The others say only that something was not found out, which a policy cannot change.
+    pub fn may_block(self) -> bool {
+        !matches!(self, Self::InspectionIncomplete | Self::RoutesNotRead | Self::NotReached)
     }
 }

@@ -62,10 +62,11 @@ impl<T: AsyncRead + Unpin> Lookout<T> {
         let is_request_read = Arc::new(AtomicBool::new(false));
         let flag = Arc::downgrade(&is_request_read);
         self.0.lock().is_request_read = flag.clone();
-        let at_the_end = async move {
-            flag.upgrade()?.store(true, Relaxed);
-            None
-        };
+        // A body may be polled again after its end, which an async block would not survive.
+        let at_the_end = poll_fn(move |_| {
+            flag.upgrade().inspect(|flag| flag.store(true, Relaxed));
+            Poll::Ready(None)
+        });
         (request.map(|body| Body::new(body.with_trailers(at_the_end))), Watched { _is_request_read: is_request_read })
     }
 

@@ -41,8 +41,9 @@ impl World {
     }
 
     pub async fn may(&self, user: &str, verb: &str, resource: &str) -> bool {
-        let spec =
-            json!({"user": user, "resourceAttributes": {"namespace": self.ns, "verb": verb, "resource": resource}});
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let wanted = json!({"namespace": self.ns, "verb": verb, "resource": resource, "subresource": subresource});
+        let spec = json!({"user": user, "resourceAttributes": wanted});
         self.plane().post("/apis/authorization.k8s.io/v1/subjectaccessreviews", json!({"spec": spec})).await["status"]["allowed"]
             == true
     }
@@ -58,7 +59,8 @@ pub async fn every_rpc(mut client: Client, ns: &str, token: &str) -> Vec<(&'stat
             results.push((stringify!($method), client.$method(as_user(token, request)).await.map(drop)));
         };
     }
-    let (source, idle) = (pb::ensure_service_request::Source::Service(web("ClusterIP")), crate::readiness::at_least(0));
+    let source = pb::ensure_service_request::Source::Service(web("ClusterIP"));
+    let idle = pb::ReadinessPolicy { min_ready_endpoints: Some(0), ..by_endpoints() };
     call!(ensure_service, EnsureServiceRequest { app: "web", source: source });
     call!(ensure_app_services, EnsureAppServicesRequest { app: "web", services: [web("ClusterIP").annotated("a=1")] });
     call!(get_service, GetServiceRequest { name: "web" });
@@ -66,10 +68,10 @@ pub async fn every_rpc(mut client: Client, ns: &str, token: &str) -> Vec<(&'stat
     call!(list_app_services, ListAppServicesRequest { app: "web" });
     call!(await_ready, AwaitReadyRequest { name: "web", policy: idle.clone() });
     call!(watch_readiness, WatchReadinessRequest { name: "web", policy: idle.clone() });
-    call!(check_readiness, CheckReadinessRequest { name: "web" });
+    call!(check_readiness, CheckReadinessRequest { name: "web", policy: idle.clone() });
     call!(await_all_ready, AwaitAllReadyRequest { policy: idle.clone() });
-    call!(watch_all_readiness, WatchAllReadinessRequest { policy: idle });
-    call!(check_all_readiness, CheckAllReadinessRequest {});
+    call!(watch_all_readiness, WatchAllReadinessRequest { policy: idle.clone() });
+    call!(check_all_readiness, CheckAllReadinessRequest { policy: idle });
     call!(export_service, ExportServiceRequest { name: "web", skip_dns: true });
     call!(get_export, GetExportRequest { name: "web" });
     call!(unexport_service, UnexportServiceRequest { name: "web" });
@@ -172,7 +174,7 @@ async fn a_look_up_that_the_caller_may_not_make_leaves_the_verdict(w: World) {
     w.ensure(web("ClusterIP")).await;
     w.grant(&["get"], &["services"]).await;
     let caller = w.replica(&["--auth", "caller"]).await;
-    let request = pb::CheckReadinessRequest { namespace: w.ns.clone(), name: "web".into(), policy: None };
+    let request = pb::CheckReadinessRequest { namespace: w.ns.clone(), name: "web".into(), policy: Some(by_endpoints()) };
     let check = async || {
         caller.client().check_readiness(as_user("alice-token", request.clone())).await.unwrap().into_inner().readiness
     };

@@ -64,7 +64,7 @@ async fn a_policy_that_makes_no_sense_is_refused(w: World) {
     }
     for warning in ["NOT_LISTENING", "NOT_PROBED", "ROUTES_NOT_READ"] {
         bad_field(
-            w.check("web", ReadinessPolicy { block_on: strings(&[warning]), ..Default::default() }).await,
+            w.check("web", ReadinessPolicy { block_on: strings(&[warning]), probe: Some(false), ..Default::default() }).await,
             "policy.block_on",
         );
     }
@@ -97,7 +97,7 @@ async fn an_ingress_gives_its_url_or_is_broken(w: World) {
     );
     w.apply(&release).await;
     cli.write("release.yaml", release);
-    let verdict = w.wait("web", 60.0, ReadinessPolicy { routes: true, ..Default::default() }).await.unwrap();
+    let verdict = w.wait("web", 60.0, ReadinessPolicy { routes: true, ..by_endpoints() }).await.unwrap();
     assert_eq!(
         verdict.routes,
         [pb::Route {
@@ -113,15 +113,10 @@ async fn an_ingress_gives_its_url_or_is_broken(w: World) {
     assert_eq!(w.ready("web").await.routes, []);
     cli.expect(&[
         ("find --app web --url", 0, "https://shop.example/api\n", "Ingress/admin"),
-        (
-            "wait -f release.yaml",
-            0,
-            "https://shop.example/api Ingress/front",
-            "not checked: Ingress/front, Ingress/admin; add --routes",
-        ),
-        ("wait -f release.yaml --routes --fail-fast 1s", 1, "✗ Ingress/admin 0/1 ROUTE_BROKEN", "(STUCK)"),
+        ("wait web", 0, "https://shop.example/api Ingress/front", ""),
+        ("wait -f release.yaml --fail-fast 1s", 1, "✗ Ingress/admin 0/1 ROUTE_BROKEN", "(STUCK)"),
         ("status --routes", 1, "✓ Ingress/front 1/1 https://shop.example/api", ""),
-        ("wait -f release.yaml --routes --skip Ingress/admin", 0, "✓ Ingress/front", ""),
+        ("wait -f release.yaml --skip Ingress/admin", 0, "✓ Ingress/front", ""),
         ("status web --routes", 1, "✗ web 1/1 ROUTE_BROKEN", ""),
         ("status HTTPRoute/front", 1, "OBJECT_NOT_FOUND", ""),
     ])
@@ -171,7 +166,7 @@ async fn the_simulator_is_probed_and_reached_and_has_routes() {
     for state in ["ready", "not-listening", "not-probed", "unreachable", "route", "route-broken"] {
         w.ensure(service(state, "LoadBalancer").annotated(&format!("simulator.svcops/state={state}"))).await;
     }
-    let probing = ReadinessPolicy { probe: true, fail_fast: seconds(0.1), ..Default::default() };
+    let probing = ReadinessPolicy { probe: Some(true), fail_fast: seconds(0.1), ..Default::default() };
     let stuck = refused(
         w.wait("not-listening", 60.0, probing.clone()).await,
         Code::FailedPrecondition,
@@ -226,7 +221,7 @@ async fn a_service_that_is_a_hook_is_judged_only_if_it_is_there() {
     let cli = w.cli();
     cli.write(
         "release.yaml",
-        [manifest("web", 80, ""), manifest("stub", 80, "annotations: {helm.sh/hook: test},")].join("---\n"),
+        [manifest("web", 80, ""), manifest("stub", 80, "annotations: {helm.sh/hook: post-install},")].join("---\n"),
     );
     cli.expect(&[
         ("wait -f release.yaml --timeout 10s", 0, "✓ web", ""),

@@ -197,7 +197,7 @@ async fn each_breakage_of_each_kind_of_workload_is_traced_to_its_cause() {
             return;
         }
         // While a container runs, STUCK waits for its next failure, which the played one never gets to.
-        let status = if NEED_A_PERSON.contains(&row.cause) && row.name != "between crashes" {
+        let status = if (NEED_A_PERSON.contains(&row.cause) && row.name != "between crashes") || row.name == "claim" {
             refused(w.wait("web", 60.0, failing_fast(0.1)).await, Code::FailedPrecondition, "STUCK", "web")
         } else {
             refused(w.wait("web", 3.0, failing_fast(0.1)).await, Code::DeadlineExceeded, "NOT_READY", "web")
@@ -251,7 +251,7 @@ async fn pods_in_another_namespace_are_found_for_those_who_may_look_there(w: Wor
     assert!(!format!("{verdict:?}").contains(&other.ns), "{verdict:?}");
 
     w.grant(&["get", "list"], &["services", "pods", "events"]).await;
-    let verdict = w.replica(&["--auth", "caller"]).await.check_as_alice("web", Default::default()).await.unwrap();
+    let verdict = w.replica(&["--auth", "caller"]).await.check_as_alice("web", by_endpoints()).await.unwrap();
     assert_eq!(reasons(&verdict), ["NO_MATCHING_PODS"]);
     assert!(!format!("{verdict:?}").contains(&other.ns), "{verdict:?}");
 }

@@ -124,12 +124,12 @@ async fn the_default_install_serves_callers_over_tls(w: World) {
     );
     client.ensure_service(as_user("alice-token", w.request(web("NodePort")))).await.unwrap();
     let ready =
-        client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, Default::default()))).await.unwrap();
+        client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, by_endpoints()))).await.unwrap();
     assert_eq!(ready.into_inner().readiness.unwrap().addresses(pb::AddressKind::NodePort).len(), 1);
 
     let account = format!("system:serviceaccount:{}:svcops", w.ns);
     for (verb, resource) in
-        [("create", "services"), ("patch", "services"), ("delete", "services"), ("list", "pods"), ("get", "secrets")]
+        [("create", "services"), ("patch", "services"), ("delete", "services"), ("list", "pods"), ("get", "pods/proxy"), ("get", "secrets")]
     {
         assert!(!w.may(&account, verb, resource).await, "it may {verb} {resource}");
     }
@@ -183,7 +183,8 @@ async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
         assert_eq!(found(&table::causes(&verdict)), [cause]);
         assert!(!format!("{verdict:?}").contains("could not be looked up"), "{verdict:?}");
     }
-    assert!(!w.may(&format!("system:serviceaccount:{}:svcops", w.ns), "list", "services").await);
+    let account = format!("system:serviceaccount:{}:svcops", w.ns);
+    assert!(!w.may(&account, "list", "services").await && tenant.may(&account, "get", "pods/proxy").await);
 }
 
 async fn the_image_the_user_and_more_rights_can_be_chosen(w: World) {

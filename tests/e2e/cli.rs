@@ -156,5 +156,14 @@ async fn a_broken_upgrade_fails_the_gate_in_one_screen_that_names_the_crash(w: W
     assert!(ran.stdout.contains("CRASHING: Deployment/cart") && ran.stdout.contains("ROLLOUT_INCOMPLETE"), "{ran:?}");
     assert_eq!(ran.stdout.matches(LAST_WORDS).count(), 1, "{ran:?}");
     assert!(ran.stdout.lines().map(|line| line.len().div_ceil(80)).sum::<usize>() < 20, "{ran:?}");
-    cli.expect(&[("wait -f release.yaml --no-rollout", 0, "warning ROLLOUT_INCOMPLETE", "")]).await;
+    cli.expect(&[("wait -f release.yaml --no-rollout", 0, "warning SOME_PODS_NOT_READY", "")]).await;
+}
+
+#[tokio::test]
+async fn a_wait_in_which_nothing_exists_names_its_namespace_at_once() {
+    let w = World::memory().await;
+    let mut wait = w.cli().command("wait web Job/seed").spawn().unwrap();
+    let mut lines = tokio::io::AsyncBufReadExt::lines(tokio::io::BufReader::new(wait.stderr.take().unwrap()));
+    let hint = async { while !lines.next_line().await.unwrap().unwrap().contains(&format!("in the namespace {}; -n", w.ns)) {} };
+    tokio::time::timeout(PATIENCE, hint).await.unwrap();
 }

@@ -15,7 +15,7 @@ on_real!(
     an_unresolved_port_lists_the_names_that_containers_have,
     pods_that_match_but_are_in_no_slice_are_explained,
     a_pending_load_balancer_shows_its_latest_warnings,
-    ready_but_unsettled_at_the_timeout_is_a_success,
+    unsettled_at_the_timeout_is_a_failure,
 );
 
 async fn a_typo_in_the_selector_is_pointed_out_within_the_callers_deadline(w: World) {
@@ -126,13 +126,12 @@ async fn a_pending_load_balancer_shows_its_latest_warnings(w: World) {
     assert_eq!(message().await, "the load balancer has no IP or hostname yet; Failed: newer; Failed: older");
 }
 
-async fn ready_but_unsettled_at_the_timeout_is_a_success(w: World) {
+async fn unsettled_at_the_timeout_is_a_failure(w: World) {
     w.pod("web-0", "app=web", true).await;
+    let now = k8s_openapi::jiff::Timestamp::now().to_string();
+    w.pod_status("web-0", json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}]})).await;
     w.ensure(web("ClusterIP")).await;
-    w.ready("web").await;
-    let readiness =
-        w.wait("web", 0.3, ReadinessPolicy { settle: seconds(3600.0), ..Default::default() }).await.unwrap();
-    assert_eq!((readiness.state(), readiness.blockers.len()), (ReadinessState::Ready, 0));
+    w.blocked("web", ReadinessPolicy { settle: seconds(3600.0), ..Default::default() }, &["SETTLING"]).await;
 }
 
 #[tokio::test]

@@ -7,7 +7,6 @@ use tonic::{Code, Status};
 
 use crate::{
     access::as_user,
-    readiness::at_least,
     support::{
         kubelet::{CRASHES, HOW_IT_EXITS},
         table::{causes, is_only},
@@ -20,6 +19,8 @@ use crate::{
 on_real!(
     a_caller_who_may_only_get_services_learns_the_verdict_and_no_more,
     block_on_needs_only_the_rights_that_decide_it,
+    a_wait_by_endpoints_costs_one_read_and_needs_only_get,
+    with_the_view_role_a_healthy_release_passes_and_says_what_was_not_probed,
 );
 
 impl World {
@@ -58,15 +59,14 @@ async fn a_caller_who_may_only_get_services_learns_the_verdict_and_no_more(w: Wo
         w.verdict_where(name, Default::default(), |verdict| format!("{verdict:?}").contains(secret)).await;
         // An administrator's reads at the same moment must not be shared with her.
         let request = pb::CheckReadinessRequest { namespace: w.ns.clone(), name: name.into(), policy: None };
+        let by_default = caller.check_as_alice(name, Default::default()).await;
+        told += refused(by_default, Code::PermissionDenied, "FORBIDDEN", "inspect: false").message();
         let mut admin = caller.client();
         let as_admin = admin.check_readiness(as_user("admin-token", request));
-        let verdict = tokio::join!(as_admin, caller.check_as_alice(name, Default::default())).1.unwrap();
+        let verdict = tokio::join!(as_admin, caller.check_as_alice(name, by_endpoints())).1.unwrap();
         assert_eq!((verdict.state(), causes(&verdict)), (state, vec![]));
-        let notice = match verdict.blockers.first() {
-            Some(blocker) => &blocker.message,
-            None => &verdict.warnings.iter().find(|warning| warning.reason == "INSPECTION_INCOMPLETE").unwrap().message,
-        };
-        assert!(notice.contains("Pods") && notice.contains("forbidden"), "{notice}");
+        let says_why = |blocker: &pb::Blocker| blocker.message.contains("Pods") && blocker.message.contains("forbidden");
+        assert!(verdict.blockers.iter().all(says_why), "{verdict:?}");
         told += &format!("{verdict:?}");
     }
 
@@ -89,6 +89,31 @@ async fn a_caller_who_may_only_get_services_learns_the_verdict_and_no_more(w: Wo
     refused(listed, Code::PermissionDenied, "FORBIDDEN", "list");
 }
 
+async fn a_wait_by_endpoints_costs_one_read_and_needs_only_get(w: World) {
+    w.pod("web-0", "app=web", true).await;
+    w.ensure(web("ClusterIP")).await;
+    w.grant(&["get"], &["services"]).await;
+    let caller = w.replica(&["--auth", "caller"]).await;
+    let mut offset = w.plane().audit_length();
+    caller.wait_as_alice("web", 60.0, by_endpoints()).await.unwrap();
+    let mut events = w.plane().audit(&mut offset, &format!("/namespaces/{}/", w.ns)).await;
+    events.retain(|event| event["user"]["username"] == "alice");
+    assert_eq!(Vec::from_iter(events.iter().map(|event| &event["verb"])), ["get"]);
+}
+
+async fn with_the_view_role_a_healthy_release_passes_and_says_what_was_not_probed(w: World) {
+    let _kubelet = w.run_workloads().await;
+    let no_probe = |workload: Workload| workload.container("readinessProbe", json!(null)).container("startupProbe", json!(null));
+    let release = format!("{}---\n{}", cli::manifest("web", 80, ""), no_probe(Workload::new(Kind::Deployment, "web")).to_json());
+    w.apply(&release).await;
+    let binding = ["create", "rolebinding", "view", "--clusterrole", "view", "--user", "alice"];
+    kubeconfig::succeeds(w.kubectl().args(binding)).await;
+    until("the right is in force", async || w.may("alice", "watch", "pods").await).await;
+    let cli = w.cli_of_alice();
+    cli.write("release.yaml", release);
+    cli.run("wait -f release.yaml").await.expect(0, &["✓ web", "✓ Deployment/web", "NOT_PROBED", "pods/proxy"]);
+}
+
 async fn block_on_needs_only_the_rights_that_decide_it(w: World) {
     let _kubelet = w.run_workloads().await;
     w.deploy(&Workload::new(Kind::Deployment, "web")).await;
@@ -105,7 +130,7 @@ async fn block_on_needs_only_the_rights_that_decide_it(w: World) {
             resource,
         );
     }
-    let verdict = caller.check_as_alice("web", Default::default()).await.unwrap();
+    let verdict = caller.check_as_alice("web", ReadinessPolicy { probe: Some(true), ..by_endpoints() }).await.unwrap();
     assert!(
         is_only(&verdict.warnings, "INSPECTION_INCOMPLETE", "Service/web", &["Deployments", "NetworkPolicies"]),
         "{verdict:?}"
@@ -143,7 +168,7 @@ async fn a_hundred_failing_services_among_two_thousand_pods_are_explained_in_twe
         reads.map(|event| event["requestURI"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
     requests().await;
-    assert_eq!(w.wait_all(all(), 60.0, at_least(0)).await.unwrap().len(), 100);
+    assert_eq!(w.wait_all(all(), 60.0, ReadinessPolicy { min_ready_endpoints: Some(0), ..by_endpoints() }).await.unwrap().len(), 100);
     let made = requests().await;
     assert!(made.len() == 1 && made[0].starts_with(&w.path("services")), "{made:#?}");
 

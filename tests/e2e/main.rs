@@ -94,6 +94,7 @@ mod outages;
 #[cfg(target_os = "linux")]
 mod own_user;
 mod ownership;
+mod probes;
 mod property;
 mod pruning;
 mod races;

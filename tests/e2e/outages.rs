@@ -65,7 +65,7 @@ async fn a_dead_api_server_is_unavailable_and_its_return_loses_nothing() {
     ensure_within(&w, 30).await.unwrap();
 
     w.remove("doomed").await;
-    w.edit("web", json!({"spec": {"selector": null}})).await;
+    w.edit("web", json!({"spec": {"type": "ExternalName", "externalName": "db.example"}})).await;
     sleeper.signal("CONT").await;
     streams[0].until(&[]).await;
     streams[1].until(&[]).await;

@@ -6,7 +6,7 @@ use tonic::Code;
 
 use crate::support::*;
 
-on_both!(services_that_need_no_endpoints_are_ready_at_once, a_service_that_does_not_exist_yet_is_waited_for);
+on_both!(services_that_need_no_endpoints_are_ready_without_any, a_service_that_does_not_exist_yet_is_waited_for);
 on_real!(
     a_wait_ends_when_a_pod_becomes_ready,
     a_new_selector_is_never_ready_on_the_old_pods,
@@ -47,14 +47,15 @@ pub fn at_least(endpoints: i32) -> ReadinessPolicy {
     ReadinessPolicy { min_ready_endpoints: Some(endpoints), ..Default::default() }
 }
 
-async fn services_that_need_no_endpoints_are_ready_at_once(w: World) {
+async fn services_that_need_no_endpoints_are_ready_without_any(w: World) {
     for (definition, policy) in [
         (service("alias", "ExternalName"), Default::default()),
-        (service("manual", "ClusterIP").with(|s| s.selector.clear()), Default::default()),
+        (service("manual", "ClusterIP").with(|s| s.selector.clear()), at_least(0)),
+(service("peers", "headless").with(|s| s.selector.clear()), Default::default()),
         (service("idle", "ClusterIP").annotated("simulator.svcops/state=no-endpoints"), at_least(0)),
     ] {
         let name = w.ensure(definition).await.name;
-        let readiness = w.wait(&name, 0.001, policy).await.unwrap();
+        let readiness = w.wait(&name, 60.0, policy).await.unwrap();
         assert_eq!((readiness.state(), readiness.ready_endpoints), (pb::ReadinessState::Ready, 0));
     }
 }
@@ -86,7 +87,7 @@ async fn a_wait_ends_when_a_pod_becomes_ready(w: World) {
         w.until_waiting(1).await;
         w.set_ready("web-0", true).await;
     };
-    let readiness = tokio::join!(w.ready("web"), start).0;
+    let readiness = tokio::join!(w.wait("web", 60.0, by_endpoints()), start).0.unwrap();
     assert_eq!(
         (readiness.ready_endpoints, readiness.addresses(AddressKind::ClusterIp).len(), w.count().await),
         (1, 2, (1, 0))
@@ -97,9 +98,9 @@ async fn a_new_selector_is_never_ready_on_the_old_pods(w: World) {
     w.pod("web-0", "app=web", true).await;
     for _ in 0..20 {
         w.ensure(web("ClusterIP")).await;
-        w.ready("web").await;
+        w.wait("web", 60.0, by_endpoints()).await.unwrap();
         w.force(web("ClusterIP").with(|s| s.selector = map("app=nothing"))).await;
-        refused(w.wait("web", 0.15, Default::default()).await, Code::DeadlineExceeded, "NOT_READY", "web");
+        refused(w.wait("web", 0.15, by_endpoints()).await, Code::DeadlineExceeded, "NOT_READY", "web");
     }
 }
 
@@ -111,7 +112,7 @@ async fn a_new_service_of_the_same_name_is_never_ready_on_the_old_slices(w: Worl
     w.plane().delete(&w.path("services/web?propagationPolicy=Orphan")).await;
     until("it is gone", async || w.read("web").await.is_none()).await;
     w.ensure(web("ClusterIP").with(|s| s.selector = map("app=nothing"))).await;
-    refused(w.wait("web", 0.3, Default::default()).await, Code::DeadlineExceeded, "NOT_READY", "web");
+    refused(w.wait("web", 0.3, by_endpoints()).await, Code::DeadlineExceeded, "NOT_READY", "web");
 }
 
 async fn a_headless_service_with_no_ports_needs_a_ready_pod(w: World) {

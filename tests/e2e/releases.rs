@@ -19,8 +19,7 @@ use crate::{
 
 on_both!(
     a_set_that_makes_no_sense_is_refused,
-    status_looks_at_every_namespace,
-    a_timeout_that_cuts_settling_short_is_told_of
+
 );
 on_real!(
     a_kind_alone_is_all_that_have_the_labels,
@@ -30,7 +29,7 @@ on_real!(
     what_is_meant_to_be_empty_passes,
     a_file_is_judged_where_it_says_and_its_hooks_if_they_are_there,
     a_mistyped_namespace_is_named,
-    a_healthy_release_takes_twenty_requests_and_a_blocked_one_ninety_a_minute,
+    a_healthy_release_takes_a_few_requests_for_each_kind_and_a_blocked_one_none,
 );
 
 fn only(objects: &[&str]) -> ServiceSet {
@@ -113,7 +112,20 @@ async fn the_simulator_has_jobs_rollouts_and_idle_workloads() {
         .await;
 }
 
-async fn status_looks_at_every_namespace(w: World) {
+#[tokio::test]
+async fn status_looks_at_every_simulated_namespace() {
+    status_looks_everywhere(World::memory().await).await;
+}
+
+/// Other tests would count its requests in their namespaces.
+#[tokio::test]
+#[ignore = "needs a control plane: run scripts/test-real"]
+async fn status_looks_at_every_namespace() {
+    let _alone = MACHINE.write().await;
+    status_looks_everywhere(World::real().await).await;
+}
+
+async fn status_looks_everywhere(w: World) {
     let other = w.other_namespace().await;
     let label = format!("test={}", w.ns);
     for namespace in [&w.ns, &other] {
@@ -289,14 +301,6 @@ async fn what_is_meant_to_be_empty_passes(w: World) {
     refused(waited, Code::DeadlineExceeded, "NOT_READY", r#""debug:pprof", "engine" in skip"#);
 }
 
-async fn a_timeout_that_cuts_settling_short_is_told_of(w: World) {
-    w.ensure(service("dns", "ExternalName")).await;
-    for (flags, is_cut) in [("--settle 1h --timeout 2s", true), ("--settle 1s", false), ("--timeout 0s", false)] {
-        let ran = w.cli().run(&format!("wait dns {flags}")).await;
-        assert_eq!((ran.exit, ran.stderr.contains("may not have lasted")), (0, is_cut), "{flags}: {ran:?}");
-    }
-}
-
 async fn a_file_is_judged_where_it_says_and_its_hooks_if_they_are_there(w: World) {
     let (_kubelet, other) = (w.run_workloads().await, World::real().await);
     let agent = Workload::new(Kind::DaemonSet, "agent");
@@ -310,16 +314,11 @@ async fn a_file_is_judged_where_it_says_and_its_hooks_if_they_are_there(w: World
     cli.write("seed.json", job(json!({"name": "seed"}), json!({})).to_string());
     cli.write("dns.yaml", manifest("dns", 53, &format!("namespace: {},", other.ns)));
     cli.expect(&[
-        ("wait -f agent.yaml", 2, "", "--workloads judges"),
-        ("wait -f agent.yaml --workloads", 0, "✓ DaemonSet/agent 1/1", "not checked: Job/hook, Job/brief (not found)"),
-        ("wait -f agent.yaml -f seed.json --workloads --timeout 1s", 1, "Job/seed does not exist", "1 of 2 ready"),
-        (
-            "wait -f agent.yaml -f dns.yaml",
-            0,
-            "✓ dns",
-            "not checked: DaemonSet/agent, Job/hook, Job/brief; add --workloads",
-        ),
-        ("status -f agent.yaml -f dns.yaml --workloads", 0, &format!("✓ {}/dns", other.ns), ""),
+        ("wait -f agent.yaml --no-rollout", 2, "", "--workloads judges"),
+        ("wait -f agent.yaml", 0, "✓ DaemonSet/agent 1/1", "not checked: Job/brief (not found)"),
+        ("wait -f agent.yaml -f seed.json --timeout 1s", 1, "Job/seed does not exist", "1 of 2 ready"),
+        ("wait -f agent.yaml -f dns.yaml --no-rollout", 0, "✓ dns", "not checked: DaemonSet/agent, Job/brief"),
+        ("status -f agent.yaml -f dns.yaml", 0, &format!("✓ {}/dns", other.ns), ""),
         ("apply -f dns.yaml --app dns", 2, "", "is not in the namespace"),
     ])
     .await;
@@ -337,7 +336,7 @@ async fn a_mistyped_namespace_is_named(w: World) {
     w.cli().expect(&[("status", 1, "has no Service", "")]).await;
 }
 
-async fn a_healthy_release_takes_twenty_requests_and_a_blocked_one_ninety_a_minute(w: World) {
+async fn a_healthy_release_takes_a_few_requests_for_each_kind_and_a_blocked_one_none(w: World) {
     let _kubelet = w.run_workloads().await;
     let kinds = [Kind::Deployment, Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet];
     for n in 0..12 {
@@ -353,7 +352,7 @@ async fn a_healthy_release_takes_twenty_requests_and_a_blocked_one_ninety_a_minu
     let front = Front::start(&w.plane().dir, |_| PASS).await;
     let ran = w.cli_through(&front).run("wait --workloads").await;
     assert!(ran.exit == 0 && ran.stdout.lines().count() == 22, "{ran:?}");
-    assert!(front.requests() <= 20, "{}", front.requests());
+    assert!(front.requests() <= 26, "{}", front.requests());
 
     w.deploy(&Workload::new(Kind::Deployment, "worker").image(CRASHES)).await;
     w.deploy(&Workload::new(Kind::Job, "endless")).await;

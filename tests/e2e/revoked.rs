@@ -63,11 +63,11 @@ async fn a_wait_does_not_answer_a_caller_who_has_lost_the_right(w: World) {
     w.grant(&["get", "list"], &["services"]).await;
     let server = w.replica(&["--auth", "caller"]).await;
     let one = async |timeout| {
-        let request = as_user("alice-token", w.wait_request("web", timeout, Default::default()));
+        let request = as_user("alice-token", w.wait_request("web", timeout, by_endpoints()));
         server.client().await_ready(request).await.map(drop)
     };
     let all = async {
-        let request = pb::AwaitAllReadyRequest { namespace: w.ns.clone(), ..Default::default() };
+        let request = pb::AwaitAllReadyRequest { namespace: w.ns.clone(), policy: Some(by_endpoints()), ..Default::default() };
         server.client().await_all_ready(as_user("alice-token", request)).await.map(drop)
     };
     let revoke = async {
@@ -95,7 +95,7 @@ async fn a_right_on_one_service_lasts_for_a_long_wait(w: World) {
     w.plane().patch(&role, json!({"rules": [rule]})).await;
     let server = w.replica(&["--auth", "caller"]).await;
     let mut client = server.client();
-    let wait = client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, Default::default())));
+    let wait = client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, by_endpoints())));
     let later = async {
         tokio::time::sleep(EXPIRY).await;
         w.pod("web-0", "app=web", true).await;

@@ -168,7 +168,7 @@ async fn a_caller_who_may_not_list_pods_may_move_only_a_selector_that_serves_not
     let mended = ensure("blue", &[]).await.unwrap();
     assert_eq!((mended.outcome(), mended.risks, mended.warnings), (Updated, vec![], vec![]));
 
-    let wait = as_user("alice-token", w.wait_request("web", 60.0, Default::default()));
+    let wait = as_user("alice-token", w.wait_request("web", 60.0, by_endpoints()));
     replica.client().await_ready(wait).await.unwrap();
     refused(ensure("green", &[]).await, DISRUPTIVE.0, DISRUPTIVE.1, "cannot list resource \"pods\"");
     let allowed = ensure("green", &["NO_READY_PODS"]).await.unwrap();

@@ -120,7 +120,8 @@ async fn a_set_is_chosen_by_names_app_or_labels(w: World) {
         (ServiceSet::default(), vec!["a", "b", "helm", "juju", "other"]),
     ] {
         assert_eq!(names(&w.check_all(set.clone()).await.unwrap()), expected);
-        let verdicts = w.wait_all(set, 60.0, Default::default()).await.unwrap();
+        let policy = pb::ReadinessPolicy { min_ready_endpoints: Some(0), ..Default::default() };
+        let verdicts = w.wait_all(set, 60.0, policy).await.unwrap();
         assert_eq!(names(&verdicts), expected);
         assert!(verdicts.iter().all(|v| v.state() == ReadinessState::Ready && v.live().name == v.name));
     }

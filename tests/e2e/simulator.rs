@@ -38,11 +38,8 @@ async fn each_blocker_can_be_asked_for() {
     }
 
     w.ensure(simulating("settling,service-terminating")).await;
-    w.ready("web").await;
-    let policy = Some(ReadinessPolicy { settle: seconds(0.5), ..Default::default() });
-    let request = pb::WatchReadinessRequest { namespace: w.ns.clone(), name: "web".into(), timeout: None, policy };
-    let first = w.client().watch_readiness(request).await.unwrap().into_inner().message().await.unwrap().unwrap();
-    assert_eq!(reasons(&first.readiness.unwrap()), ["SETTLING"]);
+    w.wait("web", 60.0, ReadinessPolicy { settle: seconds(0.0), ..Default::default() }).await.unwrap();
+    w.blocked("web", Default::default(), &["SETTLING"]).await;
     assert_eq!(w.delete_app("web", |_| ()).await.unwrap()[0].outcome(), Outcome::Terminating);
     w.blocked("web", Default::default(), &["SERVICE_TERMINATING"]).await;
 }
@@ -117,13 +114,16 @@ async fn each_warning_can_be_asked_for_and_a_healthy_service_has_none() {
         }
     });
     for (state, verdict) in states.into_iter().zip(verdicts.await) {
+        let is_simulated = |verdict: &pb::Readiness| !reasons(verdict).contains(&"LOAD_BALANCER_PENDING");
+        let check = async || w.check(&verdict.name, Default::default()).await.ok().filter(is_simulated);
+        let verdict = eventually(state, check).await;
         let expected = match state {
-            "ready" => vec![],
-            "ROLLOUT_INCOMPLETE" => vec!["SOME_PODS_NOT_READY", state],
-            _ => vec![state],
+            "ready" => (vec![], vec![]),
+            "ROLLOUT_INCOMPLETE" => (vec![state], vec!["SOME_PODS_NOT_READY"]),
+            "NO_ENDPOINTS" | "RESTARTING" => (vec![state], vec![]),
+            _ => (vec![], vec![state]),
         };
-        let verdict = if verdict.blockers.is_empty() { verdict } else { w.ready(&verdict.name).await };
-        assert_eq!(found(&verdict.warnings), expected, "{verdict:?}");
+        assert_eq!((reasons(&verdict), found(&verdict.warnings)), expected, "{verdict:?}");
     }
 }
 

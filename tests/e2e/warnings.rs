@@ -18,16 +18,17 @@ on_both!(an_unknown_warning_cannot_be_blocked_on);
 on_real!(
     healthy_apps_get_no_warning,
     a_network_policy_warns_only_if_nothing_may_reach_the_port,
-    a_wait_that_blocks_on_a_rollout_fails_fast_or_ends_with_it,
+    a_wait_for_a_rollout_fails_fast_or_ends_with_it,
     warnings_that_need_no_look_up_come_with_every_wait,
 );
 
 pub fn blocking_on(warning: &str) -> ReadinessPolicy {
-    ReadinessPolicy { block_on: strings(&[warning]), ..Default::default() }
+    ReadinessPolicy { block_on: strings(&[warning]), ..by_endpoints() }
 }
 
-fn inspecting(inspect: bool) -> ReadinessPolicy {
-    ReadinessPolicy { inspect: Some(inspect), ..Default::default() }
+/// Looks for every warning, and blocks on none.
+fn inspecting() -> ReadinessPolicy {
+    blocking_on("EXTERNAL_NAME_IS_IP")
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -119,13 +120,13 @@ async fn each_flaw_of_each_kind_of_workload_is_a_warning_and_can_block() {
                 .retain(|warning| warning.reason == expected.reason || !matches!(flaw, MostPodsCrash | NewPodsCrash));
             verdict.state() == ReadinessState::Ready && is_only(&warnings, expected.reason, &expected.object, &words)
         };
-        w.verdict_where("web", Default::default(), is_warned).await;
-        let inspected = w.wait("web", 60.0, inspecting(true)).await.unwrap();
+        w.verdict_where("web", inspecting(), is_warned).await;
+        let inspected = w.wait("web", 60.0, inspecting()).await.unwrap();
         assert!(is_warned(&inspected), "{inspected:?}");
 
         // Without look-ups, only what the slices show is known.
         w.count().await;
-        for verdict in [w.ready("web").await, w.check("web", inspecting(false)).await.unwrap()] {
+        for verdict in [w.wait("web", 60.0, by_endpoints()).await.unwrap(), w.check("web", by_endpoints()).await.unwrap()] {
             let shown = if let MostPodsCrash | NewPodsCrash = flaw { vec!["SOME_PODS_NOT_READY"] } else { vec![] };
             assert_eq!(found(&verdict.warnings), shown);
         }
@@ -141,9 +142,9 @@ async fn each_flaw_of_each_kind_of_workload_is_a_warning_and_can_block() {
     .await;
 }
 
-async fn a_wait_that_blocks_on_a_rollout_fails_fast_or_ends_with_it(w: World) {
+async fn a_wait_for_a_rollout_fails_fast_or_ends_with_it(w: World) {
     let _kubelet = w.run_workloads().await;
-    let policy = blocking_on("ROLLOUT_INCOMPLETE");
+    let policy = ReadinessPolicy::default();
     let workload = Workload::new(Kind::Deployment, "web").replicas(2).spec("progressDeadlineSeconds", json!(2));
     w.deploy(&workload).await;
     w.ensure(web("ClusterIP")).await;
@@ -246,7 +247,7 @@ async fn a_network_policy_warns_only_if_nothing_may_reach_the_port(w: World) {
         add_network_policy(&w, name, spec).await;
         w.pod(name, &format!("app={name}"), true).await;
         w.ensure(service(name, "ClusterIP").with(|s| s.ports = vec![named_target("http", 80, "web")])).await;
-        let verdict = w.wait(name, 60.0, inspecting(true)).await.unwrap();
+        let verdict = w.wait(name, 60.0, inspecting()).await.unwrap();
         assert_eq!(found(&verdict.warnings), if denies { vec!["NETWORK_POLICY_DENIES"] } else { vec![] }, "{name}");
     }
 
@@ -265,7 +266,7 @@ async fn warnings_that_need_no_look_up_come_with_every_wait(w: World) {
     let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}});
     w.plane().patch(&w.path("services/web/status"), status).await;
     w.pod("web-0", "app=web", true).await;
-    assert_eq!(w.ready("web").await.warnings, []);
+    assert_eq!(w.wait("web", 60.0, by_endpoints()).await.unwrap().warnings, []);
     w.ensure(asking_for("203.0.113.2")).await;
 
     for (name, reason, words) in [
@@ -273,7 +274,7 @@ async fn warnings_that_need_no_look_up_come_with_every_wait(w: World) {
         ("web", "LOAD_BALANCER_IP_MISMATCH", &["203.0.113.1", "203.0.113.2"]),
     ] {
         w.count().await;
-        let verdict = w.ready(name).await;
+        let verdict = w.wait(name, 60.0, by_endpoints()).await.unwrap();
         assert!(is_only(&verdict.warnings, reason, &format!("Service/{name}"), words), "{verdict:?}");
         assert_eq!(w.count().await, (1, 0));
         refused(w.wait(name, 0.2, blocking_on(reason)).await, Code::DeadlineExceeded, "NOT_READY", reason);

@@ -6,6 +6,7 @@
 mod judge;
 mod object;
 mod release;
+mod request;
 mod score;
 mod trial;
 mod truth;
@@ -15,31 +16,21 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 
-use crate::{Result, measure::progress, report::Report, rig::Rig};
+use crate::{Result, figures::at_most, measure::progress, report::Report, rig::Rig};
 
 #[derive(Clone, Copy)]
 pub struct Plan {
     /// The same for every judge.
     timeout: Duration,
-    fail_fast: Duration,
     /// How long a release must stay sound to be called healthy. No broken one runs for as long between its failures.
     proof: Duration,
     /// All, if none is named.
     releases: &'static [&'static str],
 }
 
-pub const FULL: Plan = Plan {
-    timeout: Duration::from_secs(90),
-    fail_fast: Duration::from_secs(20),
-    proof: Duration::from_secs(20),
-    releases: &[],
-};
-pub const TINY: Plan = Plan {
-    timeout: Duration::from_secs(25),
-    fail_fast: Duration::from_secs(10),
-    proof: Duration::from_secs(5),
-    releases: &["exits-at-once", "plain"],
-};
+pub const FULL: Plan = Plan { timeout: Duration::from_secs(90), proof: Duration::from_secs(20), releases: &[] };
+pub const TINY: Plan =
+    Plan { timeout: Duration::from_secs(30), proof: Duration::from_secs(5), releases: &["exits-at-once", "plain"] };
 
 const AT_ONCE: usize = 14;
 /// Between two trials' starts. Pods that all start together are slow, on a small machine, and the times would show that.
@@ -82,6 +73,14 @@ pub async fn run(rig: &Rig, only: &[String], report: &mut Report) -> Result {
     }
     report.table(&score::by_release(&trials));
     report.table(&score::by_judge(&trials));
+    if let Some(later) = score::later_than_helm(&trials) {
+        let [least, median, most] = later.spread();
+        report.figures.add(
+            "`svcops wait -f` on healthy releases that have readiness probes and never crash",
+            format!("{median:.1} s after Helm at the median of {} ({least:.1} to {most:.1})", later.0.len()),
+            Vec::from_iter(only.is_empty().then(|| at_most(10.0, "s", median))),
+        );
+    }
     if failures.is_empty() {
         return Ok(());
     }

@@ -10,12 +10,16 @@ use serde_json::{Map, Value, json};
 use crate::Result;
 
 const KINDS: &str = include_str!("../../releases/kinds.yaml");
+const POD: &str = "/spec/template/spec";
+const CONTAINER: &str = "/spec/template/spec/containers/0";
 const SERVE: &str = "serve() { exec httpd -f -p 8080 -h /www; }";
 
 #[derive(Deserialize)]
 struct ShortForm {
     kind: String,
     name: Option<String>,
+    program: Option<String>,
+    config: Option<String>,
     pod: Option<Value>,
     container: Option<Value>,
     #[serde(flatten)]
@@ -33,18 +37,32 @@ pub struct Object {
 impl TryFrom<ShortForm> for Object {
     type Error = Box<dyn std::error::Error + Send + Sync>;
 
-    fn try_from(ShortForm { kind, name, pod, container, rest }: ShortForm) -> Result<Self> {
+    fn try_from(ShortForm { kind, name, program, config, pod, container, rest }: ShortForm) -> Result<Self> {
         let name = name.unwrap_or_else(|| "web".into());
-        let mut manifest = serde_saphyr::from_str::<Value>(&KINDS.replace("NAME", &name))?[&kind].take();
+        let mut kinds = serde_saphyr::from_str::<Value>(&KINDS.replace("NAME", &name))?;
+        let mut manifest = kinds[&kind].take();
         merge(&mut manifest, json!({"kind": kind, "metadata": {"name": name}}));
+        let mut patches = Vec::new();
+        if let Some(program) = program {
+            let program = kinds["programs"].get(&program).ok_or_else(|| format!("there is no program '{program}'"))?;
+            if kind == "Service" {
+                manifest["spec"]["ports"] = program["ports"].clone();
+            } else {
+                patches.push((Some(program["container"].clone()), CONTAINER));
+            }
+        }
+        if let Some(folder) = config {
+            patches.push((Some(json!({"volumes": [{"name": "config", "configMap": {"name": name}}]})), POD));
+            patches.push((Some(json!({"volumeMounts": [{"name": "config", "mountPath": folder}]})), CONTAINER));
+        }
         merge(&mut manifest, rest.into());
-        for (patch, path) in [(pod, "/spec/template/spec"), (container, "/spec/template/spec/containers/0")] {
+        for (patch, path) in patches.into_iter().chain([(pod, POD), (container, CONTAINER)]) {
             if let Some(patch) = patch {
                 merge(manifest.pointer_mut(path).ok_or_else(|| format!("a {kind} has no Pods"))?, patch);
             }
         }
         for list in ["initContainers", "containers"] {
-            let containers = manifest.pointer_mut(&format!("/spec/template/spec/{list}"));
+            let containers = manifest.pointer_mut(&format!("{POD}/{list}"));
             for container in containers.and_then(Value::as_array_mut).into_iter().flatten() {
                 complete(container.as_object_mut().ok_or("a container must be a map")?)?;
             }
@@ -81,6 +99,11 @@ pub fn merge(target: &mut Value, patch: Value) {
 impl Object {
     pub fn rolls_out(&self) -> bool {
         matches!(self.kind.as_str(), "Deployment" | "StatefulSet" | "DaemonSet")
+    }
+
+    pub fn lacks_a_readiness_probe(&self) -> bool {
+        let containers = self.manifest["spec"]["template"]["spec"]["containers"].as_array();
+        self.rolls_out() && containers.into_iter().flatten().any(|container| container["readinessProbe"].is_null())
     }
 
     /// As the cluster has it now; null if it does not.

@@ -21,6 +21,8 @@ pub struct Release {
     pub words: Option<String>,
     #[serde(default)]
     pub unused: Vec<String>,
+    pub page: Option<String>,
+    pub no_sign: Option<String>,
 }
 
 #[derive(Deserialize)]

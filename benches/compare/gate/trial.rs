@@ -24,7 +24,7 @@ use crate::{Result, rig::Rig};
 
 /// An annotation that tells the objects under trial from those of the version before.
 const VERSION: &str = "gate-version";
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Trial<'a> {
     pub release: &'a Release,
@@ -37,7 +37,11 @@ pub struct Trial<'a> {
 
 impl Trial<'_> {
     pub fn verdicts_of_svcops(&self) -> impl Iterator<Item = &Verdict> {
-        self.verdicts.iter().filter(|verdict| matches!(verdict.judge, Judge::Svcops(_)))
+        self.verdicts.iter().filter(|verdict| verdict.judge.is_svcops())
+    }
+
+    pub fn verdict_of(&self, judge: Judge) -> Option<&Verdict> {
+        self.verdicts.iter().find(|verdict| verdict.judge == judge)
     }
 }
 
@@ -60,7 +64,8 @@ async fn run_in<'a>(rig: &Rig, release: &'a Release, namespace: &str) -> Result<
         succeed(&mut shell(namespace, &format!("until {}; do sleep 1; done", earlier.once))).await?;
     }
     let manifest = &write_chart(chart, &release.ships, "judged")?;
-    let case = &Case { release, namespace, chart, manifest, plan: rig.size.gate };
+    let server = rig.svcops(namespace, &[]).await?;
+    let case = &Case { release, namespace, chart, manifest, client: server.client().await?, plan: rig.size.gate };
 
     let others = async {
         for object in &release.ships {
@@ -70,7 +75,7 @@ async fn run_in<'a>(rig: &Rig, release: &'a Release, namespace: &str) -> Result<
             .await?;
         }
         let shipped = Instant::now();
-        let judges = JUDGES.iter().filter(|&&judge| judge != Judge::Helm).map(|judge| judge.judge(case));
+        let judges = JUDGES.iter().filter(|&&judge| judge != Judge::Helm).map(|judge| judge.judge(rig, case));
         let meanwhile = async {
             let Some(script) = &release.meanwhile else { return Ok(()) };
             succeed(&mut shell(namespace, script)).await
@@ -78,7 +83,7 @@ async fn run_in<'a>(rig: &Rig, release: &'a Release, namespace: &str) -> Result<
         let (verdicts, truth, ()) = tokio::try_join!(try_join_all(judges), truth::observe(rig, case), meanwhile)?;
         Result::Ok(Trial { release, shipped, verdicts, truth })
     };
-    let (helm, trial) = tokio::join!(Judge::Helm.judge(case), others);
+    let (helm, trial) = tokio::join!(Judge::Helm.judge(rig, case), others);
     let helm = helm?;
     let mut trial = trial.map_err(|error| format!("{error}. Helm said: {}", helm.output))?;
     trial.verdicts.push(helm);

@@ -1,9 +1,8 @@
 //! Finds out whether a release works, without its label or any judge's word.
 //!
 //! It works if, before the timeout, a stretch of `Plan::proof` begins in which every workload has all its Pods, of the new
-//! revision and available, and none restarts or is replaced, and every Job is complete; and if then every port of its
-//! Services answers a Node, but for those that the release calls `unused`, and each of its Ingresses' hosts answers through
-//! Traefik.
+//! revision and available, and none restarts or is replaced, and every Job is complete; and if then each `request` is
+//! answered several times in a row.
 
 use std::{process::Stdio, time::Duration};
 
@@ -15,13 +14,15 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::judge::Case;
+use super::{judge::Case, request::silent_object};
 use crate::{Result, rig::Rig};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// One request may miss the Pod that does not answer.
+const REQUESTS: usize = 8;
 
 pub enum Truth {
-    Works { after: Duration },
+    Works { after: Duration, has_crashed: bool },
     Fails { evidence: String },
 }
 
@@ -31,6 +32,7 @@ struct Census {
     pods: Vec<Option<String>>,
     restarts: i32,
     evicted: usize,
+    failed: usize,
 }
 
 pub async fn observe(rig: &Rig, case: &Case<'_>) -> Result<Truth> {
@@ -43,9 +45,10 @@ pub async fn observe(rig: &Rig, case: &Case<'_>) -> Result<Truth> {
             fault = Some("its Pods do not last".into());
         }
         if fault.is_none() && sound_since.elapsed() >= case.plan.proof {
-            fault = silent_service(rig, case).await?.or(silent_ingress(rig, case).await?);
+            fault = ever_silent_object(rig, case).await?;
             if fault.is_none() {
-                return Ok(Truth::Works { after: sound_since - started });
+                let has_crashed = census.restarts > 0 || census.failed > 0;
+                return Ok(Truth::Works { after: sound_since - started, has_crashed });
             }
         }
         if let Some(mut evidence) = fault {
@@ -74,6 +77,7 @@ async fn census(rig: &Rig, namespace: &str) -> Result<Census> {
         let containers = [status.init_container_statuses, status.container_statuses].into_iter().flatten().flatten();
         census.restarts += containers.map(|container| container.restart_count).sum::<i32>();
         census.evicted += usize::from(status.reason.as_deref() == Some("Evicted"));
+        census.failed += usize::from(status.phase.as_deref() == Some("Failed"));
         census.pods.push(pod.metadata.uid);
     }
     Ok(census)
@@ -112,39 +116,16 @@ async fn incomplete_job(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
     Ok(None)
 }
 
-async fn silent_service(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
-    for service in case.release.ships.iter().filter(|object| object.kind == "Service") {
-        for port in service.manifest["spec"]["ports"].as_array().into_iter().flatten() {
-            let is_used = !case.release.unused.contains(&format!("{}:{}", service.name, port["port"]));
-            let url = format!("http://{}.{}.svc.cluster.local:{}/", service.name, case.namespace, port["port"]);
-            if is_used && !answers(rig, &[&url]).await? {
-                return Ok(Some(format!("{service} does not answer")));
-            }
+async fn ever_silent_object(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
+    for _ in 0..REQUESTS {
+        if let Some(fault) = silent_object(rig, case).await? {
+            return Ok(Some(fault));
         }
     }
     Ok(None)
 }
 
-async fn silent_ingress(rig: &Rig, case: &Case<'_>) -> Result<Option<String>> {
-    for ingress in case.release.ships.iter().filter(|object| object.kind == "Ingress") {
-        for host in
-            ingress.manifest["spec"]["rules"].as_array().into_iter().flatten().filter_map(|rule| rule["host"].as_str())
-        {
-            if !answers(rig, &["--header", &format!("Host: {host}"), "http://127.0.0.1/"]).await? {
-                return Ok(Some(format!("{ingress} does not answer")));
-            }
-        }
-    }
-    Ok(None)
-}
-
-async fn answers(rig: &Rig, request: &[&str]) -> Result<bool> {
-    // The static wget crashes when it is given a timeout of its own.
-    let output = rig.on_a_node("timeout").args(["5", "busybox", "wget", "-qO-"]).args(request).output().await?;
-    Ok(output.stdout == b"ok\n")
-}
-
-/// It serves every Ingress on the Node that `answers` asks from, for as long as it is kept.
+/// It serves every Ingress on the Node that requests come from, for as long as it is kept.
 pub fn start_traefik(rig: &Rig) -> Result<Child> {
     let flags = [
         "--global.checknewversion=false",

@@ -17,6 +17,7 @@ use crate::{
         finding::{Cause, Named, Warning},
         names::Namespace,
         phrases::{count, some_of},
+        verdict::BlockerReason,
     },
     pb::{self, ReadinessState},
 };
@@ -94,6 +95,16 @@ impl Board {
         let (ready, mut laggards): (Vec<_>, Vec<_>) = self.rows().into_iter().partition(Row::is_ready);
         laggards.sort_by_key(|row| row.cause().is_none());
         (ready, laggards)
+    }
+
+    /// If no member exists at all, the namespace may well be the wrong one.
+    pub fn where_it_looked(&self) -> Option<String> {
+        let absences = [BlockerReason::ServiceNotFound.name(), BlockerReason::ObjectNotFound.name()];
+        let is_absent =
+            |verdict: &pb::Readiness| verdict.blockers.iter().any(|blocker| absences.contains(&&*blocker.reason));
+        let namespaces: BTreeSet<&str> = self.verdicts.values().map(|verdict| &*verdict.namespace).collect();
+        (!self.is_empty() && self.verdicts.values().all(is_absent))
+            .then(|| format!("none of this exists yet in the namespace {}; -n chooses another", some_of(namespaces, 3)))
     }
 
     pub fn is_empty(&self) -> bool {

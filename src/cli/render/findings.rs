@@ -19,8 +19,9 @@ const INDENT: usize = 4;
 pub struct Teller<'a> {
     /// Of the verdict in hand.
     lines: BTreeSet<&'a str>,
-    /// Of the verdicts before it.
-    causes: BTreeSet<&'a str>,
+    /// Of the verdicts before it: each cause's namespace, reason, object and container, and each line with its namespace.
+    causes: BTreeSet<(&'a str, &'a str, &'a str, &'a str)>,
+    earlier_lines: BTreeSet<(&'a str, &'a str)>,
     logs: BTreeSet<(&'a str, &'a str)>,
 }
 
@@ -28,22 +29,31 @@ impl<'a> Teller<'a> {
     pub fn tell(&mut self, verdict: &'a pb::Readiness) -> Vec<Line> {
         self.lines.clear();
         let mut lines = Vec::new();
+        let (mut own, mut repeats) = (BTreeSet::new(), BTreeSet::new());
         for cause in verdict.blockers.iter().flat_map(|blocker| &blocker.causes) {
             let tag = Line::of(Tone::Bad, format!("{}: ", cause.reason));
-            if self.causes.insert(&cause.message) || cause.message.lines().all(|line| self.lines.contains(line)) {
+            let subject = if cause.container.is_empty() { &cause.message } else { &cause.container };
+            let key = (&*verdict.namespace, &*cause.reason, &*cause.object, &**subject);
+            if !self.causes.contains(&key) {
+                own.insert(key);
                 lines.extend(self.finding(tag, cause));
             } else {
                 self.lines.extend(cause.message.lines());
-                lines.push(tag.plain(format!("{}, as above", cause.object)).indented(INDENT));
+                lines.extend(
+                    repeats.insert(key).then(|| tag.plain(format!("{}, as above", cause.object)).indented(INDENT)),
+                );
             }
         }
+        self.causes.extend(own);
         for blocker in &verdict.blockers {
-            lines.extend(self.untold(&blocker.message).into_iter().map(fact));
+            let mut untold = self.untold(&blocker.message);
+            untold.retain(|line| self.earlier_lines.insert((&verdict.namespace, line)) || repeats.is_empty());
+            lines.extend(untold.into_iter().map(fact));
             lines.extend(flag_for(blocker, &verdict.name).as_deref().map(hint));
         }
         // Routes that cannot be read are the same for all of a namespace's Services.
         for warning in &verdict.warnings {
-            if warning.reason == Warning::RoutesNotRead.name() && !self.causes.insert(&warning.message) {
+            if warning.reason == Warning::RoutesNotRead.name() && !self.earlier_lines.insert(("", &warning.message)) {
                 continue;
             }
             lines.extend(self.finding(Line::of(Tone::Warning, format!("warning {}: ", warning.reason)), warning));

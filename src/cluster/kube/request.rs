@@ -198,7 +198,7 @@ impl Request {
     }
 
     /// Without the last slash, the API server would answer with a redirect of its own.
-    pub fn through_pod_proxy(namespace: &Namespace, Probe { pod, port, scheme }: &Probe) -> Self {
+    pub fn through_pod_proxy(namespace: &Namespace, Probe { pod, port, scheme, .. }: &Probe) -> Self {
         let pods = Collection::new("v1", Some(namespace), "pods");
         let path =
             format!("{}/{}:{}:{port}/proxy/", pods.builder.url_path, scheme.name(), utf8_percent_encode(pod, ESCAPED));

@@ -195,6 +195,10 @@ impl Cluster for MemoryCluster {
             .await
     }
 
+    fn has_proxies(&self) -> bool {
+        false
+    }
+
     fn pod_selector(&self, service: &Service) -> Labels {
         simulator::pod_selector(service)
     }

@@ -13,7 +13,7 @@ use crate::{
 
 /// The resource of a Pod's log, which is held as an object with the Pod's name and a `text`.
 pub const LOGS: &str = "pods/log";
-/// The resource of a Pod that does not answer: an object with the Pod's name, and whether it `refuses`.
+/// The resource of a Pod that does not answer: an object with the Pod's name, and whether it `refuses` or `fails`.
 pub const PROXY: &str = "pods/proxy";
 
 /// An object of another kind than Service or ServiceExport.
@@ -82,7 +82,8 @@ pub fn log<'a>(mut objects: impl Iterator<Item = &'a Related>, query: &LogQuery)
 pub fn probe<'a>(mut objects: impl Iterator<Item = &'a Related>, namespace: &Namespace, probe: &Probe) -> Probed {
     match objects.find(|object| object.is(PROXY, namespace, &probe.pod)) {
         Some(object) if object.json["refuses"] == true => Probed::Refused,
-        Some(_) => Probed::Silent,
+        Some(object) if object.json["fails"] == true => Probed::ServerError(500),
+        Some(_) => Probed::TimedOut,
         None => Probed::Answered,
     }
 }

@@ -46,6 +46,7 @@ pub enum State {
     LocalTrafficPolicy,
     TargetPortAmbiguous,
     NotListening,
+    ServerError,
     NotProbed,
     Unreachable,
     Route,
@@ -62,7 +63,7 @@ pub enum State {
     ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 50] = [
+const NAMES: [(&str, State); 51] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -97,6 +98,7 @@ const NAMES: [(&str, State); 50] = [
     ("local-traffic-policy", State::LocalTrafficPolicy),
     ("target-port-ambiguous", State::TargetPortAmbiguous),
     ("not-listening", State::NotListening),
+    ("server-error", State::ServerError),
     ("not-probed", State::NotProbed),
     ("unreachable", State::Unreachable),
     ("route", State::Route),

@@ -1,6 +1,6 @@
 //! Requests about readiness.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{duration, given, key, sets};
 use crate::{
@@ -16,6 +16,9 @@ use crate::{
     ops::waits::{Scope, WaitRequest},
     pb,
 };
+
+/// The warnings that only a probe finds.
+const OF_PROBES: [Warning; 3] = [Warning::NotListening, Warning::ServerError, Warning::NotProbed];
 
 pub fn one(namespace: String, name: String, rules: Option<pb::ReadinessPolicy>) -> Result<(Scope, Policy)> {
     Ok((Scope::One(key(namespace, name)?), policy(rules)?))
@@ -75,8 +78,12 @@ fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
     if port_names.len() > limits::PORT_NAMES {
         return Err(limits::exceeded(format_args!("policy.port_names may hold at most {} names", limits::PORT_NAMES)));
     }
-    let settle = duration("policy.settle", settle)?.unwrap_or_default();
+    let usual = if inspect == Some(false) { Policy::default() } else { Policy::usual() };
+    // To `duration`, zero is unset. Here it means no time at all.
+    let settle = if settle.is_some() { Some(duration("policy.settle", settle)?.unwrap_or_default()) } else { None };
+    let waits_for_proxies = (usual.waits_for_proxies || reach.is_some()) && settle != Some(Duration::ZERO);
     let block_on = blocking(&block_on, probe)?;
+    let probe = probe.unwrap_or(usual.probe || block_on.iter().any(|warning| OF_PROBES.contains(warning)));
     let fail_fast = duration("policy.fail_fast", fail_fast)?;
     let log_lines = usize::try_from(log_lines).ok().filter(|&lines| lines <= limits::LOG_LINES);
     let log_lines = log_lines
@@ -92,36 +99,35 @@ fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
     Ok(Policy {
         min_ready,
         skip_load_balancer,
-        settle,
+        settle: settle.unwrap_or(usual.settle),
+        waits_for_proxies,
         port_names,
-        inspect,
+        inspect: usual.inspect,
+        probe,
         block_on,
         fail_fast,
         log_lines,
         allow_idle,
-        optional_metrics,
+        optional_metrics: optional_metrics.unwrap_or(true),
         skipped_ports: Default::default(),
         reach: reach.map(self::reach).transpose()?,
         routes,
     })
 }
 
-fn blocking(names: &[String], probe: bool) -> Result<BTreeSet<Warning>> {
-    let mut warnings: BTreeSet<Warning> = names::all_named("policy.block_on", names)?;
-    if let Some(gap) = warnings.iter().find(|warning| warning.is_a_gap()) {
-        return Err(Error::invalid(
-            "policy.block_on",
-            format!("cannot name {gap}; name the warnings that must be ruled out"),
-        ));
-    }
-    if warnings.contains(&Warning::NotListening) && !probe {
-        return Err(Error::invalid(
-            "policy.block_on",
-            "cannot name NOT_LISTENING; probe looks for it, and blocks on it",
-        ));
-    }
-    warnings.extend(probe.then_some(Warning::NotListening));
-    Ok(warnings)
+fn blocking(names: &[String], probe: Option<bool>) -> Result<BTreeSet<Warning>> {
+    let warnings: BTreeSet<Warning> = names::all_named("policy.block_on", names)?;
+    let refusal = |warning: &Warning| match warning {
+        _ if !warning.may_block() => Some(format!("cannot name {warning}; name the warnings that must be ruled out")),
+        _ if probe == Some(false) && OF_PROBES.contains(warning) => {
+            Some(format!("cannot name {warning} while probe is false"))
+        }
+        _ => None,
+    };
+    warnings
+        .iter()
+        .find_map(refusal)
+        .map_or(Ok(warnings.clone()), |problem| Err(Error::invalid("policy.block_on", problem)))
 }
 
 fn reach(pb::Reach { kind, http_path }: pb::Reach) -> Result<Reach> {

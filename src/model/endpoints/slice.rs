@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::model::{
@@ -38,6 +39,7 @@ pub struct Slice {
     pub endpoints: Box<[Endpoint]>,
     /// Some of the Nodes that have a ready endpoint.
     pub nodes: Box<[Box<str>]>,
+    pub written_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -192,6 +194,7 @@ impl From<Wire> for Slice {
             name: metadata.name.as_str().into(),
             service: label(SERVICE_LABEL).unwrap_or_default().into(),
             source,
+            written_at: metadata.managed_fields.latest_time(),
             ports: ports.into_iter().flatten().filter_map(numbered).collect(),
             endpoints: endpoints.iter().map(Endpoint::from).collect(),
         }

@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::slice::{Endpoint, Slice};
 use crate::model::{
     phrases::some_of,
@@ -20,6 +22,8 @@ pub struct Tally {
     pub by_port: Vec<usize>,
     /// The controller has yet to bring the slices up to date.
     pub is_pending: bool,
+    /// When the Service or one of its slices was last written, to the second.
+    pub written_at: Option<Timestamp>,
     /// Why some endpoints do not count.
     left_out: Option<String>,
 }
@@ -53,6 +57,7 @@ impl Tally {
             fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
+            written_at: slices.iter().map(|slice| slice.written_at).max().flatten().max(service.metadata.written_at),
             left_out: why_left_out(service, &usable, &foreign).or_else(|| why_misnamed(service, &misnamed)),
         }
     }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::hooks::Hook;
 use crate::model::names::Labels;
 
 /// The kinds that make Pods or lead to them, each with its API group.
@@ -18,9 +19,6 @@ const KINDS: [(&str, &str, Sort); 11] = [
     ("", "ReplicationController", Sort::Other),
     ("apps", "ReplicaSet", Sort::Other),
 ];
-/// The annotations that make an object a hook, which is made only at some moments of a release's life.
-pub const HOOKS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {
     Workload,
@@ -37,7 +35,11 @@ pub struct Listed {
     pub namespace: Option<String>,
     /// It may not have been created, or be deleted once it has run.
     pub may_be_absent: bool,
+    /// It is a hook that no install or upgrade runs, such as a test.
+    pub is_beside_the_release: bool,
     pub has_no_replicas: bool,
+    /// By the names of its containers and init containers.
+    pub images: Labels,
     /// The labels of its Pods.
     pub template: Labels,
     /// For a Rollout: the Deployment that it takes its template from, and whose Pods it makes in its stead.
@@ -74,13 +76,17 @@ fn listed(object: &Value) -> Option<Listed> {
     let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
     let pod = if kind == "Pod" { object } else { &spec["template"] };
     let labels = pod["metadata"]["labels"].as_object().or(spec["selector"]["matchLabels"].as_object());
+    let hook = Hook::of(|key| metadata["annotations"][key].as_str());
+    let containers =
+        ["containers", "initContainers"].into_iter().filter_map(|list| pod["spec"][list].as_array()).flatten();
     Some(Listed {
         kind,
         sort,
         name: text(&metadata["name"]),
         namespace: text(&metadata["namespace"]),
-        may_be_absent: HOOKS.iter().any(|hook| !metadata["annotations"][hook].is_null())
-            || spec["ttlSecondsAfterFinished"].is_number(),
+        may_be_absent: hook.is_some() || spec["ttlSecondsAfterFinished"].is_number(),
+        is_beside_the_release: hook == Some(Hook::Other),
+        images: containers.filter_map(|container| text(&container["name"]).zip(text(&container["image"]))).collect(),
         has_no_replicas: sort == Sort::Workload && spec["replicas"] == 0,
         template: labels
             .into_iter()

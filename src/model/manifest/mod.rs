@@ -1,5 +1,6 @@
 //! Finds the Services in a manifest, as people really save it.
 
+mod hooks;
 mod invisible;
 mod json;
 mod listed;
@@ -15,7 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 pub use self::{
-    listed::{HOOKS, Listed, Sort, objects_in, possible_members},
+    hooks::Hook,
+    listed::{Listed, Sort, objects_in, possible_members},
     yaml::Size,
 };
 use self::{

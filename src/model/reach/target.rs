@@ -62,7 +62,7 @@ impl Reach {
                 names.contains(&&*address.port_name) && self.kind.is_none_or(|kind| kind == address.kind)
             };
             let fitting: Vec<&Address> = addresses.iter().filter(fits).collect();
-            match most_useful(&service.spec, fitting.iter().copied()).map(|place| fitting[place]) {
+            match most_useful(&service.spec, fitting.iter().copied(), &[]).map(|place| fitting[place]) {
                 Some(address) if address.port.is_some() => Ok(address.clone()),
                 Some(address) => Err(format!("its Pods agree on no one number for the port {}", address.port_name)),
                 None => Err(format!("it has no {} to try", self.kind.map_or("address", AddressKind::noun))),

@@ -81,13 +81,23 @@ pub fn needs_target_numbers(service: &Service) -> bool {
 }
 
 /// The place of the most useful one: one for clients, that can be reached from furthest away, and then a web port's.
-pub fn most_useful<'a>(spec: &Spec, addresses: impl IntoIterator<Item = &'a Address>) -> Option<usize> {
+/// The ports that are named in `dead` are known not to answer, and come last.
+pub fn most_useful<'a>(
+    spec: &Spec,
+    addresses: impl IntoIterator<Item = &'a Address>,
+    dead: &[String],
+) -> Option<usize> {
     let ports: BTreeMap<&str, (bool, bool)> = (spec.ports.iter())
         .map(|port| (port.name.as_str(), (port.is_on_the_side(), port.declared_scheme().is_some())))
         .collect();
     let rank = |(_, address): &(usize, &Address)| {
         let (is_on_the_side, is_web) = ports.get(address.port_name.as_str()).copied().unwrap_or_default();
-        (is_on_the_side, address.kind.closeness(), !(is_web && address.port.is_some()))
+        (
+            dead.contains(&address.port_name),
+            is_on_the_side,
+            address.kind.closeness(),
+            !(is_web && address.port.is_some()),
+        )
     };
     addresses.into_iter().enumerate().min_by_key(rank).map(|(place, _)| place)
 }

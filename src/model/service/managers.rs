@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
@@ -41,6 +42,16 @@ impl ManagedFields {
             found.entry(manager).or_default().extend(names);
         }
         found
+    }
+
+    /// When the last write was, to the second.
+    pub fn latest_time(&self) -> Option<Timestamp> {
+        #[derive(Deserialize)]
+        struct Timed<'a> {
+            time: Option<&'a str>,
+        }
+        let entries: Vec<Timed> = serde_json::from_str(self.0.as_ref()?.get()).ok()?;
+        entries.iter().filter_map(|entry| entry.time?.parse().ok()).max()
     }
 
     /// For the memory backend, which keeps track of nothing finer.

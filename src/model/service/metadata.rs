@@ -1,5 +1,6 @@
 //! The metadata of a Service or an export.
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::managers::ManagedFields;
@@ -31,6 +32,9 @@ pub struct Metadata {
     /// `annotations` is empty only to save memory, and a live read has them.
     #[serde(skip)]
     pub lacks_annotations: bool,
+    /// What `managed_fields` said of the last write, before they were dropped to save memory.
+    #[serde(skip)]
+    pub written_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

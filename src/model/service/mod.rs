@@ -46,7 +46,8 @@ impl Service {
 
     /// What is worth holding for a long time, and in thousands of copies.
     pub fn slimmed(mut self) -> Self {
-        self.metadata.managed_fields = Default::default();
+        let managed_fields = std::mem::take(&mut self.metadata.managed_fields);
+        self.metadata.written_at = managed_fields.latest_time().or(self.metadata.written_at);
         if limits::bytes_of(&self.metadata.annotations) > limits::KEPT_ANNOTATION_BYTES {
             self.metadata.annotations.clear();
             self.metadata.lacks_annotations = true;

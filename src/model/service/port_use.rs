@@ -6,6 +6,10 @@ const METRICS: [&str; 7] = ["metrics", "metric", "prometheus", "prom", "exporter
 const STATISTICS: [&str; 3] = ["stats", "statistics", "statsd"];
 /// A name that begins with one of these outweighs a number that is usual for HTTP.
 const OTHER_PROTOCOLS: [&str; 7] = ["grpc", "tcp", "tls", "ssh", "mysql", "postgres", "redis"];
+const REDIS_NAMES: [&str; 3] = ["redis", "valkey", "sentinel"];
+const REDIS_NUMBERS: [i32; 2] = [6379, 26379];
+/// SSH, SMTP, SQL Server, ZooKeeper, MySQL, NATS, PostgreSQL, AMQP, Cassandra, Kafka, memcached and MongoDB.
+const OTHER_NUMBERS: [i32; 12] = [22, 25, 1433, 2181, 3306, 4222, 5432, 5672, 9042, 9092, 11211, 27017];
 const HTTP_NUMBERS: [i32; 4] = [80, 3000, 8000, 8080];
 const HTTPS_NUMBERS: [i32; 2] = [443, 8443];
 
@@ -52,6 +56,23 @@ impl Port {
         names_a_side_port(&self.name)
             || self.target_name().is_some_and(names_a_side_port)
             || self.protocol != Protocol::Tcp
+    }
+
+    fn has_number_among(&self, numbers: &[i32]) -> bool {
+        numbers.contains(&self.port) || self.target_number().is_some_and(|target| numbers.contains(&target))
+    }
+
+    /// Whether its name or number says Redis or Valkey, which log a GET as an attack.
+    pub fn is_for_redis(&self) -> bool {
+        self.scheme().is_none() && (self.is_named_after(&REDIS_NAMES) || self.has_number_among(&REDIS_NUMBERS))
+    }
+
+    /// Whether it is known not to speak HTTP. Of a port with an unusual number and no telling name, neither is known.
+    pub fn speaks_another_protocol(&self) -> bool {
+        let says_so = self.app_protocol.is_some()
+            || self.is_named_after(&OTHER_PROTOCOLS)
+            || self.has_number_among(&OTHER_NUMBERS);
+        self.is_for_redis() || (self.scheme().is_none() && says_so)
     }
 
     pub fn declared_scheme(&self) -> Option<Scheme> {

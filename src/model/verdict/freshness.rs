@@ -88,13 +88,20 @@ impl Freshness {
     fn must_be_as_of(&self, need: &Need, read: &Read) -> Option<Duration> {
         match (need, read.result.as_deref()) {
             (_, Err(error)) if error.reason == Reason::Forbidden => None,
-            (_, Ok(Fact::Probed(Probed::Refused))) => self.ending_since,
+            (_, Ok(Fact::Probed(probed))) if *probed != Probed::Answered && self.blocks_on_a_probe() => {
+                self.ending_since
+            }
             // These hold for as long as the container runs, or the Service stays as it is.
             (Need::Reach { .. }, _) | (_, Ok(Fact::Probed(_) | Fact::Log(Some(_)))) => None,
             // Events only explain.
             (Need::Events, _) if read.is_watched => None,
             _ => self.ending_since.max(self.last_look),
         }
+    }
+
+    fn blocks_on_a_probe(&self) -> bool {
+        let warnings = [Warning::NotListening, Warning::ServerError, Warning::NotProbed];
+        warnings.into_iter().any(|warning| self.blockers.contains(&("", BlockerReason::Warning(warning))))
     }
 
     fn is_to_repeat(&self, need: &Need, read: &Read) -> bool {
@@ -104,7 +111,9 @@ impl Freshness {
             _ if read.is_watched => false,
             (_, Err(error)) => error.reason != Reason::Forbidden,
             (_, Ok(Fact::Reached(reached))) => matches!(reached, Reached::Failed(_)),
-            (_, Ok(Fact::Probed(probed))) => *probed == Probed::Refused && blocks(Warning::NotListening),
+            (_, Ok(Fact::Probed(probed))) => {
+                !matches!(probed, Probed::Answered | Probed::Forbidden) && self.blocks_on_a_probe()
+            }
             (Need::NetworkPolicies, _) => blocks(Warning::NetworkPolicyDenies),
             (Need::Nodes, _) => blocks(Warning::LocalTrafficPolicy),
             (Need::ServicesWithExternalIps, _) => blocks(Warning::ExternalIpShared),

@@ -10,8 +10,8 @@ use super::{
     members,
     question::Question,
     report::Readiness,
-    rules::Assessment,
-    snapshot::{Round, Snapshot},
+    rules::{Assessment, add_reach},
+    snapshot::{Reader, Round, Snapshot},
 };
 use crate::model::error::Result;
 
@@ -55,16 +55,18 @@ pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now
     let (timing, elapsed) = (question.timing, now.elapsed);
     let (mut members, mut rounds) = (Vec::new(), Vec::new());
     for ((namespace, set), view) in question.sets.iter().zip(snapshot.values()) {
-        let round = Round::new(namespace, view, now.cluster, elapsed >= timing.explain_from);
+        let (explains, failed_probes) = (elapsed >= timing.explain_from, history.failed_probes(namespace, view));
+        let round = Round::new(namespace, view, now.cluster, explains, failed_probes);
         members.extend(members::assess(set, &question.policy, &round, &mut history)?);
         rounds.push(round);
     }
 
     history.observe(&mut members, &question.policy, elapsed);
-    let settles_at = history.hold_until_settled(&mut members, &question.policy, timing.timeout, elapsed);
+    let settles_at = hold_and_reach(question, &rounds, &mut members, &mut history, now)?;
+    history.conclude(&members);
     let is_complete = members.iter().all(|member| !member.readiness.is_pending);
     let is_ready = members.iter().all(|member| member.readiness.is_ready());
-    let is_stuck = history.is_stuck(&question.policy);
+    let is_stuck = history.is_stuck(&question.policy, now.cluster.checked_sub(elapsed).unwrap_or(now.cluster));
     let ending_since = history.note_ending(is_ready || is_stuck, is_complete, elapsed);
 
     let last_look = (elapsed >= timing.last_look).then_some(timing.last_look);
@@ -91,4 +93,33 @@ pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now
         again_at: times.chain(tick).filter(|&at| at > elapsed).min(),
         history,
     })
+}
+
+/// The last two steps, for the members that the rules have passed: each gets its time to settle, and then a Service's address is
+/// tried. Returns when the next will have settled.
+fn hold_and_reach(
+    question: &Question,
+    rounds: &[Round],
+    members: &mut [Assessment],
+    history: &mut History,
+    now: Now,
+) -> Result<Option<Duration>> {
+    let mut next = None::<Duration>;
+    for (round, set) in rounds.iter().zip(question.sets.values()) {
+        let reader = Reader::new(round, &question.policy, &set.idle);
+        for member in members.iter_mut().filter(|member| member.readiness.namespace == round.namespace.as_str()) {
+            let seen = round.view.services.get(&member.readiness.name).filter(|_| member.readiness.service.is_some());
+            // The cluster cuts its times to whole seconds, so the write may have been that much later.
+            let written_ago = seen.and_then(|seen| seen.tally.written_at).map(|at| {
+                Duration::try_from(now.cluster.duration_since(at))
+                    .unwrap_or_default()
+                    .saturating_sub(Duration::from_secs(1))
+            });
+            next = next.into_iter().chain(history.hold(member, written_ago, question, now.elapsed)).min();
+            if let Some(seen) = seen.filter(|_| member.readiness.is_ready() && !member.readiness.is_pending) {
+                add_reach(seen, &mut member.readiness, &reader)?;
+            }
+        }
+    }
+    Ok(next)
 }

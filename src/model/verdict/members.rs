@@ -8,13 +8,14 @@ use super::{
     history::{History, Past},
     policy::Policy,
     question::{MemberKind, ServiceSet, Set, Wanted},
-    report::{BlockerReason, Readiness},
-    rules::{self, Assessment, Object},
-    snapshot::{Gap, ObjectName, Reader, Round, SeenService, WorkloadKind},
+    report::Readiness,
+    rules::{self, Assessment, Object, Role},
+    snapshot::{BackendPort, Gap, ObjectName, Reader, Round, SeenService, WorkloadKind},
 };
 use crate::model::{
     error::Result,
     limits,
+    manifest::Hook,
     names::{Labels, selects},
 };
 
@@ -35,12 +36,12 @@ pub fn assess(set: &Set, policy: &Policy, round: &Round, history: &mut History) 
     let mut all = if round.view.is_blind { members.unknown() } else { members.assess()? };
     if all.is_empty() && set.may_be_empty() {
         // With no verdict at all, it would pass for ready.
-        all.push(Assessment::new(match round.view.is_blind {
-            true => Readiness::unknown("", ""),
-            false => {
-                Readiness::blocked("", "", BlockerReason::ServiceNotFound.because(set.describe_empty(round.namespace)))
-            }
-        }));
+        all.extend(members.noting_what_is_pending("", "", || {
+            Ok(Some(match round.view.is_blind {
+                true => Assessment::new(Readiness::unknown("", "")),
+                false => rules::of_empty_set(set.describe_empty(round.namespace), &members.reader),
+            }))
+        })?);
     }
     if all.len() > limits::SERVICES_PER_CALL {
         return Err(limits::too_many_services());
@@ -59,9 +60,12 @@ impl<'a> Members<'a> {
         let (services, mut all) = (self.services(), Vec::new());
         let objects = self.objects(&mut all)?;
         self.choose_pod_labels(&services, &objects);
+        let routed = self.routed_ports(&objects);
         for (name, seen) in services {
+            let routed_ports = routed.get(name).map_or(&[][..], Vec::as_slice);
+            let role = Role { is_in_a_set: !self.set.is_one_service, routed_ports };
             all.extend(self.noting_what_is_pending("", name, || match seen {
-                Some(seen) => rules::of_service(seen, &self.reader).map(Some),
+                Some(seen) => rules::of_service(seen, &role, &self.reader).map(Some),
                 None if self.may_lack_service(name) => Ok(None),
                 None => Ok(self.absent("", name, matches!(self.set.services, ServiceSet::Names(_)))),
             })?);
@@ -72,6 +76,17 @@ impl<'a> Members<'a> {
             );
         }
         Ok(all)
+    }
+
+    /// The ports that the set's routes name, by Service.
+    fn routed_ports(&self, objects: &Objects) -> BTreeMap<&'a str, Vec<&'a BackendPort>> {
+        let mut ports: BTreeMap<&str, Vec<&BackendPort>> = BTreeMap::new();
+        let routes =
+            objects.keys().filter_map(|(kind, name)| self.reader.aside().route(&ObjectName::new(kind.name(), name)));
+        for backend in routes.flat_map(|route| &route.backends) {
+            ports.entry(&backend.service).or_default().push(&backend.port);
+        }
+        ports
     }
 
     /// While the cluster cannot be seen, all that were members stay so.
@@ -107,7 +122,9 @@ impl<'a> Members<'a> {
             ServiceSet::Group(group) => {
                 let labels = group.labels();
                 let belongs = |(_, seen): &(_, &SeenService)| {
-                    selects(&labels, &seen.service.metadata.labels) && !self.history.was_leaving(&seen.service)
+                    selects(&labels, &seen.service.metadata.labels)
+                        && !self.history.was_leaving(&seen.service)
+                        && Hook::among(&seen.service.metadata.annotations) != Some(Hook::Other)
                 };
                 let present = seen.iter().filter(belongs).map(|(name, seen)| (name.as_str(), Some(seen)));
                 let earlier = self.history.members_in(self.round.namespace);
@@ -182,7 +199,8 @@ impl<'a> Members<'a> {
             reader.deleted_job(&object).filter(|job| past.is_some_and(|past| past.uid == job.uid)).map(Object::Workload)
         };
         if let Some(found) = Object::named(&object, &mut reader).or_else(|| last_state(&mut reader)) {
-            return rules::of_object(found, past.is_some_and(|past| past.was_blocking), &self.reader).map(Some);
+            let was_blocking = past.is_some_and(|past| past.was_blocking);
+            return rules::of_object(found, was_blocking, self.set.images.get(&object), &self.reader).map(Some);
         }
         if self.round.is_pending() {
             return Ok(None);

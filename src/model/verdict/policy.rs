@@ -8,15 +8,23 @@ use crate::model::{
     service::{Port, Service},
 };
 
+const USUAL_SETTLE: Duration = Duration::from_secs(10);
+
+/// `Policy::default()` judges by endpoints alone. A caller who sets nothing gets `Policy::usual()`.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub min_ready: Option<usize>,
     pub skip_load_balancer: bool,
+    /// With `inspect`, how long Pods must have been ready. Without, how long the ready endpoints must stay the same.
     pub settle: Duration,
+    /// A wait gives the proxies time to catch up.
+    pub waits_for_proxies: bool,
     pub port_names: Vec<String>,
-    /// Look for the warnings that cost requests. `None`: the operation's default.
-    pub inspect: Option<bool>,
-    /// Warnings that count as blockers.
+    /// The workloads and Pods behind a Service have a say in its verdict.
+    pub inspect: bool,
+    /// Pods are asked whether they listen.
+    pub probe: bool,
+    /// Further warnings that count as blockers.
     pub block_on: BTreeSet<Warning>,
     /// How long a cause that needs a person may last.
     pub fail_fast: Option<Duration>,
@@ -33,17 +41,29 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn inspects(&self) -> bool {
-        self.inspect == Some(true) || !self.block_on.is_empty()
+    pub fn usual() -> Self {
+        Self {
+            inspect: true,
+            probe: true,
+            settle: USUAL_SETTLE,
+            waits_for_proxies: true,
+            optional_metrics: true,
+            ..Self::default()
+        }
     }
 
-    /// Whether Pods are asked if they listen. What is found out that way always blocks.
-    pub fn probes(&self) -> bool {
-        self.block_on.contains(&Warning::NotListening)
+    /// Whether the warnings that cost requests are looked for.
+    pub fn inspects(&self) -> bool {
+        self.inspect || self.probe || !self.block_on.is_empty()
+    }
+
+    pub fn blocks_on(&self, warning: Warning) -> bool {
+        self.block_on.contains(&warning)
+            || (self.inspect && matches!(warning, Warning::RolloutIncomplete | Warning::Restarting))
     }
 
     pub fn reads_routes(&self) -> bool {
-        self.routes || self.block_on.contains(&Warning::RouteBroken)
+        self.routes || self.blocks_on(Warning::RouteBroken) || self.blocks_on(Warning::NoRouteAddress)
     }
 
     /// Whether a wait has to follow more than Services and their EndpointSlices.
@@ -53,7 +73,9 @@ impl Policy {
 
     /// How many ready endpoints each port needs.
     pub fn wanted(&self, service: &Service) -> usize {
-        self.min_ready.unwrap_or(usize::from(service.spec.selects_pods()))
+        let spec = &service.spec;
+        let is_proxied = !spec.is_headless() && !spec.is_external_name();
+        self.min_ready.unwrap_or(usize::from(spec.selects_pods() || (self.inspect && is_proxied)))
     }
 
     pub fn allows_idle(&self, workload: &str) -> bool {

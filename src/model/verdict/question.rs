@@ -43,6 +43,10 @@ pub struct Set {
     pub hooks: BTreeSet<String>,
     /// The workloads to which a manifest gives no replicas, as kubectl spells them.
     pub idle: BTreeSet<String>,
+    /// The images that a manifest gives each workload, by container.
+    pub images: BTreeMap<ObjectName, Labels>,
+    /// The caller asks about one Service, and not about a set that happens to have one.
+    pub is_one_service: bool,
 }
 
 /// Which Services of a namespace.
@@ -89,6 +93,8 @@ impl Set {
             skips: Arc::default(),
             hooks: BTreeSet::new(),
             idle: BTreeSet::new(),
+            images: BTreeMap::new(),
+            is_one_service: false,
         }
     }
 

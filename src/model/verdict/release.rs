@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::question::{MemberKind, ServiceSet, Set, Skips, Wanted};
+use super::{
+    question::{MemberKind, ServiceSet, Set, Skips, Wanted},
+    snapshot::ObjectName,
+};
 use crate::model::{
     error::{Error, Reason, Result},
     limits,
-    manifest::{HOOKS, Listed, Part, objects_in},
+    manifest::{Hook, Listed, Part, objects_in},
     names::{self, Namespace},
 };
 
@@ -19,12 +22,13 @@ pub fn sets_of_manifest(
     let mut sets: BTreeMap<Namespace, Set> = BTreeMap::new();
     let empty = || Set { skips: skips.clone(), ..Set::named([]) };
     for definition in &part.definitions {
+        let hook = Hook::among(&definition.service.metadata.annotations);
         let (set, name) = (sets.entry(definition.key.namespace().clone()).or_insert_with(empty), definition.key.name());
-        if let ServiceSet::Names(names) = &mut set.services {
+        if let ServiceSet::Names(names) = &mut set.services
+            && hook != Some(Hook::Other)
+        {
             names.insert(name.into());
-        }
-        if HOOKS.iter().any(|&hook| definition.service.metadata.annotations.contains_key(hook)) {
-            set.hooks.insert(name.into());
+            set.hooks.extend(hook.map(|_| name.into()));
         }
     }
 
@@ -34,7 +38,7 @@ pub fn sets_of_manifest(
     }
     for object in &objects {
         let (Some(kind), Some(name)) = (MemberKind::named(object.kind), &object.name) else { continue };
-        let is_member = !skips.kinds.contains(&kind);
+        let is_member = !skips.kinds.contains(&kind) && !object.is_beside_the_release;
         let namespace = match namespace_of(object, name, default) {
             Err(_) if !is_member => continue,
             namespace => namespace?,
@@ -45,6 +49,10 @@ pub fn sets_of_manifest(
             name: Some(name.clone()),
             is_optional: object.may_be_absent,
         }));
+        // A hook may be left from an earlier release, which this one did not run.
+        if is_member && !object.may_be_absent {
+            set.images.insert(ObjectName::new(object.kind, name), object.images.clone());
+        }
         if object.has_no_replicas && !lends_its_template(object, &objects) {
             set.idle.insert(format!("{}/{name}", object.kind));
         }

@@ -18,6 +18,8 @@ pub struct Readiness {
     pub(super) blockers: Vec<Blocker>,
     pub warnings: Vec<Finding<Warning>>,
     pub routes: Vec<RouteUrl>,
+    /// The names of the ports that were seen to refuse, and that need not answer.
+    pub dead_ports: Vec<String>,
     /// The endpoints that are serving and not terminating.
     pub ready: usize,
     /// Those that are neither.
@@ -57,6 +59,7 @@ pub struct Blocker {
 pub enum BlockerReason {
     ServiceNotFound,
     ObjectNotFound,
+    NotApplied,
     JobIncomplete,
     ServiceTerminating,
     Settling,
@@ -78,6 +81,7 @@ impl BlockerReason {
         match self {
             Self::ServiceNotFound => "SERVICE_NOT_FOUND",
             Self::ObjectNotFound => "OBJECT_NOT_FOUND",
+            Self::NotApplied => "NOT_APPLIED",
             Self::JobIncomplete => "JOB_INCOMPLETE",
             Self::ServiceTerminating => "SERVICE_TERMINATING",
             Self::Settling => "SETTLING",
@@ -109,6 +113,7 @@ impl Readiness {
             blockers: Vec::new(),
             warnings: Vec::new(),
             routes: Vec::new(),
+            dead_ports: Vec::new(),
             ready: 0,
             unready: 0,
             total: 0,

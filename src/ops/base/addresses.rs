@@ -59,6 +59,11 @@ enum Selector {
     AsBefore,
 }
 
+fn prefer_one(service: &Service, addresses: &mut [Address], dead_ports: &[String]) {
+    let best = addresses::most_useful(&service.spec, addresses.iter(), dead_ports);
+    addresses.iter_mut().enumerate().for_each(|(place, address)| address.is_preferred = Some(place) == best);
+}
+
 impl Base {
     async fn node_addresses(
         &self,
@@ -153,9 +158,7 @@ impl Base {
         let mut addresses = addresses::addresses(service, &self.settings.cluster_domain, &nodes, &targets, most + 1);
         let is_cut = addresses.len() > most;
         addresses.truncate(most);
-        if let Some(best) = addresses::most_useful(&service.spec, &addresses) {
-            addresses[best].is_preferred = true;
-        }
+        prefer_one(service, &mut addresses, &[]);
         room.addresses = room.addresses.saturating_sub(addresses.len());
         (addresses, is_cut)
     }
@@ -183,7 +186,11 @@ impl Base {
         let mut room = Room::without_look_ups();
         let mut addressed = Vec::with_capacity(verdicts.len());
         for verdict in verdicts {
-            let (addresses, _) = self.addresses(call, verdict.service.as_deref(), Selector::AsBefore, &mut room).await;
+            let (mut addresses, _) =
+                self.addresses(call, verdict.service.as_deref(), Selector::AsBefore, &mut room).await;
+            if let Some(service) = verdict.service.as_ref().filter(|_| !verdict.dead_ports.is_empty()) {
+                prefer_one(service, &mut addresses, &verdict.dead_ports);
+            }
             addressed.push(Addressed { addresses, value: verdict });
         }
         addressed

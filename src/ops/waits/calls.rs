@@ -68,13 +68,7 @@ impl Waits {
 
     /// A verdict of which only the routes count, and the warnings about them.
     pub async fn routes_to(self: &Arc<Self>, call: &Call, service: Service) -> Result<Option<Readiness>> {
-        let policy = Policy {
-            routes: true,
-            inspect: Some(false),
-            min_ready: Some(0),
-            skip_load_balancer: true,
-            ..Policy::default()
-        };
+        let policy = Policy { routes: true, min_ready: Some(0), skip_load_balancer: true, ..Policy::default() };
         let mut verdict = self.check(call, Scope::Given(Box::new(service)), policy).await?.pop();
         if let Some(verdict) = &mut verdict {
             verdict.warnings.retain(|warning| matches!(warning.reason, Warning::RouteBroken | Warning::RoutesNotRead));
@@ -93,7 +87,7 @@ impl Waits {
     }
 
     async fn check(self: &Arc<Self>, call: &Call, scope: Scope, policy: Policy) -> Result<Vec<Readiness>> {
-        let policy = Policy { inspect: policy.inspect.or(Some(true)), fail_fast: None, ..policy };
+        let policy = Policy { fail_fast: None, ..policy };
         Box::pin(Wait::begin(self, call, WaitRequest { scope, policy, timeout: None }, Mode::Check))
             .await?
             .verdicts()

@@ -1,6 +1,6 @@
 //! The error of a wait that ends unready. It names the laggards alone, each with its cause.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use crate::{
     model::{
@@ -52,7 +52,15 @@ impl Failure {
             _ => format!("{}/{}", verdict.namespace, verdict.label()),
         };
         let names = some_of(laggards.iter().map(|verdict| format!("{} ({})", label(verdict), headline(verdict))), 12);
-        let details = laggards.iter().take(5).map(|verdict| format!("{}: {}", label(verdict), verdict.summary()));
+        let mut told = HashSet::new();
+        let details = laggards.iter().take(5).map(|verdict| match verdict.causes().next() {
+            Some(cause)
+                if !told.insert((&verdict.namespace, cause.reason, &cause.object)) && !cause.object.is_empty() =>
+            {
+                format!("{}: {} in {}, as above", label(verdict), cause.reason, cause.object)
+            }
+            _ => format!("{}: {}", label(verdict), verdict.summary()),
+        });
         let members = if question.sets.values().any(|set| !set.objects.is_empty()) { "members" } else { "Services" };
         let cures = some_of(laggards.iter().flat_map(|verdict| skippable(verdict)), 3);
         let cures = if cures.is_empty() { cures } else { format!("If that is meant, put {cures} in skip. ") };

@@ -19,7 +19,7 @@ use crate::{
         names::Namespace,
         reach::{ANSWERS_IN_A_ROW, PROXY_LAG, Permit, Reach, Targets},
         service::{
-            Service,
+            Port, Service,
             addresses::{Address, AddressKind},
         },
         verdict::{Policy, snapshot::Reached},
@@ -75,11 +75,12 @@ impl Reacher {
         clearance: &Clearance,
         policy: &Policy,
         service: &Service,
+        dead_ports: &[String],
         patience: Duration,
     ) -> Result<Reached> {
         let Some(reach) = &policy.reach else { return Ok(Reached::Answered) };
         self.permit().check_service(service, None)?;
-        let ports: Vec<_> = policy.ports(service).collect();
+        let ports: Vec<_> = policy.ports(service).filter(|port| !dead_ports.contains(&port.name)).collect();
         let addresses = self.base.addresses_of(call, service).await;
         let targets = match reach.targets(service, &addresses, &ports, !policy.port_names.is_empty()) {
             Targets::Some(targets) => targets,
@@ -135,15 +136,20 @@ impl Reacher {
             Err(what) => return Ok(Err(what + self.remark(service, address))),
         };
 
-        let path = reach.http_path.as_ref();
+        // One path is given for a whole set, which may have a database in it.
+        let takes_no_request = |port: &Port| port.name == address.port_name && port.speaks_another_protocol();
+        let path = reach.http_path.as_ref().filter(|_| !service.spec.ports.iter().any(takes_no_request));
         let port = address.port.and_then(|port| port.try_into().ok()).unwrap_or_default();
         let mut what =
             format!("{} gives another IP than the Service's own, and a server connects to no other", address.host);
         for ip in self.permit().choose(service, address, ips)?.into_iter().take(MOST_IPS) {
             let knock = Knock { to: SocketAddr::new(ip, port), address, path, patience };
             let Err(miss) = self.knocker.knock(knock).await else { return Ok(Ok(())) };
-            let remark =
-                if matches!(miss, Miss::NoHttp | Miss::Status(_)) { "" } else { self.remark(service, address) };
+            let remark = if matches!(miss, Miss::Refused | Miss::NoHttp | Miss::Status(_)) {
+                ""
+            } else {
+                self.remark(service, address)
+            };
             what = format!("{}{} {miss}{remark}", address.host_port(), path.map_or("", |path| path.as_str()));
         }
         Ok(Err(what))

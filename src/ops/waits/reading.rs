@@ -213,11 +213,16 @@ fn single(
     cx: &Context,
 ) -> Task {
     let (waits, call, policy, clearance) = (cx.waits.clone(), cx.call.clone(), cx.policy.clone(), clearance.clone());
-    let to_reach = if let Need::Reach { service, .. } = &need { view.services.get(service).cloned() } else { None };
+    let to_reach = match &need {
+        Need::Reach { service, dead_ports, .. } => {
+            view.services.get(service).map(|seen| (seen.service.clone(), dead_ports.clone()))
+        }
+        _ => None,
+    };
     spawn(cx, async move {
         let (began, result) = match to_reach {
-            Some(seen) => {
-                let attempt = waits.reacher.attempt(&call, &clearance, &policy, &seen.service, patience);
+            Some((service, dead_ports)) => {
+                let attempt = waits.reacher.attempt(&call, &clearance, &policy, &service, &dead_ports, patience);
                 (Instant::now(), attempt.await.map(|reached| Arc::new(Fact::Reached(reached))))
             }
             None => waits.reads.single(&call, &namespace, &need, not_before).await,

@@ -120,10 +120,10 @@ async fn settling_starts_over_when_the_ready_endpoints_change_but_not_when_they_
 }
 
 #[tokio::test(start_paused = true)]
-async fn ready_but_unsettled_at_the_timeout_is_a_success() {
+async fn unsettled_at_the_timeout_is_a_failure() {
     let rig = Rig::with_service();
     rig.endpoints(&["a"]);
-    assert_eq!(rig.steps(rig.wait(5, 60, 3600, false).await, async {}).await, ["5 ready"]);
+    assert_eq!(rig.steps(rig.wait(5, 60, 3600, false).await, async {}).await, ["5 timeout SETTLING"]);
 }
 
 #[tokio::test(start_paused = true)]

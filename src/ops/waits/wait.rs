@@ -77,7 +77,8 @@ pub struct Wait {
 
 impl Wait {
     pub(super) async fn begin(waits: &Arc<Waits>, call: &Call, request: WaitRequest, mode: Mode) -> Result<Wait> {
-        let (WaitRequest { scope, policy, timeout }, started) = (request, Instant::now());
+        let (WaitRequest { scope, mut policy, timeout }, started) = (request, Instant::now());
+        policy.waits_for_proxies &= waits.base.cluster.has_proxies();
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         let call = if mode == Mode::Check { call.clone() } else { call.waiting(timeout) };
         let (mut one, mut given) = (None, None);
@@ -278,5 +279,5 @@ impl Wait {
 }
 
 fn only(key: &ServiceKey) -> BTreeMap<Namespace, Set> {
-    [(key.namespace().clone(), Set::named([key.name().into()]))].into()
+    [(key.namespace().clone(), Set { is_one_service: true, ..Set::named([key.name().into()]) })].into()
 }

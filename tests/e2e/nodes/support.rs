@@ -23,6 +23,7 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(200);
 pub fn app(kind: Kind, name: &str) -> Workload {
     let ports = json!([{"name": "http", "containerPort": 8080}]);
     let workload = Workload::new(kind, name).image("busybox:1").container("ports", ports);
+    let workload = workload.container("readinessProbe", Value::Null).container("startupProbe", Value::Null);
     workload.pod("terminationGracePeriodSeconds", json!(1)).spec_if(
         Kind::StatefulSet,
         "podManagementPolicy",

@@ -21,6 +21,11 @@ pub fn seconds(seconds: f64) -> Option<prost_types::Duration> {
     Some(Duration::from_secs_f64(seconds).try_into().unwrap())
 }
 
+/// Judges by endpoints alone, at once.
+pub fn by_endpoints() -> pb::ReadinessPolicy {
+    pb::ReadinessPolicy { inspect: Some(false), ..Default::default() }
+}
+
 pub fn port(name: &str, port: i32) -> pb::ServicePort {
     pb::ServicePort { name: name.into(), port, ..Default::default() }
 }

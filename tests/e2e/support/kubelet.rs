@@ -249,8 +249,8 @@ fn running(ready: bool) -> Outcome {
 }
 
 fn crashed(mut outcome: Outcome) -> Outcome {
-    let end =
-        json!({"exitCode": 3, "reason": "Error", "message": LAST_WORDS, "startedAt": ago(100), "finishedAt": now()});
+    // It is never tried again. With no time for the start of its run, a wait does not hold out for that.
+    let end = json!({"exitCode": 3, "reason": "Error", "message": LAST_WORDS, "finishedAt": now()});
     outcome.status["lastState"] = json!({"terminated": end});
     outcome.status["restartCount"] = json!(4);
     outcome.warning = Some(("BackOff", "Back-off restarting failed container".into()));
@@ -259,7 +259,8 @@ fn crashed(mut outcome: Outcome) -> Outcome {
 
 fn conditions(spec: &Value, has_sandbox: bool, initialized: bool, containers: &[Value]) -> Value {
     let condition = |kind: &str, failure: Option<(&str, String)>| match failure {
-        None => json!({"type": kind, "status": "True", "lastTransitionTime": now()}),
+        // So that no test has to wait for its Pods to settle.
+        None => json!({"type": kind, "status": "True", "lastTransitionTime": ago(60)}),
         Some((reason, message)) => {
             json!({"type": kind, "status": "False", "reason": reason, "message": message, "lastTransitionTime": now()})
         }

@@ -17,7 +17,7 @@ impl World {
 
     /// A Pod with no status. Its container has a port named "web".
     pub async fn create_pod(&self, name: &str, labels: &str, node: Option<&str>) {
-        let container = json!({"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]});
+        let container = vouched_for(json!({"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]}));
         // No scheduler has this name, so a Pod with no Node stays as the test leaves it.
         let spec = json!({"nodeName": node, "schedulerName": "nobody", "containers": [container]});
         let pod = json!({"metadata": {"name": name, "labels": map(labels)}, "spec": spec});
@@ -48,6 +48,14 @@ impl World {
     }
 }
 
+/// Gives a container probes on the ports that the tests' Services target. svcops then does not ask there itself, which it
+/// could not do without Nodes.
+pub fn vouched_for(mut container: Value) -> Value {
+    container["readinessProbe"] = json!({"tcpSocket": {"port": 80}});
+    container["startupProbe"] = json!({"tcpSocket": {"port": 8080}});
+    container
+}
+
 /// An IPv4 and an IPv6 address that no other Pod has.
 pub fn next_pod_ips() -> (String, String) {
     static NEXT: AtomicU16 = AtomicU16::new(1);
@@ -55,6 +63,8 @@ pub fn next_pod_ips() -> (String, String) {
     (format!("10.244.{}.{}", n / 250, n % 250 + 1), format!("fd00:10:244::{n:x}"))
 }
 
+/// A ready Pod has been so for long, so that no test has to wait for it to settle.
 fn conditions(ready: bool) -> Value {
-    json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}])
+    let since = ready.then_some("2025-01-01T00:00:00Z");
+    json!([{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": since}])
 }

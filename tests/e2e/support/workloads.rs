@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::Write};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{World, kubeconfig::succeeds, kubelet::Kubelet, map, plane::Plane, until};
+use super::{World, kubeconfig::succeeds, kubelet::Kubelet, map, plane::Plane, pods::vouched_for, until};
 
 /// The Nodes that take Pods on the shared control plane. They have no address, so that no node port's address changes.
 pub const WORKERS: [&str; 3] = ["worker-1", "worker-2", "worker-3"];
@@ -37,7 +37,7 @@ pub struct Workload {
 impl Workload {
     /// One healthy Pod with the label `app=<name>`, and a container "app" that declares port 80.
     pub fn new(kind: Kind, name: &str) -> Self {
-        let container = json!({"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 80}]});
+        let container = vouched_for(json!({"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 80}]}));
         let labels = map(&format!("app={name}"));
         Self { kind, name: name.into(), labels, replicas: 1, pod: json!({"containers": [container]}), spec: json!({}) }
     }

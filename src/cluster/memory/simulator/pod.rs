@@ -21,7 +21,9 @@ fn waiting(reason: &str, message: &str) -> Value {
 }
 
 fn after_failed_runs(mut statuses: Value, code: i32, lasted: i64) -> Value {
-    let run = json!({"exitCode": code, "reason": "Error", "startedAt": ago(lasted + 1), "finishedAt": ago(1)});
+    // A simulated container is never tried again. With no time for the start of its run, a wait does not hold out for that.
+    let started = (lasted > 0).then(|| ago(lasted + 1));
+    let run = json!({"exitCode": code, "reason": "Error", "startedAt": started, "finishedAt": ago(1)});
     statuses[0]["lastState"] = json!({"terminated": run});
     statuses[0]["restartCount"] = 3.into();
     statuses
@@ -73,7 +75,7 @@ pub fn put_in(state: State, pod: &mut Value, claim: &str) -> Option<(&'static st
             pod["spec"]["restartPolicy"] = "Never".into();
         }
         State::HookFailed => {
-            status["containerStatuses"] = after_failed_runs(backing_off(), 137, 2);
+            status["containerStatuses"] = after_failed_runs(backing_off(), 137, 0);
             pod["spec"]["containers"][0]["lifecycle"] = json!({"postStart": {"exec": {"command": ["/register"]}}});
             return Some(("FailedPostStartHook", "PostStartHook failed"));
         }

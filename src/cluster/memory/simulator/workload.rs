@@ -20,6 +20,8 @@ use crate::{
 
 pub const PODS: usize = 3;
 pub const NODES: [&str; 2] = ["node", "node-2"];
+/// The age in seconds that a ready Pod is born with, so that it has settled and is past its start.
+const SETTLED: i64 = 3_600;
 /// Ties each simulated Pod to one Service.
 const SERVICE_UID_LABEL: &str = "simulator.svcops/service-uid";
 /// In each of these states no Pod is ready.
@@ -210,15 +212,19 @@ impl Builder<'_> {
         labels.insert(revision_label.into(), "1".into());
         let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": "", "controller": true});
         let mut pod = json!({
-            "metadata": {"labels": labels, "ownerReferences": [owner], "creationTimestamp": pod::ago(60)},
+            "metadata": {"labels": labels, "ownerReferences": [owner], "creationTimestamp": pod::ago(if trouble.is_some() { 60 } else { SETTLED })},
             "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:missing", "ports": self.container_ports(self.scenario.has(State::TargetPortUndeclared).into())}]},
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if trouble.is_some() { "False" } else { "True" }}]},
         });
         let state = trouble.or(self.scenario.has(State::Restarting).then_some(State::Restarting));
         let event = state.and_then(|state| pod::put_in(state, &mut pod, deployment));
         self.add(LOGS, &name, json!({"text": LOG}));
-        if self.scenario.has(State::NotListening) || self.scenario.has(State::NotProbed) {
-            self.add(PROXY, &name, json!({"refuses": self.scenario.has(State::NotListening)}));
+        let has = |state| self.scenario.has(state);
+        if has(State::Settling) {
+            pod["status"]["conditions"][0]["lastTransitionTime"] = pod::ago(0).into();
+        }
+        if [State::NotListening, State::ServerError, State::NotProbed].into_iter().any(has) {
+            self.add(PROXY, &name, json!({"refuses": has(State::NotListening), "fails": has(State::ServerError)}));
         }
         if let Some(containers) =
             pod["spec"]["containers"].as_array_mut().filter(|_| self.scenario.has(State::TargetPortAmbiguous))

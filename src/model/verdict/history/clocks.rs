@@ -13,7 +13,7 @@ use crate::model::{
     verdict::rules::signs::{Outlook, Sign, Signs},
 };
 
-/// For how many times `fail_fast` a crash or a refusal is put down to others that are still starting.
+/// For how many times `fail_fast` a crash or a refusal is put down to something that is still starting.
 const MOST_EXCUSED: u32 = 3;
 /// A Pod that has become ready gets no traffic until the proxies have caught up.
 const PROXY_LAG: SignedDuration = SignedDuration::from_secs(3);
@@ -42,6 +42,8 @@ struct Clock {
     looked_at: Duration,
     /// The last look at which it was failing, or had failed since the look before.
     failed_at: Option<Duration>,
+    /// How many tries had failed when it was first seen.
+    failed_before: i64,
     /// How many of the container's runs began while another member was still starting.
     excused_runs: Option<i64>,
 }
@@ -65,6 +67,7 @@ impl Clocks {
         for clock in &mut self.0 {
             let is_excused = match clock.sign.fault.cause {
                 Some(Cause::Crashing) => clock.excuses_crash(others),
+                Some(Cause::NotListening | Cause::ServerError) => clock.sign.tries.may_be_starting,
                 // A webhook refuses Pods until its own are up, and a quota until a Job is done.
                 Some(Cause::PodsNotCreated) => others.are_starting,
                 // It may bring the very Pods, and the wait cannot pass without it, so this excuse has no limit.
@@ -89,14 +92,17 @@ impl Clocks {
     /// The same, leaving out those whose latest try looks like the one that works.
     pub fn show_a_failure(&self) -> bool {
         let is_hopeful = |sign: &Sign| {
-            sign.outlook == Outlook::Mending || (sign.outlook == Outlook::Trying && sign.tries.is_promising)
+            sign.outlook == Outlook::Mending
+                || sign.tries.may_be_starting
+                || (sign.outlook == Outlook::Trying && sign.tries.is_promising)
         };
         self.0.iter().any(|clock| clock.is_in_sight && !is_hopeful(&clock.sign))
     }
 
-    pub fn has_run_out(&self, fail_fast: Duration) -> bool {
+    pub fn has_run_out(&self, fail_fast: Duration, wait_began: Timestamp) -> bool {
         let is_over = |clock: &Clock| {
-            clock.sign.outlook == Outlook::Final || clock.failed_at >= Some(clock.running_since + fail_fast)
+            let has_lasted = clock.failed_at >= Some(clock.running_since + fail_fast);
+            clock.sign.outlook == Outlook::Final || (has_lasted && clock.has_been_tried_since(wait_began))
         };
         self.0.iter().any(|clock| clock.is_in_sight && is_over(clock))
     }
@@ -111,8 +117,15 @@ impl Clock {
             running_since: now,
             looked_at: now,
             failed_at: (sign.outlook == Outlook::Failing).then_some(now),
+            failed_before: sign.tries.failed,
             excused_runs: None,
         }
+    }
+
+    /// A back-off that began before the wait proves nothing: the next try may read a mended ConfigMap.
+    fn has_been_tried_since(&self, wait_began: Timestamp) -> bool {
+        let tries = self.sign.tries;
+        tries.failed > self.failed_before || tries.last.is_none_or(|last| last >= wait_began)
     }
 
     /// A container may crash until its database is up, and the kubelet may then take minutes to try it again.

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::clocks::Clocks;
 use crate::model::{
     finding::Evidence,
+    reach::PROXY_LAG,
     verdict::{
+        policy::Policy,
+        report::BlockerReason,
         rules::{Assessment, Phase},
         snapshot::LONGEST_SHORT_RUN,
     },
@@ -23,6 +26,8 @@ pub struct Past {
     log: Option<Box<Evidence>>,
     /// The fingerprint of its ready endpoints, and since when it has been ready with those.
     steady: Option<(u64, Duration)>,
+    /// The version of a Service, and since when nothing but the proxies' time has been against that.
+    held: Option<(u64, Duration)>,
     pub(super) clocks: Clocks,
 }
 
@@ -40,6 +45,11 @@ impl Past {
         if member.readiness.kind == "Job" {
             self.remember_log(member);
         }
+    }
+
+    /// Takes in the member's final verdict.
+    pub(super) fn conclude(&mut self, member: &Assessment) {
+        let is_partial = member.has_gaps || member.readiness.is_pending;
         let is_blocking = !member.readiness.is_ready() && !member.readiness.is_unknown();
         if member.phase != Phase::Leaving && (is_blocking || !is_partial) {
             self.was_blocking = is_blocking;
@@ -64,8 +74,42 @@ impl Past {
         member.lacks_pods() && !self.clocks.show_a_failure()
     }
 
-    /// When it will have been steady for `settle`, if nothing changes.
-    pub(super) fn settled_at(&self, settle: Duration) -> Option<Duration> {
-        self.steady.map(|(_, since)| since + settle)
+    /// Blocks a member that has nothing against it but time, and says when that will have passed.
+    pub(super) fn hold(
+        &mut self,
+        member: &mut Assessment,
+        written_ago: Option<Duration>,
+        policy: &Policy,
+        is_a_check: bool,
+        now: Duration,
+    ) -> Option<Duration> {
+        let verdict = &mut member.readiness;
+        let unsettled = match self.steady {
+            _ if policy.inspect => member.unsettled.take().map(|(left, why)| (now + left, why)),
+            // One look cannot see endpoints stay the same.
+            Some((_, since)) if !is_a_check && since + policy.settle > now => Some((
+                since + policy.settle,
+                format!("it is ready, and must now stay as it is for {:?}", policy.settle),
+            )),
+            _ => None,
+        };
+        let version = verdict
+            .service
+            .as_ref()
+            .filter(|service| !service.spec.is_external_name())
+            .map(|service| service.metadata.version());
+        self.held.take_if(|(held, _)| !verdict.is_ready() || unsettled.is_some() || Some(*held) != version);
+        if !verdict.is_ready() || verdict.is_pending {
+            return None;
+        }
+        let (until, why) = unsettled.or_else(|| {
+            let (_, held_since) =
+                *self.held.get_or_insert((version.filter(|_| policy.waits_for_proxies && !is_a_check)?, now));
+            let until = (held_since + PROXY_LAG).min(now + PROXY_LAG.saturating_sub(written_ago.unwrap_or_default()));
+            (until > now)
+                .then(|| (until, "it has just changed, and the Nodes' proxies are given a moment to catch up".into()))
+        })?;
+        verdict.blockers.push(BlockerReason::Settling.because(why));
+        Some(until)
     }
 }

@@ -5,16 +5,18 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{clocks::Others, past::Past};
 use crate::model::{
     names::Namespace,
     service::Service,
     verdict::{
         policy::Policy,
-        question::{ServiceSet, Set},
-        report::{BlockerReason, MemberKey},
+        question::{Question, ServiceSet, Set},
+        report::MemberKey,
         rules::Assessment,
-        snapshot::{Need, Round},
+        snapshot::{Fact, Need, Probed, Round, View},
     },
 };
 
@@ -31,6 +33,7 @@ pub struct History {
     /// A judgement that lacked nothing has found no end in sight.
     has_waited: bool,
     ending_since: Option<Duration>,
+    failed_probes: BTreeMap<Namespace, BTreeMap<Need, Probed>>,
     /// When each read that is repeated was first seen to fail, and when last.
     failing: BTreeMap<(Namespace, Need), (Duration, Duration)>,
 }
@@ -88,27 +91,43 @@ impl History {
         }
     }
 
-    /// Blocks the members that are ready but have not settled, and says when the next of those will have. At the timeout,
-    /// what is ready counts as settled.
-    pub fn hold_until_settled(
-        &self,
-        members: &mut [Assessment],
-        policy: &Policy,
-        timeout: Duration,
+    /// Blocks a member that is ready but for `settle` or the proxies' time, and says when that will have passed.
+    /// `written_ago` is how long it has at least been since a Service or its slices were last written.
+    pub fn hold(
+        &mut self,
+        member: &mut Assessment,
+        written_ago: Option<Duration>,
+        question: &Question,
         now: Duration,
     ) -> Option<Duration> {
-        let hold = |(member, past): (&mut Assessment, &Past)| {
-            let at = Some(past.settled_at(policy.settle)?.min(timeout))
-                .filter(|&at| at > now && member.readiness.is_ready())?;
-            let message = format!("it is ready, and must now stay as it is for {:?}", policy.settle);
-            member.readiness.blockers.push(BlockerReason::Settling.because(message));
-            Some(at)
-        };
-        members.iter_mut().zip(self.members.values().map(Box::as_ref)).filter_map(hold).min()
+        let past = self.members.get_mut(&member.readiness.key())?;
+        past.hold(member, written_ago, &question.policy, question.timing.timeout.is_zero(), now)
     }
 
-    pub fn is_stuck(&self, policy: &Policy) -> bool {
-        policy.fail_fast.is_some_and(|fail_fast| self.members.values().any(|past| past.clocks.has_run_out(fail_fast)))
+    /// Takes in the members' final verdicts.
+    pub fn conclude(&mut self, members: &[Assessment]) {
+        members.iter().zip(self.members.values_mut()).for_each(|(member, past)| past.conclude(member));
+    }
+
+    /// The probes whose last answer that said anything about the app was a failure.
+    pub fn failed_probes(&mut self, namespace: &Namespace, view: &View) -> BTreeMap<Need, Probed> {
+        let mut failed = self.failed_probes.remove(namespace).unwrap_or_default();
+        failed.retain(|need, _| view.reads.contains_key(need));
+        for (need, read) in &view.reads {
+            match read.result.as_deref() {
+                Ok(Fact::Probed(Probed::Answered)) => drop(failed.remove(need)),
+                Ok(Fact::Probed(probed)) if probed.is_a_failure() => drop(failed.insert(need.clone(), *probed)),
+                _ => {}
+            }
+        }
+        self.failed_probes.extend((!failed.is_empty()).then(|| (namespace.clone(), failed.clone())));
+        failed
+    }
+
+    /// `began` is when the wait did, by the cluster's clock.
+    pub fn is_stuck(&self, policy: &Policy, began: Timestamp) -> bool {
+        let has_run_out = |fail_fast| self.members.values().any(|past| past.clocks.has_run_out(fail_fast, began));
+        policy.fail_fast.is_some_and(has_run_out)
     }
 
     pub fn has_running_clocks(&self) -> bool {

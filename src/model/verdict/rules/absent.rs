@@ -21,14 +21,22 @@ fn not_found(kind: &'static str, name: &str, message: String) -> Assessment {
 /// For a member that must exist.
 pub fn of_missing(kind: &'static str, name: &str, reader: &Reader) -> Assessment {
     let namespace = reader.namespace();
-    let message = match kind {
-        _ if reader.explains() && reader.aside().has_namespace() == Some(false) => {
-            format!("the namespace {namespace} does not exist")
-        }
+    let message = lack_of_the_namespace(reader).unwrap_or_else(|| match kind {
         "" => format!("Service {namespace}/{name} does not exist"),
-        _ => format!("{kind}/{name} does not exist"),
-    };
+        _ => format!("{kind}/{name} does not exist in the namespace {namespace}"),
+    });
     not_found(kind, name, message)
+}
+
+/// The one verdict of a set that has no member.
+pub fn of_empty_set(message: String, reader: &Reader) -> Assessment {
+    let blocker = BlockerReason::ServiceNotFound.because(lack_of_the_namespace(reader).unwrap_or(message));
+    Assessment::new(Readiness::blocked("", "", blocker))
+}
+
+fn lack_of_the_namespace(reader: &Reader) -> Option<String> {
+    (reader.explains() && reader.aside().has_namespace() == Some(false))
+        .then(|| format!("the namespace {} does not exist", reader.namespace()))
 }
 
 /// For a member that was deleted while it blocked. A Job may have ended unseen, and then its events tell how.

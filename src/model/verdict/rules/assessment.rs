@@ -1,5 +1,7 @@
 //! What the rules have found out about one member.
 
+use std::time::Duration;
+
 use k8s_openapi::jiff::Timestamp;
 
 use super::signs::Signs;
@@ -26,6 +28,8 @@ pub struct Assessment {
     pub steady_with: Option<u64>,
     /// When the last of its Pods became ready, if they were read, or when a Job completed.
     pub ready_since: Option<Timestamp>,
+    /// How long it is until its Pods have been ready for `settle`, and what the blocker says until then.
+    pub unsettled: Option<(Duration, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +52,7 @@ impl Assessment {
             is_examined: true,
             steady_with: None,
             ready_since: None,
+            unsettled: None,
         }
     }
 
@@ -77,13 +82,20 @@ impl Assessment {
         let reasons = [
             ServiceNotFound,
             ObjectNotFound,
+            NotApplied,
             JobIncomplete,
             EndpointsPending,
             NoEndpoints,
             NoMatchingPods,
             PodsNotReady,
         ];
-        let warnings = [self::Warning::RolloutIncomplete, self::Warning::SomePodsNotReady].map(Warning);
+        let warnings = [
+            self::Warning::RolloutIncomplete,
+            self::Warning::SomePodsNotReady,
+            self::Warning::NotListening,
+            self::Warning::ServerError,
+        ]
+        .map(Warning);
         reasons.into_iter().chain(warnings).any(|reason| self.readiness.has(reason))
             && self.readiness.causes().all(|cause| cause.reason != Cause::ScaledToZero)
     }

@@ -32,16 +32,18 @@ pub fn verdict(service: Arc<Service>, tally: &Tally, policy: &Policy) -> Readine
     } else {
         let asked =
             || service.spec.ports.iter().zip(&tally.by_port).filter(|(port, _)| policy.asks_for(&service, port));
-        let may_lack_metrics = policy.optional_metrics
-            && !policy.block_on.contains(&Warning::TargetPortUnresolved)
+        let may_lack_one = policy.optional_metrics
+            && !policy.blocks_on(Warning::TargetPortUnresolved)
             && asked().any(|(_, &served)| served >= wanted);
         for (port, &served) in asked().filter(|(_, served)| **served < wanted) {
             let blocker = unserved_port(&service, port, shortfall(served, wanted));
-            let is_optional =
-                may_lack_metrics && served == 0 && port.is_for_metrics() && !policy.port_names.contains(&port.name);
+            // A headless Service's name gives its Pods' IPs, whichever ports it lists.
+            let is_spare = port.is_for_metrics() || service.spec.is_headless();
+            let is_optional = may_lack_one && is_spare && served == 0 && !policy.port_names.contains(&port.name);
             if is_optional && blocker.reason == BlockerReason::TargetPortUnresolved {
+                let loss = if port.is_for_metrics() { "metrics" } else { "traffic" };
                 let message =
-                    format!("no container has the port that {} targets, so it serves no metrics", port.label());
+                    format!("no container has the port that {} targets, so it serves no {loss}", port.label());
                 warnings
                     .push(Warning::TargetPortUnresolved.about(format!("Service/{}", service.metadata.name), message));
             } else {

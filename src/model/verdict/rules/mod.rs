@@ -4,20 +4,24 @@
 //! trace a blocker to its roots, and `warnings` and `routes` find what READY would hide.
 
 mod absent;
+mod applied;
 mod assessment;
 mod causes;
 mod endpoints;
 pub mod log;
 mod near_miss;
+mod reach;
 mod routes;
 mod service;
+mod settling;
 pub mod signs;
 mod warnings;
 mod workloads;
 
 pub use self::{
-    absent::{of_deleted, of_missing, of_unread},
+    absent::{of_deleted, of_empty_set, of_missing, of_unread},
     assessment::{Assessment, Phase},
-    service::of_service,
+    reach::add_reach,
+    service::{Role, of_service},
     workloads::{Object, of_object},
 };

@@ -2,45 +2,56 @@
 
 use super::{
     assessment::{Assessment, Phase},
-    causes, endpoints, log, routes,
+    causes::{self, missing_pods},
+    endpoints, log, routes, settling,
     warnings::{self, Inspection},
 };
 use crate::model::{
-    error::Result,
+    error::{Error, Reason, Result},
     finding::{Named, Warning},
+    service::{Port, Service},
     verdict::{
         report::{BlockerReason, Readiness},
-        snapshot::{Reached, Reader, SeenService},
+        snapshot::{BackendPort, Reader, SeenService},
     },
 };
 
-pub fn of_service<'a>(seen: &'a SeenService, reader: &Reader<'a>) -> Result<Assessment> {
+/// What the rest of its set means for a Service.
+pub struct Role<'a> {
+    pub is_in_a_set: bool,
+    /// The ports that the set's routes name.
+    pub routed_ports: &'a [&'a BackendPort],
+}
+
+pub fn of_service<'a>(seen: &'a SeenService, role: &Role, reader: &Reader<'a>) -> Result<Assessment> {
     let (service, policy) = (&*seen.service, reader.target.policy);
     let mut reader = reader.selecting(seen.pod_selector());
     let mut member = Assessment::new(endpoints::verdict(seen.service.clone(), &seen.tally, policy));
     warnings::add_free(&mut member.readiness, &seen.tally, policy);
     let has_endpoints = member.readiness.is_ready();
 
+    if role.is_in_a_set && policy.inspect {
+        excuse_unused_metrics(service, &mut member.readiness, &reader);
+    }
     if reader.explains() {
         causes::explain(service, &mut member.readiness, &mut member.signs, &mut reader);
     }
     let is_inspected = policy.inspects() && warnings::can_inspect(service);
     let mut inspection = Inspection::new(&mut member.readiness, &mut member.signs);
     if is_inspected {
-        warnings::inspect(service, &mut inspection, &mut reader)?;
+        let inspected = warnings::inspect(service, role.routed_ports, &mut inspection, &mut reader);
+        inspected.map_err(|error| if policy.inspect { with_the_way_out(error) } else { error })?;
     }
     if policy.reads_routes() {
         routes::add_to(service, &mut inspection, &reader)?;
     }
     inspection.finish();
-    if is_inspected && service.spec.selects_pods() {
-        member.ready_since = reader.aside().pods().and_then(|pods| pods.ready_since());
+    if let Some(selected) = (is_inspected && service.spec.selects_pods()).then(|| reader.aside().pods()).flatten() {
+        member.ready_since = selected.ready_since();
+        member.unsettled = policy.inspect.then(|| settling::time_left(&selected.pods, &reader)).flatten();
     }
     // An idle Service is ready with no endpoints.
     member.steady_with = (has_endpoints || member.readiness.is_ready()).then_some(seen.tally.fingerprint);
-    if policy.reach.is_some() && has_endpoints {
-        add_reach(seen, &mut member.readiness, &reader)?;
-    }
     log::add_logs(&mut member.readiness, &reader);
 
     member.has_gaps = reader.has_gaps();
@@ -51,18 +62,31 @@ pub fn of_service<'a>(seen: &'a SeenService, reader: &Reader<'a>) -> Result<Asse
     Ok(member)
 }
 
-/// Fails if svcops may not connect there.
-fn add_reach(seen: &SeenService, readiness: &mut Readiness, reader: &Reader) -> Result<()> {
-    match reader.reached(seen) {
-        None | Some(Ok(Reached::Answered)) => {}
-        Some(Ok(Reached::NoTcpPort)) => {
-            readiness.warnings.push(Warning::NotReached.about(readiness.object(), "it has no TCP port to connect to"));
-        }
-        Some(Ok(Reached::Failed(what))) => readiness.blockers.push(BlockerReason::Unreachable.because(what)),
-        Some(Err(error)) if error.is_transient() => {
-            readiness.blockers.push(BlockerReason::Unreachable.because(format!("its address was not tried: {error}")));
-        }
-        Some(Err(refusal)) => return Err(refusal.clone()),
+fn with_the_way_out(error: Error) -> Error {
+    match error.reason {
+        Reason::Forbidden => error.note("grant that right, or judge by endpoints alone with inspect: false"),
+        _ => error,
     }
-    Ok(())
+}
+
+/// Charts ship Services for the metrics of things that a cluster may not run, such as a managed control plane's parts.
+fn excuse_unused_metrics(service: &Service, readiness: &mut Readiness, reader: &Reader) {
+    let (policy, ports) = (reader.target.policy, &service.spec.ports);
+    let is_optional =
+        policy.optional_metrics && policy.port_names.is_empty() && !policy.blocks_on(Warning::NoMatchingPods);
+    if !is_optional || ports.is_empty() || !ports.iter().all(Port::is_for_metrics) {
+        return;
+    }
+    let mut reader = reader.aside();
+    let has_nothing_behind = |reader: &mut Reader| {
+        Some(reader.pods()?.pods.is_empty() && missing_pods::workloads_behind(reader)?.is_empty() && !reader.has_gaps())
+    };
+    if readiness.total == 0
+        && readiness.has(BlockerReason::NoEndpoints)
+        && (!service.spec.selects_pods() || has_nothing_behind(&mut reader) == Some(true))
+    {
+        readiness.blockers.retain(|blocker| blocker.reason != BlockerReason::NoEndpoints);
+        let message = "it is only for metrics, and matches no Pod and no workload, so it serves none";
+        readiness.warnings.push(Warning::NoMatchingPods.about(readiness.object(), message));
+    }
 }

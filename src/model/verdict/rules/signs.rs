@@ -54,6 +54,8 @@ pub struct Tries {
     pub is_promising: bool,
     /// Another container of its Pod, or another member of its StatefulSet, is still starting.
     pub has_starting_neighbour: bool,
+    /// It has no readiness probe, so it may be starting though it counts as ready.
+    pub may_be_starting: bool,
     /// When the last of its StatefulSet's ready members became so.
     pub peers_ready_since: Option<Timestamp>,
 }

@@ -3,9 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{
+    applied,
     assessment::{Assessment, Phase},
     causes::{Trace, jobs},
-    log, routes,
+    log, routes, settling,
     warnings::{Found, Inspection, restarts, rollouts},
 };
 use crate::model::{
@@ -51,21 +52,31 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// A CronJob's Jobs come and go by themselves, and are no part of a release.
     pub fn is_chosen_by(self, labels: &Labels) -> bool {
         match self {
-            Self::Workload(workload) => !workload.is_scheduled && selects(labels, &workload.labels),
+            Self::Workload(workload) => !workload.is_beside_the_release && selects(labels, &workload.labels),
             Self::Route(route) => selects(labels, &route.labels),
         }
     }
 }
 
-/// `was_blocking`: something was known against it when it last wanted Pods.
-pub fn of_object<'a>(object: Object<'a>, was_blocking: bool, reader: &Reader<'a>) -> Result<Assessment> {
+/// `was_blocking`: something was known against it when it last wanted Pods. `images` are those that a manifest gives it.
+pub fn of_object<'a>(
+    object: Object<'a>,
+    was_blocking: bool,
+    images: Option<&Labels>,
+    reader: &Reader<'a>,
+) -> Result<Assessment> {
     let (kind, mut reader) = match object {
         Object::Workload(workload) => (workload.kind.name(), reader.selecting(&workload.selector)),
         Object::Route(route) => (route.kind.name(), reader.aside()),
     };
+    // How an earlier version fares says nothing about the one that is asked for.
+    if let (Object::Workload(workload), Some(images)) = (object, images)
+        && let Some(blocker) = applied::blocker(workload, images)
+    {
+        return Ok(Assessment::new(Readiness::blocked(kind, object.name(), blocker)));
+    }
     let mut member = Assessment::new(Readiness::of_object(kind, object.name()));
     let mut inspection = Inspection::new(&mut member.readiness, &mut member.signs);
     let mut fingerprint = 0;
@@ -88,6 +99,11 @@ pub fn of_object<'a>(object: Object<'a>, was_blocking: bool, reader: &Reader<'a>
             _ if workload.has_no_replicas => (Phase::Leaving, None),
             _ => (Phase::AtWork, reader.aside().pods().and_then(|pods| pods.ready_since())),
         };
+    }
+    if let Object::Workload(workload @ Workload { completions: None, .. }) = object
+        && reader.target.policy.inspect
+    {
+        member.unsettled = reader.aside().pods_of(workload).and_then(|pods| settling::time_left(&pods, &reader));
     }
     member.has_gaps = reader.has_gaps();
     member.steady_with = member.readiness.is_ready().then_some(fingerprint);

@@ -54,7 +54,7 @@ impl From<Deployment> for Workload {
                 (words(failure.message.as_deref().unwrap_or_default(), 500), since)
             }),
             is_overdue,
-            is_paused,
+            is_held_by_a_pause: is_paused && is_observed && (updated < wanted || old > 0),
             updates: Updates {
                 are_all_to_come: !is_observed || updated == 0,
                 are_under_way: (!is_observed || old > 0) && !is_overdue && !is_paused,
@@ -97,6 +97,7 @@ impl From<StatefulSet> for Workload {
         Self {
             // It creates the next Pod only once the earlier ones are ready.
             lacks_pods: status.replicas < wanted,
+            peers_service: Some(given::<String>(spec.service_name)).filter(|name| wanted > 1 && !name.is_empty()),
             rollout,
             updates,
             ..Self::new(WorkloadKind::StatefulSet, set.metadata, spec.selector, spec.template).wanting(wanted)

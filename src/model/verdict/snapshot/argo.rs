@@ -96,7 +96,9 @@ impl From<Rollout> for Workload {
             phase if said.is_empty() || status.abort => Some(format!("it is {}", words(phase, 40))),
             phase => Some(format!("it is {} ({said})", words(phase, 40))),
         };
-        let is_overdue = is_observed && status.phase == "Degraded" && !status.abort;
+        let is_inconclusive =
+            status.pause_conditions.iter().flatten().any(|pause| pause.reason.starts_with("Inconclusive"));
+        let is_overdue = is_observed && (status.phase == "Degraded" || is_inconclusive) && !status.abort;
         let template_from =
             spec.workload_ref.filter(|reference| reference.kind == "Deployment").map(|reference| Template {
                 deployment: reference.name,
@@ -115,6 +117,7 @@ impl From<Rollout> for Workload {
             ending: (is_observed && status.abort)
                 .then(|| Ending::Failed { words: said, since: status.aborted_at.map(|time| time.0) }),
             is_overdue,
+            is_held_by_a_pause: is_observed && spec.paused && rollout.is_some(),
             awaits_promotion: is_observed && awaits_promotion,
             template_from,
             updates: Updates {

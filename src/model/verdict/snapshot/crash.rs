@@ -44,6 +44,11 @@ pub enum Afterwards {
 }
 
 impl Crash {
+    /// Whether it ended as a container does that the kubelet has stopped: it obeys, or dies of SIGKILL or SIGTERM.
+    pub fn may_have_been_stopped(&self) -> bool {
+        [0, 137, 143].contains(&self.code) && !self.exit.ends_with("OOMKilled")
+    }
+
     pub fn is_running(&self) -> bool {
         matches!(self.afterwards, Afterwards::Running { .. })
     }

@@ -55,7 +55,15 @@ impl Event {
     pub(super) fn is_of_use(&self) -> bool {
         self.is_warning
             || self.about.kind == "PersistentVolumeClaim"
+            || self.killing_probe().is_some()
             || ["Pulling", "Pulled", "Created", "Started", "Completed"].contains(&self.reason.as_str())
+    }
+
+    /// `liveness` or `startup`, if the kubelet says here that it stops a container for failing that probe.
+    pub fn killing_probe(&self) -> Option<&'static str> {
+        let is_named =
+            |probe: &&str| self.reason == "Killing" && self.message.contains(&format!("failed {probe} probe"));
+        ["liveness", "startup"].into_iter().find(is_named)
     }
 
     /// The EndpointSlice controllers and the load balancer's all report on the Service.

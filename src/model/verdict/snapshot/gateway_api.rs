@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::route::{
-    Backend, BackendPort, Front, Gateway, GatewayName, Listener, Parent, Route, RouteKind, literal_start,
+    Backend, BackendPort, Front, Gateway, GatewayName, Listener, Parent, Route, RouteKind, Unresolved, literal_start,
 };
 use crate::model::{phrases::words, service::Scheme};
 
@@ -91,6 +91,7 @@ struct Condition {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct WireGateway {
+    metadata: ObjectMeta,
     spec: GatewaySpec,
     status: GatewayStatus,
 }
@@ -115,6 +116,14 @@ struct WireListener {
 #[serde(default)]
 struct GatewayStatus {
     addresses: Vec<GatewayAddress>,
+    listeners: Vec<ListenerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ListenerStatus {
+    name: String,
+    conditions: Vec<Condition>,
 }
 
 #[derive(Default, Deserialize)]
@@ -147,6 +156,14 @@ impl Match {
 }
 
 impl Condition {
+    /// Whether it is False for the object's present generation.
+    fn has_failed(&self, kind: &str, object: &ObjectMeta) -> bool {
+        self.r#type == kind
+            && self.status == "False"
+            && self.reason != "Pending"
+            && self.observed_generation == object.generation
+    }
+
     fn words(&self) -> String {
         let detail = if self.message.is_empty() { String::new() } else { format!(": {}", self.message) };
         words(&format!("{}{detail}", self.reason), 300)
@@ -179,21 +196,22 @@ impl WireRoute {
                 Some(Backend { service: backend.name.clone(), port, host: String::new(), path })
             }));
         }
-        // Only the Gateway can tell whether a Service in another namespace exists, and may be used.
-        let has_foreign = to_services().any(|(_, backend)| !is_local(backend));
-        let foreign_fault = (self.status.parents.iter())
-            .filter_map(|status| self.failed(status, "ResolvedRefs"))
-            .find(|failed| has_foreign && matches!(&*failed.reason, "RefNotPermitted" | "BackendNotFound"))
-            .map(Condition::words);
-        let gateways = self.spec.parent_refs.iter().filter(|parent| parent.is(GROUP, "Gateway"));
-        let parents = gateways.map(|parent| self.parent(parent)).collect();
+        let mut all = self.spec.rules.iter().flat_map(|rule| &rule.backend_refs);
+        let only_backend = backends.first().map(|first| first.service.clone());
+        let only_backend = only_backend.filter(|name| all.all(|backend| backend.name == *name && is_local(backend)));
+        let unresolved =
+            self.status.parents.iter().find_map(|status| self.failed(status, "ResolvedRefs")).map(|failed| {
+                Unresolved { words: failed.words(), is_only_missing: failed.reason == "BackendNotFound", only_backend }
+            });
+        let parents = self.spec.parent_refs.iter().map(|parent| self.parent(parent)).collect();
         Route {
             kind,
             name: self.metadata.name.unwrap_or_default(),
             labels: self.metadata.labels.unwrap_or_default(),
             backends,
             front: Front::Gateways { parents, hostnames: self.spec.hostnames },
-            foreign_fault,
+            unresolved,
+            accepts_targets: false,
         }
     }
 
@@ -205,14 +223,8 @@ impl WireRoute {
         reference.namespace.as_deref().unwrap_or(self.namespace())
     }
 
-    /// A condition that is False for the present generation.
     fn failed<'a>(&self, status: &'a ParentStatus, kind: &str) -> Option<&'a Condition> {
-        status.conditions.iter().find(|condition| {
-            condition.r#type == kind
-                && condition.status == "False"
-                && condition.reason != "Pending"
-                && condition.observed_generation == self.metadata.generation
-        })
+        status.conditions.iter().find(|condition| condition.has_failed(kind, &self.metadata))
     }
 
     fn parent(&self, wanted: &Reference) -> Parent {
@@ -225,6 +237,11 @@ impl WireRoute {
         let refusals: Option<Vec<&Condition>> =
             self.status.parents.iter().filter(is_its).map(|status| self.failed(status, "Accepted")).collect();
         Parent {
+            kind: if wanted.is(GROUP, "Gateway") {
+                "Gateway".into()
+            } else {
+                words(wanted.kind.as_deref().unwrap_or("parent"), 63)
+            },
             gateway: GatewayName { namespace: self.namespace_of(wanted).into(), name: wanted.name.clone() },
             section: wanted.section_name.clone(),
             port: wanted.port,
@@ -234,9 +251,17 @@ impl WireRoute {
 }
 
 impl From<WireGateway> for Gateway {
-    fn from(WireGateway { spec, status }: WireGateway) -> Self {
+    fn from(WireGateway { metadata, spec, status }: WireGateway) -> Self {
+        let fault_of = |name: &str| {
+            let conditions = &status.listeners.iter().find(|listener| listener.name == name)?.conditions;
+            let failed = |kind| conditions.iter().find(|condition| condition.has_failed(kind, &metadata));
+            // A listener that cannot resolve one kind of route still serves the others.
+            let unresolved = failed("ResolvedRefs").filter(|failed| failed.reason != "InvalidRouteKinds");
+            unresolved.or(failed("Accepted")).or(failed("Programmed")).map(Condition::words)
+        };
         let listener = |wire: WireListener| {
             Some(Listener {
+                fault: fault_of(&wire.name),
                 scheme: Scheme::declared_by(&wire.protocol, "")?,
                 admits_other_namespaces: wire.allowed_routes["namespaces"]["from"]
                     .as_str()
@@ -247,10 +272,10 @@ impl From<WireGateway> for Gateway {
             })
         };
         let is_a_host =
-            |address: &GatewayAddress| matches!(address.r#type.as_deref(), None | Some("IPAddress" | "Hostname"));
+            |address: &&GatewayAddress| matches!(address.r#type.as_deref(), None | Some("IPAddress" | "Hostname"));
         Self {
             listeners: spec.listeners.into_iter().filter_map(listener).collect(),
-            address: status.addresses.into_iter().find(is_a_host).map(|address| address.value),
+            address: status.addresses.iter().find(is_a_host).map(|address| address.value.clone()),
         }
     }
 }

@@ -30,7 +30,8 @@ impl From<Job> for Workload {
             (spec.parallelism == Some(0)).then_some("has a parallelism of 0; raise it")
         };
         let completions = (status.succeeded.unwrap_or(0), spec.completions.unwrap_or(1));
-        let owners = job.metadata.owner_references.iter().flatten();
+        let is_scheduled = job.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "CronJob");
+        let job = Self::new(WorkloadKind::Job, job.metadata, spec.selector.unwrap_or_default(), spec.template);
         Self {
             idle,
             lacks_pods: idle.is_none() && status.active.unwrap_or(0) == 0,
@@ -38,8 +39,8 @@ impl From<Job> for Workload {
             ending,
             completions: Some(completions),
             failed_pods: status.failed.unwrap_or(0),
-            is_scheduled: owners.into_iter().any(|owner| owner.kind == "CronJob"),
-            ..Self::new(WorkloadKind::Job, job.metadata, spec.selector.unwrap_or_default(), spec.template)
+            is_beside_the_release: is_scheduled || job.is_beside_the_release,
+            ..job
         }
     }
 }

@@ -32,13 +32,13 @@ impl Kept for Pod {
         OBJECT
             + crashes.map(|crash| OBJECT + crash.output.len()).sum::<usize>()
             + self.labels.bytes()
-            + 120 * (self.ports.len() + self.claims.len())
+            + 120 * (self.ports.len() + self.claims.len() + self.servers.len())
     }
 }
 
 impl Kept for Workload {
     fn bytes(&self) -> usize {
-        OBJECT + self.labels.bytes() + self.template.bytes() + self.selector.bytes()
+        OBJECT + self.labels.bytes() + self.template.bytes() + self.selector.bytes() + self.images.bytes()
     }
 }
 

@@ -41,7 +41,7 @@ pub use self::{
     probe::{Probe, Probed},
     reader::{Gap, Reader, Selected},
     round::{Reliance, Round},
-    route::{Backend, BackendPort, Front, Gateway, GatewayName, Listener, Parent, Route, RouteKind},
+    route::{Backend, BackendPort, Front, Gateway, GatewayName, Listener, Parent, Route, RouteKind, Unresolved},
     runtime_error::gist,
     services::OtherService,
     storage::Claim,

@@ -57,6 +57,8 @@ pub enum Need {
         service: String,
         version: u64,
         endpoints: u64,
+        /// These are not tried.
+        dead_ports: Vec<String>,
     },
 }
 

@@ -15,6 +15,11 @@ use crate::model::{
 
 /// Proxies that a mesh injects. They declare ports of their own, which say nothing about the application's.
 const INJECTED: [&str; 5] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane", "daprd"];
+/// Of those, and of proxies that charts add, the ones that take all connections and answer for the app when it is down.
+const MESH_PROXIES: [&str; 6] =
+    ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane", "envoy", "envoy-sidecar"];
+/// Istio's ambient mode does the same with no container.
+const AMBIENT_ANNOTATION: &str = "ambient.istio.io/redirection";
 const REVISION_LABELS: [&str; 3] = ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"];
 
 #[derive(Clone, Debug)]
@@ -30,8 +35,11 @@ pub struct Pod {
     /// The families of its IPs.
     pub families: Vec<IpFamily>,
     pub ports: Vec<ContainerPort>,
-    /// The numbers of the ports that its readiness probes connect to.
+    /// The numbers of the ports that its readiness and startup probes connect to.
     pub probed_ports: Vec<i32>,
+    /// Those that keep running, but for a mesh's.
+    pub servers: Vec<Server>,
+    pub is_in_a_mesh: bool,
     /// The probes that run a command: the container's name, and `Readiness`, `Liveness` or `Startup`.
     pub exec_probes: Vec<(String, &'static str)>,
     /// The names of its PersistentVolumeClaims.
@@ -55,6 +63,15 @@ pub struct ContainerPort {
     pub protocol: Protocol,
     pub is_injected: bool,
     pub container: String,
+}
+
+/// A container that may listen on a port.
+#[derive(Clone, Debug)]
+pub struct Server {
+    name: String,
+    pub has_readiness_probe: bool,
+    /// Its image is Redis or Valkey.
+    pub is_redis: bool,
 }
 
 /// The labels of a namespace's Pods.
@@ -101,6 +118,12 @@ impl Pod {
         port.target_number().or_else(|| Some(self.ports_named_by(port).next()?.number))
     }
 
+    /// The container that declares the port, or if none does, all that may be the one.
+    pub fn servers_of(&self, number: i32) -> impl Iterator<Item = &Server> {
+        let declaring = self.ports.iter().find(|port| port.number == number).map(|port| &port.container);
+        self.servers.iter().filter(move |server| declaring.is_none_or(|name| *name == server.name))
+    }
+
     /// Whether it has neither finished nor been deleted.
     pub fn is_alive(&self) -> bool {
         !matches!(self.trouble, Some(Trouble::Terminating { .. } | Trouble::Finished { .. }))
@@ -122,6 +145,13 @@ impl From<core::Pod> for Pod {
         let statuses =
             pod.status.iter().flat_map(|status| [&status.container_statuses, &status.init_container_statuses]);
         let restart_count = statuses.flatten().flatten().fold(0, |sum: i32, one| sum.saturating_add(one.restart_count));
+        let is_ambient = pod
+            .metadata
+            .annotations
+            .is_some_and(|all| all.get(AMBIENT_ANNOTATION).is_some_and(|value| value == "enabled"));
+        let running = spec.containers.iter().chain(sidecars(&spec));
+        let (proxies, servers): (Vec<_>, Vec<_>) =
+            running.partition(|container| MESH_PROXIES.contains(&&*container.name));
         let ips = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten());
         Self {
             uid: pod.metadata.uid.unwrap_or_default(),
@@ -135,7 +165,9 @@ impl From<core::Pod> for Pod {
             uses_host_network: spec.host_network == Some(true),
             families: ips.map(|ip| IpFamily::of(&ip.ip)).collect(),
             ports: ports(&spec),
-            probed_ports: spec.containers.iter().chain(sidecars(&spec)).filter_map(probed_port).collect(),
+            probed_ports: spec.containers.iter().chain(sidecars(&spec)).flat_map(probed_ports).collect(),
+            is_in_a_mesh: is_ambient || (!proxies.is_empty() && !servers.is_empty()),
+            servers: servers.into_iter().map(server).collect(),
             exec_probes: spec.containers.iter().chain(sidecars(&spec)).flat_map(exec_probes).collect(),
             claims: claims(&name, &spec),
             node: spec.node_name,
@@ -174,8 +206,24 @@ fn ports(spec: &core::PodSpec) -> Vec<ContainerPort> {
     spec.containers.iter().chain(sidecars(spec)).flat_map(of_container).collect()
 }
 
-fn probed_port(container: &core::Container) -> Option<i32> {
-    let probe = container.readiness_probe.as_ref()?;
+fn server(container: &core::Container) -> Server {
+    let repository = container.image.as_deref().and_then(|image| image.rsplit('/').next()?.split([':', '@']).next());
+    let is_redis = |name: &str| (name.contains("redis") || name.contains("valkey")) && !name.contains("exporter");
+    Server {
+        name: container.name.clone(),
+        has_readiness_probe: container.readiness_probe.is_some(),
+        is_redis: repository.is_some_and(is_redis),
+    }
+}
+
+fn probed_ports(container: &core::Container) -> impl Iterator<Item = i32> {
+    [&container.readiness_probe, &container.startup_probe]
+        .into_iter()
+        .flatten()
+        .filter_map(|probe| port_of(probe, container))
+}
+
+fn port_of(probe: &core::Probe, container: &core::Container) -> Option<i32> {
     let by_http = probe.http_get.as_ref().map(|get| (&get.host, &get.port));
     let Some((host, port)) = by_http.or(probe.tcp_socket.as_ref().map(|socket| (&socket.host, &socket.port))) else {
         return Some(probe.grpc.as_ref()?.port);

@@ -222,15 +222,17 @@ impl<'a> Reader<'a> {
         self.all(Need::ServicesWithExternalIps)
     }
 
+    /// An answer that says nothing about the app does not clear a failure that was seen.
     pub fn probe(&mut self, pod: &Pod, probe: Probe) -> Option<Probed> {
         let need = Need::Probe { probe, pod_uid: pod.uid.clone(), restart_count: pod.restart_count };
-        if let Fact::Probed(probed) = self.get(&need)? { Some(*probed) } else { None }
+        let Fact::Probed(probed) = self.get(&need)? else { return None };
+        Some(*self.round.failed_probes.get(&need).unwrap_or(probed))
     }
 
-    pub fn reached(&self, seen: &SeenService) -> Option<Result<&'a Reached, &'a Error>> {
+    pub fn reached(&self, seen: &SeenService, dead_ports: Vec<String>) -> Option<Result<&'a Reached, &'a Error>> {
         let metadata = &seen.service.metadata;
         let (service, version, endpoints) = (metadata.name.clone(), metadata.version(), seen.tally.fingerprint);
-        match self.round.get(&Need::Reach { service, version, endpoints })?.result.as_deref() {
+        match self.round.get(&Need::Reach { service, version, endpoints, dead_ports })?.result.as_deref() {
             Ok(Fact::Reached(reached)) => Some(Ok(reached)),
             other => other.err().map(Err),
         }

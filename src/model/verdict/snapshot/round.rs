@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Need, Read, View};
+use super::{Need, Probed, Read, View};
 use crate::model::names::{Labels, Namespace, selects};
 
 /// Which objects of a list have a part in the verdict.
@@ -24,6 +24,8 @@ pub struct Round<'a> {
     pub view: &'a View,
     now: Timestamp,
     pub(super) explains: bool,
+    /// The probes whose last answer that said anything about the app was a failure.
+    pub(super) failed_probes: BTreeMap<Need, Probed>,
     /// The labels that the members' selectors share. Not set while some members are not known.
     pod_labels: OnceCell<Option<Labels>>,
     needs: RefCell<BTreeMap<Need, Reliance>>,
@@ -33,9 +35,15 @@ pub struct Round<'a> {
 
 impl<'a> Round<'a> {
     /// `explains`: blockers are to be traced to their causes.
-    pub fn new(namespace: &'a Namespace, view: &'a View, now: Timestamp, explains: bool) -> Self {
+    pub fn new(
+        namespace: &'a Namespace,
+        view: &'a View,
+        now: Timestamp,
+        explains: bool,
+        failed_probes: BTreeMap<Need, Probed>,
+    ) -> Self {
         let (pod_labels, needs, is_pending, has_used_the_time) = Default::default();
-        Self { namespace, view, now, explains, pod_labels, needs, is_pending, has_used_the_time }
+        Self { namespace, view, now, explains, failed_probes, pod_labels, needs, is_pending, has_used_the_time }
     }
 
     pub(super) fn now(&self) -> Timestamp {

@@ -3,7 +3,10 @@
 use k8s_openapi::api::networking::v1 as networking;
 
 use super::ObjectName;
-use crate::model::{names::Labels, service::Scheme};
+use crate::model::{
+    names::Labels,
+    service::{Port, Scheme},
+};
 
 /// AWS' load balancer controller takes such a backend from an annotation, and no Service has its name.
 const FROM_ANNOTATION: &str = "use-annotation";
@@ -23,8 +26,19 @@ pub struct Route {
     /// Only the Services of its own namespace.
     pub backends: Vec<Backend>,
     pub front: Front,
-    /// Why its Gateway cannot use a backend in another namespace.
-    pub foreign_fault: Option<String>,
+    pub unresolved: Option<Unresolved>,
+    /// Its controller is ingress-nginx, which also finds a Service's port by its target.
+    pub accepts_targets: bool,
+}
+
+/// A Gateway's word that it cannot use one of a route's backends.
+#[derive(Clone, Debug)]
+pub struct Unresolved {
+    pub words: String,
+    /// The backend may be about to be created.
+    pub is_only_missing: bool,
+    /// The Service that it must be about, if the route has no other backend.
+    pub only_backend: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +73,8 @@ pub enum Front {
 
 #[derive(Clone, Debug)]
 pub struct Parent {
+    /// Such as `Gateway` or `ListenerSet`. Only a Gateway is read.
+    pub kind: String,
     pub gateway: GatewayName,
     pub section: Option<String>,
     pub port: Option<i32>,
@@ -87,6 +103,24 @@ pub struct Listener {
     /// Empty for any.
     pub hostname: String,
     pub admits_other_namespaces: bool,
+    /// Why the Gateway's controller does not serve it.
+    pub fault: Option<String>,
+}
+
+impl BackendPort {
+    pub fn is(&self, port: &Port) -> bool {
+        match self {
+            Self::Number(number) => port.port == *number,
+            Self::Name(name) => port.name == *name,
+        }
+    }
+
+    pub fn is_the_target_of(&self, port: &Port) -> bool {
+        match self {
+            Self::Number(number) => port.target_number() == Some(*number),
+            Self::Name(name) => port.target_name() == Some(name),
+        }
+    }
 }
 
 impl RouteKind {
@@ -129,7 +163,10 @@ pub(super) fn literal_start(pattern: &str) -> String {
 impl From<networking::Ingress> for Route {
     fn from(ingress: networking::Ingress) -> Self {
         let spec = ingress.spec.unwrap_or_default();
-        let has_patterns = ingress.metadata.annotations.iter().flatten().any(|(key, value)| {
+        let annotations = ingress.metadata.annotations.unwrap_or_default();
+        let class = spec.ingress_class_name.as_ref().or(annotations.get("kubernetes.io/ingress.class"));
+        let accepts_targets = class.is_some_and(|class| class.contains("nginx"));
+        let has_patterns = annotations.iter().any(|(key, value)| {
             (key.ends_with("/use-regex") && value == "true") || key == "nginx.ingress.kubernetes.io/rewrite-target"
         });
         let mut backends = Vec::new();
@@ -146,6 +183,7 @@ impl From<networking::Ingress> for Route {
         }
         backends.extend(spec.default_backend.and_then(|default| backend(default, String::new(), String::new())));
         let tls_hosts = spec.tls.into_iter().flatten().flat_map(|tls| tls.hosts.unwrap_or_else(|| vec![String::new()]));
+        let tls_hosts = tls_hosts.chain(has_certificate_elsewhere(&annotations).then(String::new));
         let addresses = ingress.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
         let address = addresses.into_iter().find_map(|address| address.hostname.or(address.ip));
         Self {
@@ -154,8 +192,23 @@ impl From<networking::Ingress> for Route {
             labels: ingress.metadata.labels.unwrap_or_default(),
             backends,
             front: Front::Ingress { tls_hosts: tls_hosts.collect(), address },
-            foreign_fault: None,
+            unresolved: None,
+            accepts_targets,
         }
+    }
+}
+
+/// Whether the controller ends TLS for all hosts with a certificate that is not in `spec.tls`.
+fn has_certificate_elsewhere(annotations: &Labels) -> bool {
+    const CERTIFICATES: [&str; 4] = [
+        "alb.ingress.kubernetes.io/certificate-arn",
+        "networking.gke.io/managed-certificates",
+        "ingress.gcp.kubernetes.io/pre-shared-cert",
+        "appgw.ingress.kubernetes.io/appgw-ssl-certificate",
+    ];
+    match annotations.get("alb.ingress.kubernetes.io/listen-ports") {
+        Some(ports) => ports.replace(' ', "").contains(r#""HTTPS":443"#),
+        None => CERTIFICATES.iter().any(|&key| annotations.contains_key(key)),
     }
 }
 

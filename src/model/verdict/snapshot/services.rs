@@ -1,4 +1,4 @@
-//! A Service other than the one under diagnosis: a route's backend, or a rival for an external IP.
+//! A Service other than the member in hand: a route's backend, a StatefulSet's own, or a rival for an external IP.
 
 use crate::model::service::{Port, Service};
 
@@ -8,6 +8,8 @@ pub struct OtherService {
     pub name: String,
     pub ports: Vec<Port>,
     pub is_external_name: bool,
+    /// It is headless, and its DNS names leave out Pods that are not ready.
+    pub hides_unready_pods: bool,
     pub external_ips: Vec<String>,
 }
 
@@ -17,6 +19,7 @@ impl From<Service> for OtherService {
             namespace: metadata.namespace,
             name: metadata.name,
             is_external_name: spec.is_external_name(),
+            hides_unready_pods: spec.is_headless() && !spec.publish_not_ready_addresses,
             ports: spec.ports,
             external_ips: spec.external_ips,
         }

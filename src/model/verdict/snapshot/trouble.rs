@@ -170,7 +170,8 @@ pub(super) fn trouble(pod: &core::Pod) -> Option<Trouble> {
     let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
     let words_of = |condition: &core::PodCondition| said(condition.reason.as_deref(), condition.message.as_deref());
 
-    let failed_run = || containers(spec, status).filter_map(Reported::crash).find(|crash| crash.code != 0);
+    let failed_runs = || containers(spec, status).filter_map(Reported::crash).filter(|crash| crash.code != 0);
+    let failed_run = || failed_runs().min_by_key(is_a_stopped_sidecar);
     if let Some(due) = &pod.metadata.deletion_timestamp {
         return Some(Trouble::Terminating { due: due.0, crash: failed_run().map(Box::new) });
     }
@@ -197,6 +198,9 @@ pub(super) fn trouble(pod: &core::Pod) -> Option<Trouble> {
     if let Some(trouble) = containers_trouble(spec, status) {
         return Some(trouble);
     }
+    if let Some(trouble) = held_open(spec, status) {
+        return Some(trouble);
+    }
     let waiting: Vec<Reported> = containers(spec, status).filter(|container| container.waiting().is_some()).collect();
     if status.phase.as_deref() != Some("Running") || !waiting.is_empty() {
         let hooks = waiting.iter().filter_map(|waiting| Some((waiting.container(), waiting.hook()?))).collect();
@@ -217,11 +221,30 @@ pub(super) fn trouble(pod: &core::Pod) -> Option<Trouble> {
     })
 }
 
+/// The kubelet stops the sidecars once the other containers have ended, so how those ended comes first.
+fn is_a_stopped_sidecar(crash: &Crash) -> bool {
+    crash.container.role == Role::Sidecar && crash.may_have_been_stopped()
+}
+
+/// A Job's Pod ends only when all of its containers have, so one that is meant as a sidecar holds it open.
+fn held_open(spec: &core::PodSpec, status: &core::PodStatus) -> Option<Trouble> {
+    let mut main = containers(spec, status).filter(|container| !container.is_init);
+    let finished =
+        main.clone().find(|container| container.ended().is_some_and(|ended| ended.exit_code == 0))?.container();
+    let running = main.find(|container| container.running().is_some())?.container();
+    let remedy = "if that is a sidecar, make it an init container with restartPolicy: Always";
+    Some(Trouble::Other { state: format!("{running} still runs, though {finished} has finished; {remedy}") })
+}
+
 /// A container that has failed comes before one that merely takes its time, and one that is down before one that runs.
 fn containers_trouble(spec: &core::PodSpec, status: &core::PodStatus) -> Option<Trouble> {
     let unready = containers(spec, status).filter(|container| !container.status.ready);
     let failures = unready.clone().filter_map(Reported::failure);
-    if let Some(failure) = failures.min_by_key(|failure| matches!(failure, Trouble::Crashing(c) if c.is_running())) {
+    let rank = |failure: &Trouble| match failure {
+        Trouble::Crashing(crash) => (crash.is_running(), is_a_stopped_sidecar(crash)),
+        _ => (false, false),
+    };
+    if let Some(failure) = failures.min_by_key(rank) {
         return Some(failure);
     }
     let (running, state) = unready.into_iter().find_map(|container| Some((container, container.running()?)))?;
@@ -256,6 +279,10 @@ impl<'a> Reported<'a> {
 
     fn running(self) -> Option<&'a core::ContainerStateRunning> {
         self.status.state.as_ref()?.running.as_ref()
+    }
+
+    fn ended(self) -> Option<&'a core::ContainerStateTerminated> {
+        self.status.state.as_ref()?.terminated.as_ref()
     }
 
     fn last_run(self) -> Option<&'a core::ContainerStateTerminated> {
@@ -295,7 +322,7 @@ impl<'a> Reported<'a> {
             return Some(Trouble::Config { container, words: said(Some(reason), Some(&gist(message))) });
         }
         // A command that cannot be run passes through the states of a crash too.
-        let ended = self.status.state.as_ref()?.terminated.as_ref().or(self.last_run());
+        let ended = self.ended().or(self.last_run());
         if let Some(ended) = ended.filter(|ended| ended.reason.as_deref() == Some("StartError"))
             && self.running().is_none()
         {

@@ -7,7 +7,7 @@ use k8s_openapi::{
 };
 
 use super::ObjectName;
-use crate::model::names::Labels;
+use crate::model::{manifest::Hook, names::Labels};
 
 /// A StatefulSet adds this to each Pod's labels, and a Service for one member selects by it.
 const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
@@ -35,6 +35,8 @@ pub struct Workload {
     pub template: Labels,
     /// Labels that its Pods of every revision have.
     pub selector: Labels,
+    /// Those of its template, by the names of its containers and init containers.
+    pub images: Labels,
     /// Why it wants no Pods, and what to do about that.
     pub idle: Option<&'static str>,
     pub has_no_replicas: bool,
@@ -48,15 +50,18 @@ pub struct Workload {
     pub rollout: Option<String>,
     /// Its controller has given up on the present generation.
     pub is_overdue: bool,
-    pub is_paused: bool,
+    /// It is paused, and has Pods to make or to replace.
+    pub is_held_by_a_pause: bool,
     pub updates: Updates,
     /// How a Job has ended, or that a Rollout was aborted.
     pub ending: Option<Ending>,
     /// How many a Job has, and how many it wants.
     pub completions: Option<(i32, i32)>,
     pub failed_pods: i32,
-    /// It is a CronJob's Job.
-    pub is_scheduled: bool,
+    /// It comes and goes by itself, as a CronJob's Job or a test does.
+    pub is_beside_the_release: bool,
+    /// The headless Service that gives the names of a StatefulSet's members, if there are several.
+    pub peers_service: Option<String>,
     /// A Rollout has gone as far as it will without a person's word.
     pub awaits_promotion: bool,
     pub template_from: Option<Template>,
@@ -119,6 +124,9 @@ impl Workload {
         selector: LabelSelector,
         template: PodTemplateSpec,
     ) -> Self {
+        let pod = template.spec.unwrap_or_default();
+        let containers = pod.containers.into_iter().chain(pod.init_containers.into_iter().flatten());
+        let images = containers.filter_map(|container| Some((container.name, container.image?))).collect();
         let template = template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
         Self {
             kind,
@@ -134,13 +142,15 @@ impl Workload {
             awaits_new_pods: false,
             rollout: None,
             is_overdue: false,
-            is_paused: false,
+            is_held_by_a_pause: false,
             updates: Updates::default(),
             has_no_replicas: false,
             ending: None,
             completions: None,
             failed_pods: 0,
-            is_scheduled: false,
+            is_beside_the_release: metadata.annotations.as_ref().and_then(Hook::among) == Some(Hook::Other),
+            peers_service: None,
+            images,
             awaits_promotion: false,
             template_from: None,
         }

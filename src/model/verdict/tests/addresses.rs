@@ -1,6 +1,6 @@
 //! Whether traffic gets from a Service's address to a port that listens.
 
-use super::check;
+use super::{Policy, check, rig::Row};
 
 const ROUTING: &str = r#"
 - case: a slice whose port has another name
@@ -46,15 +46,14 @@ const PROBES: &str = r#"
 - {case: it answers, block_on: &on [NOT_LISTENING], pods: [&pod {spec: {containers: [{name: app, ports: &web [{name: web, containerPort: 8080}]}]}}], probes: {8080: answered}}
 - {case: it refuses, block_on: *on, pods: [*pod, *pod], probes: {8080: refused}, blockers: [NOT_LISTENING], causes: [NOT_LISTENING], says: nothing listens on port 8080 in Pod p0 and 1 more}
 - {case: only the ten newest, block_on: *on, pods: [*pod, *pod, *pod, *pod, *pod, *pod, *pod, *pod, *pod, *pod, *pod, *pod], probes: {8080: refused}, blockers: [NOT_LISTENING], causes: [NOT_LISTENING], says: and 9 more}
-- {case: silence, block_on: *on, pods: [*pod], probes: {8080: silent}, warnings: [NOT_PROBED], says: firewall}
+- {case: silence, block_on: *on, pods: [*pod], probes: {8080: timed-out}, warnings: [NOT_PROBED], says: firewall}
 - {case: no right, block_on: *on, pods: [*pod], probes: {8080: forbidden}, warnings: [NOT_PROBED], says: pods/proxy}
 - {case: a policy may be what refuses, block_on: *on, pods: [*pod], policies: [{ingress: [{}]}], probes: {8080: refused}, warnings: [NOT_PROBED], says: NetworkPolicy}
 - {case: but not one for other Pods, block_on: *on, pods: [*pod], policies: [{podSelector: {matchLabels: {app: db}}}], probes: {8080: refused}, blockers: [NOT_LISTENING], causes: [NOT_LISTENING]}
 - {case: the kubelet has asked, block_on: *on, pods: [{spec: {containers: [{name: app, ports: *web, readinessProbe: {tcpSocket: {port: web}}}]}}]}
 - {case: but not at another host, block_on: *on, pods: [{spec: {containers: [{name: app, ports: *web, readinessProbe: {httpGet: {host: 127.0.0.1, port: 8080}}}]}}], probes: {8080: refused}, blockers: [NOT_LISTENING], causes: [NOT_LISTENING]}
-- {case: a database is left alone, block_on: *on, service: {spec: {ports: [{name: http, port: 5432, targetPort: 8080, appProtocol: postgresql}]}}, pods: [*pod]}
+- {case: a database is asked too, service: {spec: {ports: [{name: http, port: 5432, targetPort: 8080, appProtocol: postgresql}]}}, pods: [*pod], probes: {8080: refused}, blockers: [NOT_LISTENING], causes: [NOT_LISTENING]}
 - case: only its metrics are missing
-  block_on: *on
   service: {spec: {ports: [{name: http, port: 80, targetPort: 8080}, {name: metrics, port: 9090, targetPort: 9090}]}}
   slices: [{ports: [{name: http, port: 8080}, {name: metrics, port: 9090}]}]
   pods: [*pod]
@@ -65,10 +64,10 @@ const PROBES: &str = r#"
 
 #[test]
 fn what_keeps_traffic_from_its_port_is_a_warning() {
-    check(ROUTING, true);
+    check(ROUTING, Row::inspecting_policy);
 }
 
 #[test]
 fn only_a_refusal_that_nothing_else_explains_blocks_a_probe() {
-    check(PROBES, true);
+    check(PROBES, |row| Policy { probe: true, optional_metrics: true, ..row.policy() });
 }

@@ -7,8 +7,11 @@ mod promises;
 mod rig;
 mod routes;
 mod trial;
+mod usual;
 
 use serde_json::json;
+
+use super::Policy;
 
 use self::rig::Row;
 use crate::model::{
@@ -347,9 +350,9 @@ const RELEASES: &str = r#"
 - {case: a default deny, service: {spec: {ports: [{name: http, port: 80, targetPort: 9090}]}}, pods: [{}], policies: [{}], warnings: [NETWORK_POLICY_DENIES], says: Calico's own were not read}
 "#;
 
-fn check(table: &str, inspect: bool) {
+fn check(table: &str, policy: fn(&Row) -> Policy) {
     for row in serde_saphyr::from_str::<Vec<Row>>(table).unwrap() {
-        let explained = row.verdict(row.policy(inspect)).unwrap();
+        let explained = row.verdict(policy(&row)).unwrap();
         let said = explained.warnings.iter().fold(explained.summary(), |said, warning| format!("{said} {warning}"));
         let found: [Vec<&str>; 3] = [
             explained.blockers.iter().map(|blocker| blocker.reason.name()).collect(),
@@ -377,22 +380,22 @@ fn check(table: &str, inspect: bool) {
 /// SERVICE_NOT_FOUND, SETTLING and CLUSTER_UNREACHABLE come of time and of the watches; `ops::waits` tests those.
 #[test]
 fn the_verdict_on_each_fixture() {
-    check(VERDICTS, false);
+    check(VERDICTS, Row::policy);
 }
 
 #[test]
 fn each_cause_is_found_and_a_look_alike_is_not() {
-    check(CAUSES, false);
+    check(CAUSES, Row::policy);
 }
 
 #[test]
 fn each_warning_is_given_and_none_cries_wolf() {
-    check(WARNINGS, true);
+    check(WARNINGS, Row::inspecting_policy);
 }
 
 #[test]
 fn each_member_of_a_release_gets_its_verdict() {
-    check(RELEASES, true);
+    check(RELEASES, Row::inspecting_policy);
 }
 
 #[test]
@@ -400,7 +403,7 @@ fn a_rollout_is_not_ready_on_a_template_that_may_not_be_read() {
     let row = "{member: Rollout, pods: [], refused: [Deployment], workloads: {Rollout: \
                {spec: {workloadRef: {kind: Deployment, name: web}}, status: {workloadObservedGeneration: '1'}}}}";
     let row: Row = serde_saphyr::from_str(row).unwrap();
-    assert_eq!(row.verdict(row.policy(true)).err().map(|error| error.reason), Some(Reason::Forbidden));
+    assert_eq!(row.verdict(row.inspecting_policy()).err().map(|error| error.reason), Some(Reason::Forbidden));
 }
 
 #[test]
@@ -416,7 +419,7 @@ fn what_may_not_be_read_is_never_taken_as_fine() {
             ..Row::default()
         };
         assert_eq!(
-            row.verdict(row.policy(false)).err().map(|error| error.reason),
+            row.verdict(Policy { probe: warning == NotListening, ..row.policy() }).err().map(|error| error.reason),
             Some(Reason::Forbidden),
             "{warning}"
         );

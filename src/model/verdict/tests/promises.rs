@@ -175,7 +175,7 @@ impl History {
         }
         let Trial { question, snapshot, mut history } = trial;
         let ((namespace, set), view) = question.sets.iter().zip(snapshot.values()).next().unwrap();
-        let round = Round::new(namespace, view, time(now), true);
+        let round = Round::new(namespace, view, time(now), true, Default::default());
         let member = members::assess(set, &question.policy, &round, &mut history).unwrap().remove(0);
         let is_starting = history.of(namespace, member.readiness.kind, "web").unwrap().is_starting(&member);
         (outcome == Outcome::Stuck, is_starting, member.ready_since)

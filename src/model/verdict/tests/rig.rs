@@ -11,10 +11,11 @@ use crate::model::{
     ensure::diff::apply_patch,
     error::{Error, Reason, Result},
     finding::{Named, Warning},
+    names::Labels,
     service::{Object, Service},
     verdict::{
         MemberKind, Policy, Readiness, Set, Wanted,
-        snapshot::{Fact, Need, Objects, OtherService, Probed, SeenService, WorkloadKind},
+        snapshot::{Fact, Need, ObjectName, Objects, OtherService, Probed, SeenService, WorkloadKind},
     },
 };
 
@@ -66,6 +67,9 @@ pub struct Row {
     pub skip: bool,
     /// The verdict is on the workload of this kind, and not on the Service.
     pub member: Option<String>,
+    /// Those that a manifest gives that workload.
+    pub images: Labels,
+    pub is_one_service: bool,
     pub allow_idle: Vec<String>,
     pub optional_metrics: bool,
     pub ports: Vec<String>,
@@ -164,14 +168,17 @@ impl Moment for Row {
                     .collect()
             }
             Need::PodsElsewhere(_) => return Ok(Fact::Namespaces(self.elsewhere.clone())),
-            Need::ServicesWithExternalIps => {
-                let other = |patch| ("".into(), Arc::new(OtherService::from(patched::<Service>(SERVICE, patch))) as _);
+            Need::Services | Need::ServicesWithExternalIps => {
+                let other = |patch| ("web".into(), Arc::new(OtherService::from(patched::<Service>(SERVICE, patch))) as _);
                 return Ok(Fact::Objects(Objects::new(self.services.iter().map(other))));
             }
             Need::Probe { probe, .. } => {
                 return Ok(Fact::Probed(match self.probes[&probe.port].as_str() {
                     "refused" => Probed::Refused,
-                    "silent" => Probed::Silent,
+                    "timed-out" => Probed::TimedOut,
+                    "500" => Probed::ServerError(500),
+                    "429" => Probed::Intercepted(429),
+                    "tunnel" => Probed::TunnelFailed,
                     "forbidden" => Probed::Forbidden,
                     _ => Probed::Answered,
                 }));
@@ -210,22 +217,37 @@ impl Row {
     pub fn set(&self) -> Set {
         let wanted = |kind| Wanted { kind, name: Some("web".into()), is_optional: false };
         match self.member.as_deref().and_then(MemberKind::named) {
-            Some(kind) => Set { objects: vec![wanted(kind)], ..Set::named([]) },
-            None => Set::named(["web".into()]),
+            Some(kind) => {
+                let images = [(ObjectName::new(kind.name(), "web"), self.images.clone())].into();
+                Set { objects: vec![wanted(kind)], images, ..Set::named([]) }
+            }
+            None => Set { is_one_service: self.is_one_service, ..Set::named(["web".into()]) },
         }
     }
 
-    pub fn policy(&self, inspect: bool) -> Policy {
+    /// By endpoints alone, but for what the row itself asks for.
+    pub fn policy(&self) -> Policy {
         Policy {
             min_ready: self.min,
             skip_load_balancer: self.skip,
             port_names: self.ports.clone(),
-            inspect: Some(inspect),
             allow_idle: self.allow_idle.iter().cloned().collect(),
             optional_metrics: self.optional_metrics,
             block_on: self.block_on.iter().map(|name| Warning::named(name).unwrap()).collect(),
             ..Policy::default()
         }
+    }
+
+    /// Every warning is looked for, and only those that the row names block. Nothing is probed.
+    pub fn inspecting_policy(&self) -> Policy {
+        let mut policy = self.policy();
+        policy.block_on.insert(Warning::NotProbed);
+        policy
+    }
+
+    pub fn usual_policy(&self) -> Policy {
+        let Policy { port_names, block_on, .. } = self.policy();
+        Policy { port_names, block_on, waits_for_proxies: false, ..Policy::usual() }
     }
 
     pub fn verdict(&self, policy: Policy) -> Result<Readiness> {

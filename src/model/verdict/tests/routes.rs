@@ -17,7 +17,7 @@ use crate::model::{
 const ROWS: &str = r#"
 - {case: an Ingress, ingress: {rules: [&shop {host: shop.example, http: &root {paths: [{path: /, pathType: Prefix, backend: &web {service: {name: web, port: {number: 80}}}}]}}]}, urls: ["http://shop.example/"]}
 - {case: with TLS, ingress: {tls: [{hosts: ["*.example"]}], rules: [{host: blog.test, http: *root}, *shop]}, urls: ["https://shop.example/", "http://blog.test/"]}
-- {case: with no host or address, ingress: {defaultBackend: *web}, urls: [""]}
+- {case: with no host or address, ingress: {defaultBackend: *web}, urls: [""], warning: NO_ROUTE_ADDRESS}
 - {case: with an address, ingress: {rules: [{http: *root}]}, status: {loadBalancer: {ingress: [{ip: "2001:db8::1"}]}}, urls: ["http://[2001:db8::1]/"]}
 - {case: a wildcard, ingress: {rules: [{host: "*.example", http: *root}]}, urls: [""]}
 - case: patterns, and a path that is only text
@@ -52,6 +52,25 @@ const ROWS: &str = r#"
   status: {parents: [{parentRef: {name: edge}, conditions: [{type: ResolvedRefs, status: "False", reason: RefNotPermitted, observedGeneration: 2}]}]}
   broken: RefNotPermitted
   only_as_member: true
+- case: a backend that its Gateway cannot use
+  http: {}
+  status: {parents: [{parentRef: {name: edge}, conditions: [{type: ResolvedRefs, status: "False", reason: UnsupportedProtocol, message: no h2c, observedGeneration: 2}]}]}
+  broken: "UnsupportedProtocol: no h2c"
+- case: refused by a ListenerSet
+  http: {parentRefs: [&set {kind: ListenerSet, name: team}]}
+  status: {parents: [{parentRef: *set, conditions: [{type: Accepted, status: "False", reason: NoMatchingParent, observedGeneration: 2}]}]}
+  broken: its ListenerSet team refuses it (NoMatchingParent)
+- case: its only listener has no certificate
+  http: {parentRefs: [{name: edge, sectionName: tls}]}
+  listeners: &no-certificate [{name: tls, conditions: [{type: ResolvedRefs, status: "False", reason: InvalidCertificateRef, observedGeneration: 1}]}]
+  broken: the listener tls of its Gateway edge does not work (InvalidCertificateRef)
+- {case: another listener works, http: {}, listeners: *no-certificate, urls: ["http://shop.example:8000/"]}
+- case: ingress-nginx takes the target's number
+  ingress: {ingressClassName: nginx, rules: [{host: a.example, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {number: 8080}}}}]}}]}
+  urls: ["http://a.example/"]
+  warning: ROUTE_BROKEN
+- {case: an ALB with a certificate, annotations: {alb.ingress.kubernetes.io/certificate-arn: arn}, ingress: {rules: [*shop]}, urls: ["https://shop.example/"]}
+- {case: one that listens only for HTTP, annotations: {alb.ingress.kubernetes.io/certificate-arn: arn, alb.ingress.kubernetes.io/listen-ports: '[{"HTTP": 80}]'}, ingress: {rules: [*shop]}, urls: ["http://shop.example/"]}
 "#;
 
 #[derive(Default, Deserialize)]
@@ -64,6 +83,8 @@ struct Row {
     grpc: Option<Value>,
     status: Option<Value>,
     annotations: Option<Value>,
+    /// The status of the Gateway's.
+    listeners: Vec<Value>,
     urls: Vec<String>,
     broken: Option<String>,
     /// The Service "web" is not concerned.
@@ -87,12 +108,12 @@ impl Moment for Row {
             {"name": "tls", "protocol": "HTTPS", "port": 443, "hostname": "*.example", "allowedRoutes": {"namespaces": {"from": "All"}}},
             {"name": "db", "protocol": "TCP", "port": 5432},
         ]);
-        let status = json!({"addresses": [{"value": "192.0.2.1"}]});
+        let status = json!({"addresses": [{"value": "192.0.2.1"}], "listeners": self.listeners});
         let object = match need {
             Need::Routes(kind) => (*kind == self.kind()).then(|| self.route()),
             Need::Gateway(name) if name.namespace == "closed" => return Err(Error::new(Reason::Forbidden, "no")),
             Need::Gateway(_) => {
-                Some(json!({"metadata": {"name": "edge"}, "spec": {"listeners": listeners}, "status": status}))
+                Some(json!({"metadata": {"name": "edge", "generation": 1}, "spec": {"listeners": listeners}, "status": status}))
             }
             Need::Services => Some(web()),
             other => panic!("routes do not need {other:?}"),
@@ -124,7 +145,7 @@ impl Row {
     /// On the Service, and on the route as a member.
     fn verdicts(&self) -> Vec<Readiness> {
         let route = Wanted { kind: MemberKind::Route(self.kind()), name: Some("front".into()), is_optional: false };
-        let policy = Policy { routes: true, inspect: Some(false), min_ready: Some(0), ..Policy::default() };
+        let policy = Policy { routes: true, min_ready: Some(0), ..Policy::default() };
         Trial::new([Set { objects: vec![route], ..Set::named(["web".into()]) }], policy)
             .look(&[self], 0, 0)
             .unwrap()

@@ -60,7 +60,6 @@ impl Trial {
         for (view, &moment) in self.snapshot.values_mut().zip(moments) {
             view.services =
                 moment.services().into_iter().map(|seen| (seen.service.metadata.name.clone(), seen)).collect();
-            view.reads.retain(|need, _| !matches!(need, Need::Probe { .. }));
             view.reads.iter_mut().for_each(|(need, old)| *old = read(moment, need));
         }
         loop {

@@ -8,7 +8,7 @@ use crate::model::{
     verdict::{
         Blocker,
         rules::near_miss::{self, NearMiss},
-        snapshot::{Pod, PodLabels, Reader, Workload, WorkloadKind},
+        snapshot::{ObjectName, Pod, PodLabels, Reader, Workload, WorkloadKind},
     },
 };
 
@@ -130,7 +130,13 @@ fn all_workloads<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
 /// Those whose Pods the Service selects.
 pub fn workloads_behind<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
     let mut behind = all_workloads(reader)?;
-    behind.retain(|workload| workload.is_behind(reader.target.pod_selector));
+    behind.retain(|workload| {
+        // A Rollout may take its selector from the Deployment that lends it a template.
+        let lender =
+            workload.template_from.as_ref().map(|template| ObjectName::new("Deployment", &template.deployment));
+        let lender = lender.and_then(|lender| reader.aside().workload(&lender));
+        [*workload].into_iter().chain(lender).any(|one| one.is_behind(reader.target.pod_selector))
+    });
     behind.iter().for_each(|workload| reader.rely_on(&workload.object()));
     Some(behind)
 }

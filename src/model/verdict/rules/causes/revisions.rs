@@ -48,7 +48,7 @@ impl<'a> Revisions<'a> {
         Self { workload, newest, has_unready_newest }
     }
 
-    /// So is one that names no revision.
+    /// A Pod with no revision label counts as current.
     pub fn is_of_newest(&self, pod: &Pod) -> bool {
         self.newest.is_none() || pod.revision().is_none() || pod.revision() == self.newest
     }

@@ -16,8 +16,6 @@ use crate::model::{
 const REPEATED: i32 = 3;
 /// The kubelet waits no longer than this before it tries a container again.
 const A_ROUND: SignedDuration = SignedDuration::from_mins(5);
-/// How a container ends that the kubelet has stopped: it obeys, or dies of SIGKILL or SIGTERM.
-const STOPPED: [i32; 3] = [0, 137, 143];
 
 /// The errors of an HTTP or gRPC probe that quote what the server sent.
 const QUOTING_ERRORS: [&str; 3] = ["malformed", "rpc error", "Location header"];
@@ -89,7 +87,7 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
     let restarts = count(usize::try_from(crash.restarts).unwrap_or(0), "restart");
     let symptom = match &crash.hook {
         // A hook also fails if its container dies under it.
-        Some(hook) if has_hook_failed && STOPPED.contains(&crash.code) => {
+        Some(hook) if has_hook_failed && crash.may_have_been_stopped() => {
             let said = [hook, crash.hook_error.as_deref().unwrap_or_default(), &restarts];
             let what = format!("the postStart hook of {} fails", crash.container);
             let symptom = Symptom::new(Cause::HookFailed, pod, what, join(&said))
@@ -99,14 +97,22 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
         }
         _ => {
             let killer = events.iter().find(|event| is_of_probe(event, ["Liveness", "Startup"]));
-            let killer = killer.filter(|_| STOPPED.contains(&crash.code) && !crash.exit.ends_with("OOMKilled"));
+            let killer = killer.filter(|_| crash.may_have_been_stopped());
+            let probe = killing_probe(pod, crash, reader);
             let (killer, probe_output) =
                 killer.map(|event| split_probe_failure(event, pod, &crash.container)).unwrap_or_default();
             let hook = if has_hook_failed { "its postStart hook failed too" } else { "" };
             let beside = pod.starting.as_ref().map(|other| format!("{other} is not ready yet")).unwrap_or_default();
             let restarts = if crash.afterwards == Afterwards::StaysDown { "" } else { &restarts };
             let said = join(&[&crash.exit, restarts, &killer, hook, &beside]);
-            let verb = if crash.code == 0 { "exits, though it should keep running" } else { "crashes" };
+            let (verb, remedy) = match probe {
+                Some(probe) => (
+                    format!("is stopped for failing its {probe} probe"),
+                    "check that probe, or if it is only slow to start, give it a startup probe with more time; read its log",
+                ),
+                None if crash.code == 0 => ("exits, though it should keep running".into(), "read its log"),
+                None => ("crashes".into(), "read its log"),
+            };
             let mut symptom = Symptom::new(Cause::Crashing, pod, format!("{} {verb}", crash.container), said)
                 .with_output(&format!("{}\n{probe_output}", crash.output), reader);
             symptom.evidence.failed_run = Some(FailedRun {
@@ -114,7 +120,7 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
                 number: crash.failed_runs(),
                 is_previous: !matches!(crash.afterwards, Afterwards::Exited | Afterwards::StaysDown),
             });
-            symptom.of(&crash.container).log_command("read its log", reader)
+            symptom.of(&crash.container).log_command(remedy, reader)
         }
     };
     // A Pod's conditions change on each round, so the loop is dated by its first back-off, or else by the Pod.
@@ -129,13 +135,22 @@ pub fn crashing(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Symptom {
         tries: Tries {
             begun: crash.runs(),
             failed: crash.failed_runs(),
-            last: crash.started,
+            // Nothing tries a Pod again that has no owner and is not restarted.
+            last: crash.started.filter(|_| pod.owner.is_some() || crash.afterwards != Afterwards::StaysDown),
             is_promising: crash.is_outlived(reader.now()),
             has_starting_neighbour: pod.starting.is_some(),
-            peers_ready_since: None,
+            ..Tries::default()
         },
         ..symptom.since(since)
     }
+}
+
+/// The kubelet stops counting a probe's failures after about 25, so its word that it kills the container is asked too. That
+/// may be of an earlier run.
+fn killing_probe(pod: &Pod, crash: &Crash, reader: &mut Reader) -> Option<&'static str> {
+    let events = reader.events(&pod.object()).filter(|_| crash.may_have_been_stopped())?;
+    let own = events.into_iter().filter(|event| event.uid == pod.uid && event.concerns(&crash.container.name));
+    own.filter_map(Event::killing_probe).next()
 }
 
 fn join(parts: &[&str]) -> String {

@@ -6,7 +6,10 @@ use super::symptom::Symptom;
 use crate::model::{
     finding::Cause,
     phrases::{some_of, words},
-    verdict::snapshot::{Container, Event, ObjectName, Pod, Reader, gist},
+    verdict::{
+        rules::signs::Outlook,
+        snapshot::{Container, Event, ObjectName, Pod, Reader, gist},
+    },
 };
 
 /// The reasons of the kubelet's events, and what it then cannot set up.
@@ -66,7 +69,9 @@ fn pending_claim(pod: &Pod, reader: &mut Reader) -> Option<Symptom> {
                 ("is not bound", words, "check its StorageClass, or provide a PersistentVolume")
             }
         };
-        Some(Symptom::new(Cause::VolumePending, pod, format!("{object} {state}"), words).remedy(remedy))
+        let lacks_its_class = words.contains("storageclass.storage.k8s.io") && words.ends_with("not found");
+        let symptom = Symptom::new(Cause::VolumePending, pod, format!("{object} {state}"), words).remedy(remedy);
+        Some(Symptom { outlook: lacks_its_class.then_some(Outlook::Failing), ..symptom })
     })
 }
 

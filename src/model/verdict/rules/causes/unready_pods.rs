@@ -90,7 +90,12 @@ pub fn trace<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Trace {
     found.sort_by_key(|(symptom, pods)| {
         (symptom.cause != Cause::Evicted, symptom.outlook.is_none(), Reverse(pods.len()))
     });
-    for (symptom, pods) in found {
+    for (mut symptom, pods) in found {
+        if let Some(service) = service_that_hides_peers(&symptom, pods[0], reader) {
+            symptom.remedy += &format!(
+                "\nif its members need each other's names to become ready, set publishNotReadyAddresses on Service/{service}"
+            );
+        }
         trace.add_symptom(symptom, pods[0], pods.len() - 1);
     }
     let mut others: Vec<_> = others.into_iter().collect();
@@ -108,6 +113,13 @@ fn note_peers(tries: &mut Tries, pod: &Pod, pods: &[&Pod]) {
         tries.has_starting_neighbour |= pods.iter().any(is_starting);
         tries.peers_ready_since = pods.iter().filter(|peer| peer.trouble.is_none()).filter_map(|peer| peer.since).max();
     }
+}
+
+/// A StatefulSet's members have DNS names only once they are ready, unless their Service publishes the others too.
+fn service_that_hides_peers<'a>(symptom: &Symptom, pod: &Pod, reader: &Reader<'a>) -> Option<&'a str> {
+    let owner = pod.owner.as_ref().filter(|_| matches!(symptom.cause, Cause::ProbeFailing | Cause::Initializing))?;
+    let name = reader.aside().workload(owner)?.peers_service.as_deref()?;
+    reader.aside().service(name)??.hides_unready_pods.then_some(name)
 }
 
 /// A Pod that is leaving is of no interest, unless it fails to.

@@ -4,6 +4,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::model::{
     names::dns_name,
+    phrases::words,
     service::Scheme,
     verdict::snapshot::{Backend, Front, Listener, Parent, Reader, Route},
 };
@@ -20,9 +21,19 @@ pub struct Break {
 
 pub enum Entrances<'a> {
     /// Each of its rules has its own host.
-    Ingress { tls_hosts: &'a [String], address: Option<&'a str> },
+    Ingress {
+        tls_hosts: &'a [String],
+        address: Option<&'a str>,
+    },
+    Listeners(Origins),
+}
+
+#[derive(Default)]
+pub struct Origins {
     /// Each is a URL with no path.
-    Listeners(Vec<String>),
+    urls: Vec<String>,
+    /// There would be more if its Gateway had an address.
+    lack_an_address: bool,
 }
 
 impl<'a> Entrances<'a> {
@@ -34,10 +45,13 @@ impl<'a> Entrances<'a> {
             }
             Front::Gateways { parents, hostnames } => (parents, hostnames),
         };
-        let (mut origins, mut breaks) = (Vec::new(), Vec::new());
+        let (mut origins, mut breaks) = (Origins::default(), Vec::new());
         for parent in parents {
             match through(parent, hostnames, reader) {
-                Ok(more) => origins.extend(more),
+                Ok(more) => {
+                    origins.urls.extend(more.urls);
+                    origins.lack_an_address |= more.lack_an_address;
+                }
                 Err(fault) => breaks.push(fault),
             }
         }
@@ -47,10 +61,18 @@ impl<'a> Entrances<'a> {
         }
     }
 
+    /// Whether the backend has no URL only because the route names no host, and no controller has given it an address.
+    pub fn lack_an_address(&self, backend: &Backend) -> bool {
+        match self {
+            Self::Ingress { address, .. } => address.is_none() && backend.host.is_empty(),
+            Self::Listeners(origins) => origins.lack_an_address && origins.urls.is_empty(),
+        }
+    }
+
     /// At least one, which is empty if there is none to give.
     pub fn urls(&self, backend: &Backend) -> Vec<String> {
         let origins = match self {
-            Self::Listeners(origins) => origins.clone(),
+            Self::Listeners(origins) => origins.urls.clone(),
             Self::Ingress { tls_hosts, address } => {
                 let has_tls = tls_hosts.iter().any(|pattern| covers(pattern, &backend.host));
                 let scheme = if has_tls { Scheme::Https } else { Scheme::Http };
@@ -69,21 +91,25 @@ impl<'a> Entrances<'a> {
 }
 
 /// The origins that one parent gives. There are none if its Gateway cannot be read.
-fn through(parent: &Parent, hostnames: &[String], reader: &mut Reader) -> Result<Vec<String>, Break> {
+fn through(parent: &Parent, hostnames: &[String], reader: &mut Reader) -> Result<Origins, Break> {
     let is_local = parent.gateway.namespace == reader.namespace();
     let name = if is_local {
         parent.gateway.name.clone()
     } else {
         format!("{}/{}", parent.gateway.namespace, parent.gateway.name)
     };
-    let gateway = match (reader.gateway(&parent.gateway), &parent.refusal) {
+    let gateway = match ((parent.kind == "Gateway").then(|| reader.gateway(&parent.gateway)).flatten(), &parent.refusal)
+    {
         (Some(None), _) => {
             return Err(Break { statement: format!("its Gateway {name} does not exist"), needs_a_person: false });
         }
         (_, Some(why)) => {
-            return Err(Break { statement: format!("its Gateway {name} refuses it ({why})"), needs_a_person: true });
+            return Err(Break {
+                statement: format!("its {} {name} refuses it ({why})", parent.kind),
+                needs_a_person: true,
+            });
         }
-        (None, None) => return Ok(Vec::new()),
+        (None, None) => return Ok(Origins::default()),
         (Some(Some(gateway)), None) => gateway,
     };
     let is_meant = |listener: &&Listener| {
@@ -91,14 +117,22 @@ fn through(parent: &Parent, hostnames: &[String], reader: &mut Reader) -> Result
             && parent.port.is_none_or(|port| port == listener.port)
             && (is_local || listener.admits_other_namespaces)
     };
-    let mut origins = Vec::new();
-    for listener in gateway.listeners.iter().filter(is_meant) {
+    let (sound, faulty): (Vec<_>, Vec<_>) =
+        gateway.listeners.iter().filter(is_meant).partition(|listener| listener.fault.is_none());
+    if let ([], [Listener { name: listener, fault: Some(why), .. }, ..]) = (&sound[..], &faulty[..]) {
+        // A certificate may be about to be issued.
+        let statement = format!("the listener {} of its Gateway {name} does not work ({why})", words(listener, 253));
+        return Err(Break { statement, needs_a_person: false });
+    }
+    let mut origins = Origins::default();
+    for listener in sound {
+        origins.lack_an_address |= listener.hostname.is_empty() && hostnames.is_empty() && gateway.address.is_none();
         let hosts: Vec<&str> = match listener.hostname.as_str() {
             "" if hostnames.is_empty() => Vec::from_iter(gateway.address.as_deref()),
             own if hostnames.is_empty() => vec![own],
             own => hostnames.iter().filter_map(|host| narrower(own, host)).collect(),
         };
-        origins.extend(hosts.into_iter().filter_map(|host| origin(listener.scheme, host, listener.port)));
+        origins.urls.extend(hosts.into_iter().filter_map(|host| origin(listener.scheme, host, listener.port)));
     }
     Ok(origins)
 }

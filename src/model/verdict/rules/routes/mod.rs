@@ -18,8 +18,8 @@ use crate::model::{
     phrases::{some_of, words},
     service::{Port, Service},
     verdict::{
-        RouteUrl,
-        snapshot::{Backend, BackendPort, Gap, Reader, Route, RouteKind},
+        Policy, RouteUrl,
+        snapshot::{Backend, BackendPort, Gap, Reader, Route, RouteKind, Unresolved},
     },
 };
 
@@ -28,6 +28,7 @@ use crate::model::{
 struct Survey {
     urls: Vec<RouteUrl>,
     broken: Vec<Found>,
+    without_address: Vec<Found>,
 }
 
 /// Adds the routes of the Service's namespace that lead to it.
@@ -41,15 +42,18 @@ pub fn add_to(service: &Service, inspection: &mut Inspection, reader: &Reader) -
         let mut own = route.backends.iter().filter(|backend| backend.service == service.metadata.name).peekable();
         if own.peek().is_some() {
             reader.rely_on(&route.object());
-            let ports = |backend: &Backend| port_name(backend, &service.spec.ports, service.spec.is_external_name());
-            survey.add(route, own.map(|backend| (backend, ports(backend))), &mut gateways);
+            let ports = |backend| destination(route, backend, &service.spec.ports, service.spec.is_external_name());
+            let is_about_it = |fault: &Unresolved| fault.only_backend.as_ref() == Some(&service.metadata.name);
+            let backends = own.map(|backend| (backend, ports(backend))).collect();
+            survey.add(route, backends, route.unresolved.as_ref().filter(|fault| is_about_it(fault)), &mut gateways);
         }
     }
-    let blocks = reader.target.policy.block_on.contains(&Warning::RouteBroken);
+    let policy = reader.target.policy;
+    let blocks = policy.blocks_on(Warning::RouteBroken);
     let mut gaps = [ingresses.take_gaps(), gateways.take_gaps()].concat();
     let is_deciding = |gap: &mut Gap| blocks && (gap.error.reason != Reason::Forbidden || ingresses.has_gaps());
     let deciding = gaps.extract_if(.., is_deciding).collect();
-    survey.finish(inspection, blocks, deciding, gaps)
+    survey.finish(inspection, policy, blocks, deciding, gaps)
 }
 
 /// The verdict on a route that is a member of a set.
@@ -62,7 +66,8 @@ pub fn judge(route: &Route, inspection: &mut Inspection, reader: &mut Reader) ->
             needs_a_person: false,
         };
         let port = reader.service(&backend.service).map(|service| {
-            port_name(
+            destination(
+                route,
                 backend,
                 &service.ok_or_else(missing)?.ports,
                 service.is_some_and(|service| service.is_external_name),
@@ -72,62 +77,81 @@ pub fn judge(route: &Route, inspection: &mut Inspection, reader: &mut Reader) ->
     }
     let each: BTreeMap<_, bool> =
         backends.iter().map(|(backend, port)| ((&backend.service, &backend.port), port.is_ok())).collect();
-    let is_attached = survey.add(route, backends.into_iter(), &mut gateways);
+    let is_attached = survey.add(route, backends, route.unresolved.as_ref(), &mut gateways);
     inspection.readiness.total = each.len();
     inspection.readiness.ready = each.values().filter(|&&works| works && is_attached).count();
-    if let Some(fault) = route.foreign_fault.as_ref().filter(|_| survey.broken.is_empty()) {
-        survey.note(
-            route,
-            Break { statement: format!("its Gateway cannot use a backend ({fault})"), needs_a_person: false },
-        );
-    }
-    survey.finish(inspection, true, reader.take_gaps(), gateways.take_gaps())
+    survey.finish(inspection, reader.target.policy, true, reader.take_gaps(), gateways.take_gaps())
 }
 
-/// The name of the port that `backend` leads to. An ExternalName need not list its ports.
-fn port_name(backend: &Backend, ports: &[Port], is_external_name: bool) -> Result<String, Break> {
-    let (found, wanted) = match &backend.port {
-        BackendPort::Number(number) => (ports.iter().find(|port| port.port == *number), number.to_string()),
-        BackendPort::Name(name) => (ports.iter().find(|port| port.name == *name), words(name, 63)),
-    };
-    match found {
-        Some(port) => Ok(port.name.clone()),
-        None if is_external_name && matches!(backend.port, BackendPort::Number(_)) => Ok(String::new()),
-        None => {
-            let spell = |port: &Port| {
-                if port.name.is_empty() { port.port.to_string() } else { format!("{} ({})", port.port, port.name) }
-            };
-            let has = if ports.is_empty() {
-                "no ports".into()
-            } else {
-                format!("only {}", some_of(ports.iter().map(spell), 5))
-            };
-            Err(Break {
-                statement: format!("it names port {wanted} of the Service {}, which has {has}", backend.service),
-                needs_a_person: true,
-            })
+/// The port that a backend leads to.
+struct Destination {
+    port_name: String,
+    /// The route gets there only because its controller also matches targets.
+    caveat: Option<String>,
+}
+
+/// An ExternalName need not list its ports.
+fn destination(route: &Route, backend: &Backend, ports: &[Port], is_external_name: bool) -> Result<Destination, Break> {
+    if let Some(port) = ports.iter().find(|port| backend.port.is(port)) {
+        return Ok(Destination { port_name: port.name.clone(), caveat: None });
+    }
+    let wanted = match &backend.port {
+        BackendPort::Number(_) if is_external_name => {
+            return Ok(Destination { port_name: String::new(), caveat: None });
         }
+        BackendPort::Number(number) => number.to_string(),
+        BackendPort::Name(name) => words(name, 63),
+    };
+    let spell = |port: &Port| {
+        if port.name.is_empty() { port.port.to_string() } else { format!("{} ({})", port.port, port.name) }
+    };
+    let has =
+        if ports.is_empty() { "no ports".into() } else { format!("only {}", some_of(ports.iter().map(spell), 5)) };
+    let statement = format!("it names port {wanted} of the Service {}, which has {has}", backend.service);
+    match ports.iter().find(|port| route.accepts_targets && backend.port.is_the_target_of(port)) {
+        Some(port) => {
+            let caveat = format!("{statement}; ingress-nginx takes that for the target, but other controllers do not");
+            Ok(Destination { port_name: port.name.clone(), caveat: Some(caveat) })
+        }
+        None => Err(Break { statement, needs_a_person: true }),
     }
 }
 
 impl Survey {
-    /// Each backend comes with the name of its port. Returns whether requests get as far as the route.
-    fn add<'a>(
+    /// `unresolved` is the Gateway's word against these backends. Returns whether requests get through to them.
+    fn add(
         &mut self,
         route: &Route,
-        backends: impl Iterator<Item = (&'a Backend, Result<String, Break>)>,
+        backends: Vec<(&Backend, Result<Destination, Break>)>,
+        unresolved: Option<&Unresolved>,
         gateways: &mut Reader,
     ) -> bool {
-        let entrances = Entrances::of(route, gateways).map_err(|fault| self.note(route, fault)).ok();
-        let mut said = BTreeSet::new();
+        let mut entrances = Entrances::of(route, gateways).map_err(|fault| self.note(route, fault)).ok();
+        // Where svcops can see which backend is wrong, its own words say more.
+        if let Some(fault) = unresolved.filter(|_| entrances.is_some() && backends.iter().all(|(_, port)| port.is_ok()))
+        {
+            let statement = format!("its Gateway cannot use a backend ({})", fault.words);
+            self.note(route, Break { statement, needs_a_person: !fault.is_only_missing });
+            entrances = None;
+        }
+        let (object, mut said) = (route.object(), BTreeSet::new());
+        let mut remark = |statement: &str| {
+            said.insert(statement.to_owned()).then(|| Found::new(&object, format!("{object}: {statement}")))
+        };
         for (backend, port) in backends {
             match (port, &entrances) {
-                (Ok(port_name), Some(entrances)) if self.urls.len() < ROUTES_OF_ONE_VERDICT => {
-                    let listed =
-                        |url| RouteUrl { url, object: route.object().to_string(), port_name: port_name.clone() };
+                (Ok(Destination { port_name, caveat }), Some(entrances)) if self.urls.len() < ROUTES_OF_ONE_VERDICT => {
+                    let listed = |url| RouteUrl { url, object: object.to_string(), port_name: port_name.clone() };
                     self.urls.extend(entrances.urls(backend).into_iter().map(listed));
+                    self.broken.extend(
+                        caveat.and_then(|caveat| remark(&caveat)).map(|found| Found { may_block: false, ..found }),
+                    );
+                    if entrances.lack_an_address(backend) {
+                        self.without_address
+                            .extend(remark("it names no host and has no address yet, so it has no URL"));
+                    }
                 }
-                (Err(fault), _) if said.insert(fault.statement.clone()) => self.note(route, fault),
+                (Err(fault), _) if remark(&fault.statement).is_some() => self.note(route, fault),
                 _ => {}
             }
         }
@@ -145,7 +169,14 @@ impl Survey {
     }
 
     /// The `deciding` gaps keep a verdict from being ready, and the `other` ones only cost it URLs.
-    fn finish(mut self, inspection: &mut Inspection, blocks: bool, deciding: Vec<Gap>, other: Vec<Gap>) -> Result<()> {
+    fn finish(
+        mut self,
+        inspection: &mut Inspection,
+        policy: &Policy,
+        blocks: bool,
+        deciding: Vec<Gap>,
+        other: Vec<Gap>,
+    ) -> Result<()> {
         // The most useful first: one for a browser, one with TLS, and then the one nearest to its host's root.
         self.urls.sort_by_cached_key(|RouteUrl { url, object, port_name }| {
             let depth = url.trim_end_matches('/').matches('/').count();
@@ -169,6 +200,12 @@ impl Survey {
             );
             inspection.readiness.warnings.push(warning);
         }
+        inspection.add(
+            Warning::NoRouteAddress,
+            self.without_address,
+            Vec::new(),
+            policy.blocks_on(Warning::NoRouteAddress),
+        )?;
         inspection.add(Warning::RouteBroken, self.broken, deciding, blocks)
     }
 }

@@ -22,6 +22,7 @@ pub fn add_free(readiness: &mut Readiness, tally: &Tally, policy: &Policy) {
         (Warning::LoadBalancerIpMismatch, ip_mismatch(&service)),
         (Warning::OtherServiceProxy, other_proxy(&service)),
         (Warning::ExternalNameIsIp, external_name_is_ip(&service)),
+        (Warning::ExternalNamePortUnmapped, unmapped_port(&service)),
     ];
     for (warning, message) in found {
         match message {
@@ -91,5 +92,15 @@ fn external_name_is_ip(service: &Service) -> Option<String> {
     let ip = name.trim_end_matches('.').parse::<IpAddr>().ok()?;
     Some(format!(
         "externalName is the IP {ip}, which DNS takes for a name that does not resolve; use a Service with no selector, and an EndpointSlice"
+    ))
+}
+
+fn unmapped_port(service: &Service) -> Option<String> {
+    let mut ports = service.spec.ports.iter().filter(|_| service.spec.is_external_name());
+    let (port, target) =
+        ports.find_map(|port| Some((port.port, port.target_number().filter(|&target| target != port.port)?)))?;
+    Some(format!(
+        "an ExternalName is only a DNS alias, so nothing maps port {port} to its target {target}; have clients connect to \
+         {target}, or give the Service endpoints in place of the name"
     ))
 }

@@ -32,19 +32,23 @@ impl<'a> Inspection<'a> {
             return Ok(());
         }
         if let Some(refusal) = Gap::refusal(&gaps) {
-            return Err(refusal.context(format_args!("cannot check for {warning}, which is to block")));
+            return Err(refusal.context(format_args!("cannot rule out {warning}")));
         }
         if found.is_empty() && !gaps.is_empty() {
             self.undecided.push(warning);
             self.deciding_gaps.extend(gaps);
         }
         for Found { object, statement, trace, only_blocks, .. } in found {
-            if only_blocks && self.readiness.causes().any(|cause| cause.object == object) {
+            let is_told = self.readiness.causes().any(|cause| cause.object == object);
+            if only_blocks && is_told {
                 continue;
             }
             let mut blocker = BlockerReason::Warning(warning).because(statement);
             self.signs.extend(trace.apply_to(&mut blocker, &[]));
-            self.readiness.blockers.push(blocker);
+            // That a workload has not rolled out adds nothing, once another blocker has said what is wrong with it.
+            if !(warning == Warning::RolloutIncomplete && is_told) {
+                self.readiness.blockers.push(blocker);
+            }
         }
         Ok(())
     }

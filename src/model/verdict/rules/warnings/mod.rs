@@ -13,7 +13,12 @@ mod workloads;
 
 pub use self::{found::Found, free::add_free, inspection::Inspection};
 use super::causes;
-use crate::model::{error::Result, finding::Warning, service::Service, verdict::snapshot::Reader};
+use crate::model::{
+    error::Result,
+    finding::Warning,
+    service::Service,
+    verdict::snapshot::{BackendPort, Reader},
+};
 
 type Rule = fn(&Service, &mut Reader) -> Vec<Found>;
 
@@ -33,7 +38,12 @@ pub fn can_inspect(service: &Service) -> bool {
 }
 
 /// Adds the warnings that cost requests, and the causes of unready endpoints.
-pub fn inspect(service: &Service, inspection: &mut Inspection, reader: &mut Reader) -> Result<()> {
+pub fn inspect(
+    service: &Service,
+    routed_ports: &[&BackendPort],
+    inspection: &mut Inspection,
+    reader: &mut Reader,
+) -> Result<()> {
     let has_pods = service.spec.selects_pods();
     let mut warnings = inspection.readiness.warnings.iter_mut();
     if let Some(warning) = warnings.find(|warning| has_pods && warning.reason == Warning::SomePodsNotReady) {
@@ -42,7 +52,7 @@ pub fn inspect(service: &Service, inspection: &mut Inspection, reader: &mut Read
     }
     inspection.other_gaps = reader.take_gaps();
     let mut apply = |inspection: &mut Inspection, (warning, rule): (Warning, Rule)| {
-        let blocks = reader.target.policy.block_on.contains(&warning);
+        let blocks = reader.target.policy.blocks_on(warning);
         inspection.add(warning, rule(service, reader), reader.take_gaps(), blocks)
     };
     if !service.spec.external_ips.is_empty() {
@@ -52,8 +62,8 @@ pub fn inspect(service: &Service, inspection: &mut Inspection, reader: &mut Read
         RULES_FOR_PODS.into_iter().try_for_each(|rule| apply(inspection, rule))?;
     }
     // Pods that are about to be replaced, or that crash, are not worth a request each.
-    if has_pods && reader.target.policy.probes() && inspection.readiness.blockers.is_empty() {
-        inspection.add(Warning::NotListening, probes::not_listening(service, reader), reader.take_gaps(), true)?;
+    if has_pods && reader.target.policy.probe && inspection.readiness.blockers.is_empty() {
+        probes::add(service, routed_ports, inspection, reader)?;
     }
     Ok(())
 }

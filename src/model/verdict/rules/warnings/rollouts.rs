@@ -56,8 +56,7 @@ pub fn of_workload<'a>(workload: &Workload, reader: &mut Reader<'a>) -> Option<F
         }
     }
     let Some(progress) = &workload.rollout else {
-        let statement = format!("{object} has gone as far as it will until it is promoted");
-        return workload.awaits_promotion.then(|| Found { may_block: false, ..Found::new(object, statement) });
+        return workload.awaits_promotion.then(|| at_a_pause(workload, reader));
     };
     // The workload alone decides the warning, so failing to explain it is no reason to refuse `block_on`.
     let mut explainer = reader.aside();
@@ -70,15 +69,33 @@ pub fn of_workload<'a>(workload: &Workload, reader: &mut Reader<'a>) -> Option<F
         trace.add(Cause::RolloutAborted.about(object.to_string(), message).since(*since));
         trace.causes.rotate_right(1);
     }
-    if workload.is_paused {
+    if workload.is_held_by_a_pause && workload.kind == WorkloadKind::Deployment {
         trace.notes.push(format!("let it go on:\n  kubectl -n {} rollout resume {object}", reader.namespace()));
     }
-    if workload.is_overdue {
+    if workload.is_overdue || workload.is_held_by_a_pause {
         trace.signs.add_failing(object.to_string(), None);
     }
     trace.notes.extend(Gap::describe(&explainer.take_gaps()));
     let statement = format!("the rollout of {object} is not complete: {progress}");
     Some(Found::new(object, statement).traced(trace))
+}
+
+/// A Rollout that waits to be promoted is ready if the new Pods that it has made so far are.
+fn at_a_pause<'a>(rollout: &Workload, reader: &mut Reader<'a>) -> Found {
+    let (object, mut pods) = (rollout.object(), reader.pods_of(rollout).unwrap_or_default());
+    pods.retain(|pod| pod.is_alive());
+    unready_among_newest(&object, &pods, &mut reader.aside()).unwrap_or_else(|| {
+        let statement = format!("{object} has gone as far as it will until it is promoted");
+        Found { may_block: false, ..Found::new(&object, statement) }
+    })
+}
+
+fn unready_among_newest<'a>(owner: &ObjectName, pods: &[&'a Pod], reader: &mut Reader<'a>) -> Option<Found> {
+    let revisions = Revisions::of(pods, reader);
+    let newest: Vec<&Pod> = pods.iter().copied().filter(|pod| revisions.is_of_newest(pod)).collect();
+    let unready = Some(newest.iter().filter(|pod| pod.trouble.is_some()).count()).filter(|&unready| unready > 0)?;
+    let statement = format!("{owner} has {} of its newest revision not ready", count(unready, "Pod"));
+    Some(Found::new(owner, statement).traced(unready_pods::trace(&newest, reader)))
 }
 
 /// `pods` are the living ones of one owner. Unless that is built in or a Rollout that may be read, they must speak for it.
@@ -97,16 +114,7 @@ fn of_other_controller<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Vec<Fou
         Some(_) => return Vec::new(),
         None => {}
     }
-    let mut explainer = reader.aside();
-    let revisions = Revisions::of(pods, &explainer);
-    let newest: Vec<&Pod> = pods.iter().copied().filter(|pod| revisions.is_of_newest(pod)).collect();
-    let unready = newest.iter().filter(|pod| pod.trouble.is_some()).count();
     let unread = format!("the status of {owner} was not read, so it is judged by its newest Pods");
-    let mut found =
-        vec![Found { instead: Some(Warning::InspectionIncomplete), may_block: false, ..Found::new(owner, unread) }];
-    if unready > 0 {
-        let statement = format!("{owner} has {} of its newest revision not ready", count(unready, "Pod"));
-        found.push(Found::new(owner, statement).traced(unready_pods::trace(&newest, &mut explainer)));
-    }
-    found
+    let unread = Found { instead: Some(Warning::InspectionIncomplete), may_block: false, ..Found::new(owner, unread) };
+    [unread].into_iter().chain(unready_among_newest(owner, pods, &mut reader.aside())).collect()
 }
