@@ -9,6 +9,7 @@ mod cached;
 mod chart;
 mod churn;
 mod command;
+mod cutover;
 mod deployment;
 mod ensure;
 mod figures;
@@ -25,6 +26,8 @@ mod report;
 mod rig;
 mod scale;
 mod sets;
+#[path = "../../tests/e2e/support/traffic.rs"]
+mod traffic;
 #[path = "../../tests/e2e/support/upload.rs"]
 mod upload;
 mod wait_costs;
@@ -124,6 +127,8 @@ enum Part {
     Namespace,
     /// The first request after a plain wait, and after one with `reach` (real Nodes: it needs root)
     Reach,
+    /// Good and bad changes under traffic, against `kubectl apply` (real Nodes: it needs root)
+    Cutover,
     /// Verdicts on broken and healthy releases, against Helm's and kubectl's (real Nodes: it needs root)
     Gate,
 }
@@ -197,7 +202,7 @@ async fn main() -> Result {
     let (mut report, mut failures) = (Report::default(), Vec::new());
     let chosen = |part: &&Part| {
         let is_named = arguments.parts.contains(part) || (**part == Part::Gate && !arguments.only.is_empty());
-        matches!(part, Part::Gate | Part::Reach) == arguments.on_nodes
+        matches!(part, Part::Gate | Part::Reach | Part::Cutover) == arguments.on_nodes
             && (is_named || (arguments.parts.is_empty() && arguments.only.is_empty()))
     };
     for &part in Part::value_variants().iter().filter(chosen) {
@@ -242,6 +247,7 @@ async fn run(part: Part, rig: &Rig, arguments: &Arguments, report: &mut Report) 
         Part::Scale => scale::run(rig, report).await,
         Part::Namespace => wait_costs::in_a_large_namespace(rig, report).await,
         Part::Reach => reach::run(rig, arguments.tiny, report).await,
+        Part::Cutover => cutover::run(rig, arguments.tiny, report).await,
         Part::Gate => gate::run(rig, &arguments.only, report).await,
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::model::{
     ensure::diff::{self, Path},
+    error::Reason,
     finding::{Finding, Named, Risk},
     phrases::{some_of, words},
     service::Service,
@@ -14,6 +15,8 @@ use crate::model::{
 pub struct Effects {
     pub changes: String,
     pub risks: String,
+    /// Set for a write that svcops makes of its own accord.
+    pub reason: Option<Reason>,
 }
 
 impl Effects {
@@ -21,7 +24,7 @@ impl Effects {
         let mut risks: Vec<_> = risks.iter().map(|risk| risk.reason.name()).collect();
         risks.sort_unstable();
         risks.dedup();
-        Self { changes: words(&some_of(paths, 20), 2_000), risks: risks.join(", ") }
+        Self { changes: words(&some_of(paths, 20), 2_000), risks: risks.join(", "), reason: None }
     }
 
     /// Leaves out svcops' own records, which change with every write.

@@ -1,17 +1,20 @@
-//! `svcops apply`: EnsureAppServices, and then perhaps a wait.
+//! `svcops apply`: EnsureAppServices. With `--wait` that is a cutover, and then a wait for the whole release.
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args};
+use futures::future::OptionFuture;
+use tokio::time::Instant;
 
 use super::{
-    connect::{ANSWER_TIME, Client, Connection},
+    connect::{self, ANSWER_TIME, Client, Connection},
     exit::Exit,
     failure::{Failure, Result},
     files::{Manifests, Purpose},
     flags::{self, SchemeFlag},
     render::{output::Output, results},
     run::Run,
+    steps::Steps,
     wait::WaitFlags,
 };
 use crate::{model::error::Reason, pb};
@@ -19,12 +22,15 @@ use crate::{model::error::Reason, pb};
 pub const EXAMPLES: &str = "\
 Examples:
   svcops apply -f services.yaml --app shop --wait
+  svcops apply -f green.yaml --app shop --wait --revert-within 2m
   svcops apply -f deploy/ --app shop --prune --allow PORT_REMOVED
 
 Only Services are applied. Other kinds in the files are left to kubectl or Helm.";
 
 /// Added to the deadline: each Service may take a dry run and a write, on a cluster that throttles.
 const TIME_PER_SERVICE: Duration = Duration::from_secs(1);
+/// The wait for the release gets this long, however much of the timeout the cutover has used.
+const LAST_WAIT: Duration = Duration::from_secs(5);
 const WAIT_FLAGS: [&str; 16] = [
     "timeout",
     "fail_fast",
@@ -55,9 +61,12 @@ pub struct Apply {
     /// Have the cluster check the writes, but make none
     #[arg(long)]
     dry_run: bool,
-    /// Then wait until the Services are ready
+    /// Wait for new Pods before switching to them, and then until the Services are ready
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
+    /// Switch back if the new Pods fail within this time [default: never]
+    #[arg(long, value_name = "TIME", requires = "wait", value_parser = flags::duration)]
+    revert_within: Option<Duration>,
     #[command(flatten)]
     wait_flags: WaitFlags,
 }
@@ -97,13 +106,37 @@ impl Run for Apply {
         let watched = if self.wait { release.namespaces.iter().collect() } else { Vec::new() };
         let client = connection.client(watched).await?;
         let request = pb::EnsureAppServicesRequest {
-            allow: self.allow,
+            allow: self.allow.clone(),
             dry_run: self.dry_run,
             ..self.ensure.request(&manifests)
         };
-        let response = ensure(&client, request, &manifests, output).await?;
-        output.result(&response, results::outcomes(&response.results, self.dry_run));
-        if self.wait { self.wait_flags.wait(&client, &release, output).await } else { Ok(Exit::Yes) }
+        if !self.wait {
+            let response = ensure(&client, || request.clone(), Duration::ZERO, &manifests, output).await?;
+            output.result(&response, results::outcomes(&response.results, self.dry_run));
+            return Ok(Exit::Yes);
+        }
+
+        let (flags, watch) = (&self.wait_flags, self.revert_within.unwrap_or_default());
+        let end = Instant::now() + flags.timeout;
+        let with_cutover = || pb::EnsureAppServicesRequest {
+            cutover: Some(pb::Cutover {
+                timeout: connect::time_left(end),
+                policy: Some(release.policy(flags.policy())),
+                revert_within: self.revert_within.and_then(flags::proto),
+                // The wait below covers the Services that are not switched, and shows each as it goes.
+                skip: release.set.skip.iter().cloned().chain(["Service".into()]).collect(),
+            }),
+            ..request.clone()
+        };
+        let steps = Steps::of(&with_cutover(), &client, output).await;
+        let response = tokio::select! {
+            response = ensure(&client, with_cutover, flags.timeout + watch, &manifests, output) => response,
+            Some(never) = OptionFuture::from(steps.map(Steps::show)) => match never {},
+        };
+        let mut response = response.map_err(|failure| flags.explain_cutover(failure, &release, output))?;
+        response.results.iter_mut().for_each(|result| result.readiness = None);
+        output.result(&response, results::outcomes(&response.results, false));
+        flags.wait(&client, &release, (end + watch).max(Instant::now() + LAST_WAIT.min(flags.timeout)), output).await
     }
 }
 
@@ -134,14 +167,16 @@ impl EnsureFlags {
     }
 }
 
+/// `waiting` is the time that the request asks to wait.
 pub async fn ensure(
     client: &Client,
-    request: pb::EnsureAppServicesRequest,
+    request: impl Fn() -> pb::EnsureAppServicesRequest,
+    waiting: Duration,
     manifests: &Manifests,
     output: &Output,
 ) -> Result<pb::EnsureAppServicesResponse> {
-    let time = 2 * ANSWER_TIME + TIME_PER_SERVICE.mul_f64(manifests.service_count() as f64);
-    let call = client.call(time, || request.clone(), async |mut api, request| api.ensure_app_services(request).await);
+    let time = waiting + 2 * ANSWER_TIME + TIME_PER_SERVICE.mul_f64(manifests.service_count() as f64);
+    let call = client.call(time, request, async |mut api, request| api.ensure_app_services(request).await);
     let mut response = call.await.map_err(|failure| {
         failure
             .hint_for(Reason::InvalidManifest, manifests.legend())

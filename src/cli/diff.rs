@@ -1,5 +1,7 @@
 //! `svcops diff`: a dry run of EnsureAppServices.
 
+use std::time::Duration;
+
 use clap::Args;
 
 use super::{
@@ -33,7 +35,7 @@ impl Run for Diff {
         let request =
             pb::EnsureAppServicesRequest { dry_run: true, protect: Some(false), ..self.ensure.request(&manifests) };
         // Scripts take 1 for "differs" and go on, so a refusal must not look the same.
-        let response = ensure(&client, request, &manifests, output)
+        let response = ensure(&client, || request.clone(), Duration::ZERO, &manifests, output)
             .await
             .map_err(|failure| failure.with_exit(Exit::CannotTell))?;
         output.result(&response, changes::diff(&response.results));

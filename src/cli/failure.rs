@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::{
-    model::{error::Reason, finding::Named},
+    model::{cutover::risks::OF_PODS, error::Reason, finding::Named},
     pb,
 };
 
@@ -73,6 +73,16 @@ impl Failure {
         self.detail::<pb::PartialResults>().is_some()
     }
 
+    pub fn laggards(&self) -> Option<Vec<pb::Readiness>> {
+        Some(self.detail::<pb::UnreadyServices>()?.services)
+    }
+
+    /// Cuts the message of a set's wait short at its first full stop, after which it tells each verdict in full.
+    pub fn without_the_verdicts(self) -> Self {
+        let message = self.message.split(". ").next().unwrap_or_default().into();
+        self.with_message(message)
+    }
+
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
@@ -103,6 +113,8 @@ impl Failure {
     pub fn report(mut self, output: &Output) -> Exit {
         if let Some(partial) = self.detail::<pb::PartialResults>() {
             let mut lines = results::outcomes(&partial.results, false);
+            // The message says which were put back, and "updated" would only contradict it.
+            lines.retain(|_| self.reason() != Some(Reason::Reverted));
             if partial.omitted > 0 {
                 // Those that were left alone are the first to be left out.
                 let is_untouched = |result: &pb::ServiceResult| {
@@ -121,7 +133,9 @@ impl Failure {
             output.result(&refused, refused.risks.iter().map(results::risk).collect());
             let names: BTreeSet<&str> = refused.risks.iter().map(|risk| risk.reason.as_str()).collect();
             self.message = "nothing was written, as the change may break clients".into();
-            self.hint = Some(format!("to go ahead, add --allow {}", Vec::from_iter(names).join(",")));
+            let may_pass = names.iter().all(|name| OF_PODS.iter().any(|risk| risk.name() == *name));
+            let other_way = if may_pass { "--wait waits for the new Pods first; " } else { "" };
+            self.hint = Some(format!("{other_way}to go ahead, add --allow {}", Vec::from_iter(names).join(",")));
         }
 
         if self.exit == Exit::Interrupted && console::user_attended_stderr() {

@@ -22,6 +22,7 @@ mod selection;
 mod serve;
 mod signals;
 mod status;
+mod steps;
 mod unexport;
 mod wait;
 

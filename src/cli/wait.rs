@@ -8,7 +8,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use super::{
     connect::{Client, Connection},
     exit::Exit,
-    failure::Result,
+    failure::{Failure, Result},
     flags::{self, PolicyFlags},
     release::{MemberFlags, Release},
     render::{board::Board, output::Output, progress::Progress},
@@ -38,7 +38,7 @@ pub struct Wait {
 pub struct WaitFlags {
     /// How long to wait
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = flags::duration)]
-    timeout: Duration,
+    pub timeout: Duration,
     /// Give up once a crash, a bad image or the like has lasted this long; 0 for never
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
     fail_fast: Duration,
@@ -52,7 +52,7 @@ impl Run for Wait {
     async fn run(self, connection: &Connection, output: &Output) -> Result<Exit> {
         let release = self.selection.release(&self.flags.members, &self.flags.policy, connection).await?;
         let client = connection.client(&release.namespaces).await?;
-        self.flags.wait(&client, &release, output).await
+        self.flags.wait(&client, &release, Instant::now() + self.flags.timeout, output).await
     }
 }
 
@@ -72,11 +72,21 @@ impl Drop for Unfinished<'_> {
 }
 
 impl WaitFlags {
-    fn policy(&self) -> pb::ReadinessPolicy {
+    pub fn policy(&self) -> pb::ReadinessPolicy {
         pb::ReadinessPolicy { fail_fast: flags::proto(self.fail_fast), ..self.policy.policy() }
     }
 
-    pub async fn wait(&self, client: &Client, release: &Release, output: &Output) -> Result<Exit> {
+    /// Shows the verdicts that a cutover has failed on as a wait would, so that its message need only say what became of the write.
+    pub fn explain_cutover(&self, failure: Failure, release: &Release, output: &Output) -> Failure {
+        let Some(laggards) = failure.laggards() else { return failure.with_the_way_out() };
+        let mut board = Board::new(release.namespaces.len() > 1);
+        board.update(laggards, true);
+        output.result(&board.message(), board.short_report());
+        output.hint(self.policy.hint_for_logs().filter(|_| board.may_have_logs()));
+        failure.without_the_verdicts()
+    }
+
+    pub async fn wait(&self, client: &Client, release: &Release, end: Instant, output: &Output) -> Result<Exit> {
         let started = Instant::now();
         let board = RefCell::new(Board::new(release.namespaces.len() > 1).about_routes(release.is_about_routes));
         let request = pb::WatchAllReadinessRequest {
@@ -92,7 +102,7 @@ impl WaitFlags {
         };
         let mut unfinished = Unfinished { board: &board, output: Some(output) };
         let outcome = tokio::select! {
-            outcome = client.watch(request, started + self.timeout, receive) => outcome,
+            outcome = client.watch(request, end, receive) => outcome,
             never = show_progress(&board) => match never {},
         };
         if !outcome.as_ref().is_err_and(|failure| failure.reason() == Some(Reason::ShuttingDown)) {

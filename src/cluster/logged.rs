@@ -56,6 +56,7 @@ impl Drop for Line<'_> {
             caller = words(&call.tenant.to_string(), 300),
             changes = effects.map_or("", |effects| &effects.changes),
             risks = effects.map_or("", |effects| &effects.risks),
+            reason = effects.and_then(|effects| effects.reason).map(Reason::name),
             "write"
         );
     }

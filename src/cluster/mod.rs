@@ -153,6 +153,12 @@ pub enum Right {
     Proxy,
 }
 
+/// Pods that a simulated cluster has made for a Service that is only proposed. They go when this is dropped.
+pub struct StandIn {
+    pub pod_selector: Labels,
+    pub _pods: Box<dyn Send + Sync>,
+}
+
 #[async_trait]
 pub trait Cluster: Send + Sync {
     async fn get(&self, call: &Call, key: &ServiceKey) -> Reply<Option<Service>>;
@@ -215,6 +221,10 @@ pub trait Cluster: Send + Sync {
     /// The labels by which this cluster's controllers pick the Service's Pods.
     fn pod_selector(&self, service: &Service) -> Labels {
         service.spec.selector.clone()
+    }
+    /// A real cluster's Pods are there whether or not a Service selects them, so it needs none.
+    fn stand_in_for(&self, _proposed: &Service) -> Option<StandIn> {
+        None
     }
 }
 

@@ -17,8 +17,8 @@ type Reply<T> = Result<Response<T>, Status>;
 impl ServiceOps for Handlers {
     async fn ensure_service(&self, request: Request<pb::EnsureServiceRequest>) -> Reply<pb::EnsureServiceResponse> {
         self.writing("EnsureService", request, async |cx, r| {
-            let result = cx.ops.writes.ensure(&cx.call, decode::ensure::ensure(r)?).await?;
-            Ok(pb::EnsureServiceResponse { result: Some(encode::result(result)) })
+            let ensured = cx.ops.writes.ensure(&cx.call, decode::ensure::ensure(r)?).await?;
+            Ok(pb::EnsureServiceResponse { result: encode::ensured(ensured).pop() })
         })
         .await
     }
@@ -45,8 +45,8 @@ impl ServiceOps for Handlers {
         request: Request<pb::EnsureAppServicesRequest>,
     ) -> Reply<pb::EnsureAppServicesResponse> {
         self.writing("EnsureAppServices", request, async |cx, r| {
-            let ensured = cx.ops.writes.ensure_app(&cx.call, decode::apps::ensure(r)?).await?;
-            Ok(pb::EnsureAppServicesResponse { results: encode::results(ensured.results), warnings: ensured.warnings })
+            let app = cx.ops.writes.ensure_app(&cx.call, decode::apps::ensure(r)?).await?;
+            Ok(pb::EnsureAppServicesResponse { results: encode::ensured(app.ensured), warnings: app.warnings })
         })
         .await
     }

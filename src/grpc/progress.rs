@@ -41,8 +41,8 @@ impl Mailbox {
         self.filled.notify_one();
     }
 
-    pub fn close(&self, last: Message, lease: Lease) {
-        *self.lease.lock() = Some(lease);
+    pub fn close(&self, last: Message, lease: Option<Lease>) {
+        *self.lease.lock() = lease;
         self.queue.lock().push_back((last, true));
         self.filled.notify_one();
     }

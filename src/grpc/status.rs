@@ -33,7 +33,7 @@ pub fn code(reason: Reason) -> Code {
         InvalidField | InvalidManifest | ReservedName => Code::InvalidArgument,
         ServiceNotFound | NamespaceNotFound => Code::NotFound,
         NotOwned | ImmutableField | ServiceTerminating | NamespaceTerminating | AlreadyAllocated | UidMismatch
-        | VersionMismatch | DisruptiveChange | Stuck | AmbiguousApp | AdmissionDenied | McsNotInstalled
+        | VersionMismatch | DisruptiveChange | Stuck | Reverted | AmbiguousApp | AdmissionDenied | McsNotInstalled
         | ExportInvalid => Code::FailedPrecondition,
         NotReady | ExportPending | ClusterSlow | UploadTimeout => Code::DeadlineExceeded,
         BadCredentials => Code::Unauthenticated,
@@ -68,17 +68,17 @@ pub fn code_name(code: Code) -> &'static str {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        status(error, None)
+        status(error, None, Vec::new())
     }
 }
 
 impl From<CallError> for Status {
-    fn from(CallError { error, detail }: CallError) -> Self {
-        status(error, detail.map(|detail| *detail))
+    fn from(CallError { error, detail, results }: CallError) -> Self {
+        status(error, detail.map(|detail| *detail), results.into())
     }
 }
 
-fn status(error: Error, detail: Option<Detail>) -> Status {
+fn status(error: Error, detail: Option<Detail>, results: Vec<ServiceResult>) -> Status {
     let (code, message) = (code(error.reason), fit(&error.message));
     let info = rpc::ErrorInfo { reason: error.reason.name().into(), domain: "svcops".into(), ..Default::default() };
     let mut status =
@@ -98,17 +98,20 @@ fn status(error: Error, detail: Option<Detail>) -> Status {
                 ..Default::default()
             })
             .collect();
-        let share = if detail.is_some() { room(&status) / 3 } else { room(&status) };
+        let share = if detail.is_some() || !results.is_empty() { room(&status) / 3 } else { room(&status) };
         field_violations.truncate(fitting(&field_violations, share).max(1));
         status.details.push(google("BadRequest", &rpc::BadRequest { field_violations }));
     }
     if !error.risks.is_empty() {
         status.details.push(own(&risks(error.risks, room(&status))));
     }
+    if !results.is_empty() {
+        let share = if detail.is_some() { room(&status) / 3 } else { room(&status) };
+        status.details.push(own(&partial(results, share)));
+    }
     match detail {
-        Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(verdict, room(&status)))),
+        Some(Detail::Readiness(verdict)) => status.details.push(own(&readiness(*verdict, room(&status)))),
         Some(Detail::Unready(laggards)) => status.details.push(own(&unready(laggards, room(&status)))),
-        Some(Detail::Partial(results)) => status.details.push(own(&partial(results, room(&status)))),
         None => {}
     }
     Status::with_details_and_metadata(code, message, status.encode_to_vec().into(), metadata)
@@ -143,7 +146,7 @@ fn fitting<'a, M: Message + 'a>(messages: impl IntoIterator<Item = &'a M>, room:
 }
 
 fn readiness(verdict: Addressed<Readiness>, room: usize) -> pb::Readiness {
-    shrink(encode::readiness(verdict), room)
+    shrink(encode::readiness(verdict, 0), room)
 }
 
 /// Leaves things out until the verdict fits, the least useful first. The reasons of its blockers and first cause stay.
@@ -286,7 +289,7 @@ mod tests {
                 message,
                 ..Error::from_violations(Reason::InvalidField, vec![Violation::new(&text, &text); 20])
             };
-            let status = Status::from(CallError::with_detail(error, Detail::Partial(results.clone())));
+            let status = Status::from(CallError::from(error).after_writes(results.clone()));
 
             let details = rpc::Status::decode(status.details()).unwrap().details;
             let partial = pb::PartialResults::decode(&*details[2].value).unwrap();

@@ -160,7 +160,7 @@ impl State {
                 self.remove_service(&key);
             }
             Change::Slice(slice) => self.put_slice(slice),
-            Change::SliceGone(slice) => self.remove_slice(&ServiceKey::stored(&slice.namespace, &slice.name)),
+            Change::SliceGone(slice) => self.remove_slice(&slice.key()),
         }
         if self.is_synced() != was_synced {
             self.waiters.values().for_each(|waiters| waiters.wake.send_replace(()));
@@ -231,7 +231,7 @@ impl State {
     }
 
     fn put_slice(&mut self, slice: Slice) {
-        let own_key = ServiceKey::stored(&slice.namespace, &slice.name);
+        let own_key = slice.key();
         self.remove_slice(&own_key);
         if slice.service.is_empty() {
             return;

@@ -23,6 +23,7 @@ named! {
         VersionMismatch = "VERSION_MISMATCH",
         DisruptiveChange = "DISRUPTIVE_CHANGE",
         Stuck = "STUCK",
+        Reverted = "REVERTED",
         AmbiguousApp = "AMBIGUOUS_APP",
         AdmissionDenied = "ADMISSION_DENIED",
         McsNotInstalled = "MCS_NOT_INSTALLED",

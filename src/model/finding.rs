@@ -99,6 +99,9 @@ named! {
         PortRenamed = "PORT_RENAMED",
         SelectorRemoved = "SELECTOR_REMOVED",
         NoReadyPods = "NO_READY_PODS",
+        CapacityLost = "CAPACITY_LOST",
+        ForeignEndpoints = "FOREIGN_ENDPOINTS",
+        RouteBroken = "ROUTE_BROKEN",
         StaleCopy = "STALE_COPY",
         StillManaged = "STILL_MANAGED",
     }
@@ -137,6 +140,7 @@ named! {
     Warning {
         SomePodsNotReady = "SOME_PODS_NOT_READY",
         NoEndpoints = "NO_ENDPOINTS",
+        ForeignEndpoints = "FOREIGN_ENDPOINTS",
         LoadBalancerIpMismatch = "LOAD_BALANCER_IP_MISMATCH",
         TargetPortUnresolved = "TARGET_PORT_UNRESOLVED",
         OtherServiceProxy = "OTHER_SERVICE_PROXY",

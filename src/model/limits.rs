@@ -38,6 +38,8 @@ pub const KEPT_PATHS: usize = 100;
 pub const SELECTOR_LABELS: usize = 100;
 pub const HTTP_PATH_BYTES: usize = 2_000;
 pub const ROUTES_OF_ONE_VERDICT: usize = 100;
+pub const ENDPOINTS_OF_ONE_VERDICT: usize = 100;
+pub const ENDPOINTS_IN_ONE_ANSWER: usize = 20_000;
 pub const LOG_LINES: usize = 50;
 pub const PORT_NAMES: usize = 1_000;
 /// Bad fields in one error: enough to act on. More would only cost time and memory.

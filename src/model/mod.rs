@@ -38,3 +38,6 @@ pub mod endpoints;
 
 // Whether Services and the other members of a set are ready, and why not.
 pub mod verdict;
+
+// Moving a Service's traffic: what the judge's verdicts say of the risks, and how to go back.
+pub mod cutover;

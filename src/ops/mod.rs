@@ -67,8 +67,8 @@ impl Ops {
             lifecycle,
             tenants: Arc::new(Tenants::new(cluster)),
             finds: Finds::new(base.clone(), grants.clone(), waits.clone()),
+            writes: Arc::new(Writes::new(base, grants, waits.clone(), exports.restorations())),
             waits,
-            writes: Arc::new(Writes::new(base, grants, exports.restorations())),
             exports,
         }
     }

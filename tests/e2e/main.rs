@@ -58,6 +58,8 @@ mod cli_manners;
 mod co_owners;
 mod connecting;
 mod connections;
+mod cutover;
+mod cutover_races;
 mod delete;
 mod diagnosis;
 mod ensure;

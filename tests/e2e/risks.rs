@@ -4,7 +4,7 @@ use serde_json::json;
 use svcops::pb::{self, Outcome::*, ensure_service_request::Source};
 use tonic::Code;
 
-use crate::{access::as_user, support::*};
+use crate::{access::as_user, cutover::on_track, support::*};
 
 on_both!(
     each_risky_change_is_named_and_protect_refuses_it,
@@ -117,15 +117,12 @@ async fn a_harmless_change_has_no_risk(w: World) {
     assert_eq!(w.count().await, (1, 0));
 }
 
-fn on_track(track: &str) -> pb::ServiceDefinition {
-    web("").with(|s| s.selector = map(&format!("app=web,track={track}")))
-}
-
 async fn a_selector_that_leaves_every_ready_pod_is_a_risk(w: World) {
     for (track, ready) in [("blue", true), ("green", true), ("crashing", false)] {
         w.pod(track, &format!("app=web,track={track}"), ready).await;
     }
     w.ensure(on_track("blue")).await;
+    w.ready("web").await;
     for track in ["gren", "crashing"] {
         let dry = w.try_ensure(on_track(track), |r| (r.dry_run, r.protect) = (true, Some(false))).await.unwrap();
         assert_eq!(found(&dry.risks), ["NO_READY_PODS"]);

@@ -24,7 +24,7 @@ use self::{
     store::Store,
 };
 use super::{
-    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, WatchEvents,
+    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, StandIn, WatchEvents,
     Watched, logged,
 };
 use crate::{
@@ -174,10 +174,7 @@ impl Cluster for MemoryCluster {
     async fn pods_of(&self, _: &Call, service: &Service, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {
         let query = Query::pods_of(service);
         self.request(Verb::LookUp.of(query.resource), |store| {
-            // The simulator has Pods for any selector, unless a test has put in Pods of its own.
-            let is_simulated =
-                store.simulator.is_some() && store.related.iter().all(|object| object.resource != "pods");
-            let simulated = is_simulated.then(|| simulator::objects_behind(service));
+            let simulated = store.has_pods_for_any_selector().then(|| simulator::objects_behind(service));
             match &simulated {
                 Some(objects) => related::page(objects.iter(), &query, paging, store.version),
                 None => related::page(store.related.iter().map(Arc::as_ref), &query, paging, store.version),
@@ -201,5 +198,9 @@ impl Cluster for MemoryCluster {
 
     fn pod_selector(&self, service: &Service) -> Labels {
         simulator::pod_selector(service)
+    }
+
+    fn stand_in_for(&self, proposed: &Service) -> Option<StandIn> {
+        simulator::stand_in_for(self, proposed)
     }
 }

@@ -1,16 +1,19 @@
 //! Answers a `Query` from objects held as JSON.
 
+use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     cluster::{Fault, LogQuery, Page, Paging, Query, Reply},
     model::{
+        endpoints::slice::Slice,
         error::{Error, Reason},
         names::Namespace,
         verdict::snapshot::{Probe, Probed},
     },
 };
 
+pub const SLICES: &str = "endpointslices";
 /// The resource of a Pod's log, which is held as an object with the Pod's name and a `text`.
 pub const LOGS: &str = "pods/log";
 /// The resource of a Pod that does not answer: an object with the Pod's name, and whether it `refuses` or `fails`.
@@ -27,6 +30,10 @@ pub struct Related {
 impl Related {
     fn text(&self, path: &str) -> &str {
         path.split('.').fold(&self.json, |json, field| &json[field]).as_str().unwrap_or_default()
+    }
+
+    pub fn as_slice(&self) -> Option<Slice> {
+        (self.resource == SLICES).then(|| Slice::deserialize(&self.json).ok())?
     }
 
     pub fn is_same_object(&self, other: &Self) -> bool {

@@ -52,6 +52,10 @@ pub enum State {
     Route,
     RouteBroken,
     Settling,
+    CapacityLost,
+    ForeignEndpoints,
+    SlowSwitch,
+    CrashesAfterSwitch,
     ServiceTerminating,
     ClusterUnreachable,
     McsNotInstalled,
@@ -63,7 +67,7 @@ pub enum State {
     ExportSlowFinalizer,
 }
 
-const NAMES: [(&str, State); 51] = [
+const NAMES: [(&str, State); 55] = [
     ("ready", State::Ready),
     ("endpoints-pending", State::EndpointsPending),
     ("no-endpoints", State::NoEndpoints),
@@ -106,6 +110,10 @@ const NAMES: [(&str, State); 51] = [
     ("selector-near-miss", State::SelectorNearMiss),
     ("image-pull", State::ImagePull),
     ("settling", State::Settling),
+    ("capacity-lost", State::CapacityLost),
+    ("foreign-endpoints", State::ForeignEndpoints),
+    ("slow-switch", State::SlowSwitch),
+    ("crashes-after-switch", State::CrashesAfterSwitch),
     ("service-terminating", State::ServiceTerminating),
     ("cluster-unreachable", State::ClusterUnreachable),
     ("mcs-not-installed", State::McsNotInstalled),
@@ -136,6 +144,12 @@ impl Scenario {
             states.extend(NAMES.iter().filter(|(name, _)| *name == word).map(|(_, state)| *state));
         }
         Ok(Self(states))
+    }
+
+    /// The same, and `state` too if it has `cue`.
+    pub fn playing(mut self, cue: State, state: State) -> Self {
+        self.0.extend(self.has(cue).then_some(state));
+        self
     }
 
     pub fn has(&self, state: State) -> bool {

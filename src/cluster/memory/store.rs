@@ -17,7 +17,6 @@ use super::{
 use crate::{
     cluster::{Change, Fault, Fence, Propagation, Query, Reply, Watched, no_export_api},
     model::{
-        endpoints::slice::Slice,
         ensure::diff::{self, Path},
         error::{Error, Reason},
         export::ServiceExport,
@@ -29,19 +28,8 @@ use crate::{
 /// The store has no clock, and nothing reads more from a timestamp than that it is there.
 const TIMESTAMP: &str = "1970-01-01T00:00:00Z";
 
-/// What stands behind one Service.
-pub struct Workload {
-    pub slice: Option<Slice>,
-    /// Its Pods and Events.
-    pub objects: Vec<Related>,
-}
-
-/// A `Workload` whose objects have their versions.
-#[derive(Default)]
-struct StoredWorkload {
-    slice: Option<Slice>,
-    objects: Vec<Arc<Related>>,
-}
+/// What stands behind one Service: its Pods, their events, the slice that lists them, and so on.
+type Workload = Vec<Arc<Related>>;
 
 struct Watcher {
     what: Watched,
@@ -53,7 +41,7 @@ struct Watcher {
 pub struct Store {
     pub services: BTreeMap<ServiceKey, Service>,
     pub exports: HashMap<ServiceKey, ServiceExport>,
-    workloads: HashMap<ServiceKey, StoredWorkload>,
+    workloads: HashMap<ServiceKey, Workload>,
     /// Objects of other kinds that belong to no workload.
     pub related: Vec<Arc<Related>>,
     pub journal: Journal,
@@ -116,7 +104,12 @@ impl Store {
 
     /// Those that a test has put in, and the simulator's.
     pub fn all_related(&self) -> impl Iterator<Item = &Related> {
-        self.related.iter().chain(self.workloads.values().flat_map(|workload| &workload.objects)).map(Arc::as_ref)
+        self.related.iter().chain(self.workloads.values().flatten()).map(Arc::as_ref)
+    }
+
+    /// The simulator has, unless a test has put in Pods of its own.
+    pub fn has_pods_for_any_selector(&self) -> bool {
+        self.simulator.is_some() && self.related.iter().all(|object| object.resource != "pods")
     }
 
     /// Adds an object that belongs to no workload, or replaces the one of its name.
@@ -138,8 +131,19 @@ impl Store {
         self.version += 1;
         new.json["metadata"]["resourceVersion"] = self.version.to_string().into();
         let new = Arc::new(new);
+        if let Some(slice) = new.as_slice() {
+            self.announce(Watched::Slices, &slice.key(), Change::Slice(slice));
+        }
         self.journal.record(self.version, old, Some(new.clone()));
         new
+    }
+
+    fn record_deletion(&mut self, gone: Arc<Related>) {
+        self.version += 1;
+        if let Some(slice) = gone.as_slice() {
+            self.announce(Watched::Slices, &slice.key(), Change::SliceGone(slice));
+        }
+        self.journal.record(self.version, Some(gone), None);
     }
 
     pub fn count(&mut self, is_write: bool) {
@@ -180,7 +184,7 @@ impl Store {
         self.admit(&mut service, Some(&old))?;
         // What was simulated for the old state must not answer for the new one.
         if self.simulator.is_some() && !dry_run && Scenario::of(&service).ok() != Scenario::of(&old).ok() {
-            self.set_workload(&service.key(), None);
+            self.set_workload(&service.key(), Vec::new());
             self.exports.entry(service.key()).and_modify(|export| export.status.conditions.clear());
             service.status = Status::default();
         }
@@ -260,7 +264,7 @@ impl Store {
         self.journal.record(self.version, before, after);
         if is_gone {
             self.announce(Watched::Services, &key, Change::ServiceGone { key: key.clone(), version: self.version });
-            self.set_workload(&key, None);
+            self.set_workload(&key, Vec::new());
             let owned = |export: &ServiceExport| {
                 export.metadata.owner_references.iter().any(|owner| owner.uid == service.metadata.uid)
             };
@@ -276,25 +280,15 @@ impl Store {
         service
     }
 
-    pub fn set_workload(&mut self, key: &ServiceKey, workload: Option<Workload>) {
+    pub fn set_workload(&mut self, key: &ServiceKey, objects: Vec<Related>) {
         let mut old = self.workloads.remove(key).unwrap_or_default();
-        match (old.slice, workload.as_ref().and_then(|workload| workload.slice.clone())) {
-            (old, Some(new)) if old.as_ref() != Some(&new) => self.announce(Watched::Slices, key, Change::Slice(new)),
-            (Some(old), None) => self.announce(Watched::Slices, key, Change::SliceGone(old)),
-            _ => {}
-        }
-        if let Some(Workload { slice, objects }) = workload {
-            let revised = |new: Related| {
-                let earlier = old.objects.iter().position(|own| own.is_same_object(&new));
-                self.revise(earlier.map(|at| old.objects.swap_remove(at)), new)
-            };
-            let objects = objects.into_iter().map(revised).collect();
-            self.workloads.insert(key.clone(), StoredWorkload { slice, objects });
-        }
-        for gone in old.objects {
-            self.version += 1;
-            self.journal.record(self.version, Some(gone), None);
-        }
+        let revised = |new: Related| {
+            let earlier = old.iter().position(|own| own.is_same_object(&new));
+            self.revise(earlier.map(|at| old.swap_remove(at)), new)
+        };
+        let workload: Workload = objects.into_iter().map(revised).collect();
+        self.workloads.extend((!workload.is_empty()).then(|| (key.clone(), workload)));
+        old.into_iter().for_each(|gone| self.record_deletion(gone));
     }
 
     fn wake_simulator(&self, key: ServiceKey) {
@@ -331,8 +325,8 @@ impl Store {
         for (_, service) in self.services.iter().filter(|(key, _)| watcher.covers(Watched::Services, key)) {
             send(Change::Service(Box::new(service.clone())));
         }
-        let workloads = self.workloads.iter().filter(|(key, _)| watcher.covers(Watched::Slices, key));
-        workloads.filter_map(|(_, workload)| workload.slice.clone()).for_each(|slice| send(Change::Slice(slice)));
+        let slices = self.all_related().filter_map(Related::as_slice);
+        slices.filter(|slice| watcher.covers(Watched::Slices, &slice.key())).for_each(|slice| send(Change::Slice(slice)));
         send(Change::Synced { version: self.version });
     }
 }

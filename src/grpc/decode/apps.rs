@@ -1,6 +1,6 @@
 //! Requests about an app's Services.
 
-use super::{app, deletion, group, manifest, service::definition};
+use super::{app, cutover::cutover, deletion, group, manifest, service::definition};
 use crate::{
     model::{
         ensure::{batch::BatchOptions, keep::Keep, plan::Intent, risks::Protection},
@@ -36,6 +36,7 @@ pub fn ensure(request: pb::EnsureAppServicesRequest) -> Result<EnsureAppRequest>
         recreate: request.recreate,
         keep: Keep::parse_all(&request.keep)?,
         protection: Protection::new(request.protect, &request.allow)?,
+        is_cutover: request.cutover.is_some(),
         ..Intent::default()
     };
     let options = BatchOptions {
@@ -44,7 +45,7 @@ pub fn ensure(request: pb::EnsureAppServicesRequest) -> Result<EnsureAppRequest>
         prune: request.prune,
         intent,
     };
-    Ok(EnsureAppRequest { app, source, options })
+    Ok(EnsureAppRequest { app, source, options, cutover: request.cutover.map(cutover).transpose()? })
 }
 
 pub fn find(request: pb::FindAppServiceRequest) -> Result<FindRequest> {

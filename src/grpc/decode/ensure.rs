@@ -1,6 +1,6 @@
 //! Requests about one Service.
 
-use super::{deletion, given, key, manifest, optional_app, service::definition};
+use super::{cutover::cutover, deletion, given, key, manifest, optional_app, service::definition};
 use crate::{
     model::{
         ensure::{keep::Keep, plan::Intent, risks::Protection},
@@ -25,6 +25,7 @@ pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
         protection: Protection::new(request.protect, &request.allow)?,
         expected_version: given(request.expected_version),
         known_version: given(request.known_version).map(|text| known_version(&text)).transpose()?,
+        is_cutover: request.cutover.is_some(),
     };
     let source = match request.source {
         Some(ensure_service_request::Source::Service(service)) => {
@@ -35,7 +36,7 @@ pub fn ensure(request: pb::EnsureServiceRequest) -> Result<EnsureRequest> {
         }
         None => return Err(Error::invalid("service", "is required, or else manifest")),
     };
-    Ok(EnsureRequest { source, intent })
+    Ok(EnsureRequest { source, intent, cutover: request.cutover.map(cutover).transpose()? })
 }
 
 fn known_version(text: &str) -> Result<u64> {

@@ -1,6 +1,7 @@
 //! Turns each request into the validated form that its operation takes. The files follow those in `proto/`.
 
 pub mod apps;
+mod cutover;
 pub mod ensure;
 pub mod export;
 pub mod readiness;

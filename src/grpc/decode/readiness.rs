@@ -52,7 +52,7 @@ pub fn wait((scope, policy): (Scope, Policy), timeout: Option<prost_types::Durat
     Ok(WaitRequest { scope, timeout: duration("timeout", timeout)?, policy })
 }
 
-fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
+pub fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
     let pb::ReadinessPolicy {
         min_ready_endpoints,
         skip_load_balancer,
@@ -109,9 +109,9 @@ fn policy(policy: Option<pb::ReadinessPolicy>) -> Result<Policy> {
         log_lines,
         allow_idle,
         optional_metrics: optional_metrics.unwrap_or(true),
-        skipped_ports: Default::default(),
         reach: reach.map(self::reach).transpose()?,
         routes,
+        ..Policy::default()
     })
 }
 

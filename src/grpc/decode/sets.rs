@@ -25,7 +25,7 @@ pub fn manifest(namespace: Option<Namespace>, mut set: pb::ServiceSet, policy: &
             "names the members itself, so only skip can be given beside it",
         ));
     }
-    Ok(Scope::Manifest { text, namespace, skips: skips(&skip, policy)? })
+    Ok(Scope::Manifest { text, namespace, skips: skips("services.skip", &skip, policy)? })
 }
 
 /// Puts the ports that the set skips into `policy`.
@@ -47,7 +47,7 @@ pub fn set(set: pb::ServiceSet, policy: &mut Policy) -> Result<Set> {
         names::field(&format!("services.names[{i}]"), names::dns_label(name))?;
     }
 
-    let skips = skips(&skip, policy)?;
+    let skips = skips("services.skip", &skip, policy)?;
     let objects = objects.iter().enumerate().map(|(i, entry)| wanted(&format!("services.objects[{i}]"), entry));
     let is_by_names = no_services || !names.is_empty();
     let mut set = Set { objects: objects.collect::<Result<_>>()?, labels: group.labels(), skips, ..Set::named(names) };
@@ -64,11 +64,11 @@ fn check_length(field: &str, entries: &[String]) -> Result<()> {
     }
 }
 
-fn skips(entries: &[String], policy: &mut Policy) -> Result<Arc<Skips>> {
+pub fn skips(field: &str, entries: &[String], policy: &mut Policy) -> Result<Arc<Skips>> {
     check_length("skip", entries)?;
     let mut skips = Skips::default();
     for (i, entry) in entries.iter().enumerate() {
-        let field = format!("services.skip[{i}]");
+        let field = format!("{field}[{i}]");
         if entry.contains('/') {
             skips.objects.insert(object(&field, entry)?);
         } else if let Some(kind) = MemberKind::named(entry) {

@@ -2,7 +2,7 @@
 
 mod service;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -12,12 +12,14 @@ use crate::{
             diff::Change,
             outcome::{Outcome, ServiceResult},
         },
+        endpoints::Listed,
+        limits,
         export::{Export, ExportState},
         finding::{Evidence, Finding, Named},
         service::Service,
         verdict::{Blocker, Readiness, RouteUrl},
     },
-    ops::base::Addressed,
+    ops::{base::Addressed, writes::Ensured},
     pb,
 };
 
@@ -60,6 +62,17 @@ pub fn results(results: Vec<Addressed<ServiceResult>>) -> Vec<pb::ServiceResult>
     results.into_iter().map(result).collect()
 }
 
+/// Each result with its verdict, if it has one.
+pub fn ensured(Ensured { results, verdicts }: Ensured) -> Vec<pb::ServiceResult> {
+    let keyed = |verdict: pb::Readiness| ((verdict.namespace.clone(), verdict.name.clone()), verdict);
+    let mut verdicts: HashMap<_, _> = self::verdicts(verdicts).into_iter().map(keyed).collect();
+    let mut results = self::results(results);
+    for result in &mut results {
+        result.readiness = verdicts.remove(&(result.namespace.clone(), result.name.clone()));
+    }
+    results
+}
+
 pub fn result(Addressed { value: result, addresses }: Addressed<ServiceResult>) -> pb::ServiceResult {
     let json = |value: Option<Value>| value.map(|value| value.to_string()).unwrap_or_default();
     let change = |Change { path, before, after }| pb::FieldChange {
@@ -75,6 +88,7 @@ pub fn result(Addressed { value: result, addresses }: Addressed<ServiceResult>) 
         service: result.service.map(|live| service::service(live, addresses)),
         changes: result.changes.into_iter().map(change).collect(),
         warnings: result.warnings,
+        readiness: None,
         error: result.error.map(|error| pb::Failure { reason: error.reason.name().into(), message: error.message }),
     }
 }
@@ -89,10 +103,15 @@ fn blocker(blocker: Blocker) -> pb::Blocker {
 }
 
 pub fn verdicts(verdicts: Vec<Addressed<Readiness>>) -> Vec<pb::Readiness> {
-    verdicts.into_iter().map(readiness).collect()
+    let each = (limits::ENDPOINTS_IN_ONE_ANSWER / verdicts.len().max(1)).min(limits::ENDPOINTS_OF_ONE_VERDICT);
+    verdicts.into_iter().map(|verdict| readiness(verdict, each)).collect()
 }
 
-pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>) -> pb::Readiness {
+fn endpoint(Listed { ip, pod, node, is_ready }: &Listed) -> pb::Endpoint {
+    pb::Endpoint { ip: ip.to_string(), pod: pod.to_string(), node: node.to_string(), ready: *is_ready }
+}
+
+pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>, most_endpoints: usize) -> pb::Readiness {
     let state = match readiness.is_ready() {
         true => pb::ReadinessState::Ready,
         false if readiness.is_unknown() => pb::ReadinessState::Unknown,
@@ -101,6 +120,7 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
     pb::Readiness {
         state: state.into(),
         blockers: readiness.blockers().iter().cloned().map(blocker).collect(),
+        endpoints: readiness.endpoints.iter().take(most_endpoints).map(endpoint).collect(),
         has_left: readiness.has_left,
         name: readiness.name,
         kind: readiness.kind.into(),

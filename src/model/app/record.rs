@@ -72,7 +72,7 @@ impl Record {
 }
 
 /// 1 for a Service that svcops has just created, and 0 for one that it never wrote.
-fn generation(metadata: &Metadata) -> u64 {
+pub fn generation(metadata: &Metadata) -> u64 {
     metadata.labels.get(GENERATION_LABEL).and_then(|value| value.parse().ok()).unwrap_or(0)
 }
 

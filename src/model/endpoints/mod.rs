@@ -1,6 +1,10 @@
 //! A Service's EndpointSlices, and what they come to.
 
+mod listing;
 pub mod slice;
 mod tally;
 
-pub use self::tally::{Tally, as_in_a_slice};
+pub use self::{
+    listing::{Listed, Listing},
+    tally::{Tally, as_in_a_slice},
+};

@@ -9,7 +9,10 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
+use super::listing::Listed;
 use crate::model::{
+    limits,
+    names::ServiceKey,
     app::record::GENERATION_LABEL,
     service::{IpFamily, Metadata, Port, Protocol, Service, addresses::TargetNumbers},
 };
@@ -37,6 +40,8 @@ pub struct Slice {
     /// The name, protocol and number of each port that every endpoint here serves. One with no number carries no traffic.
     ports: Box<[(Box<str>, Protocol, i32)]>,
     pub endpoints: Box<[Endpoint]>,
+    /// The first of those that are not terminating, for a verdict to name.
+    pub listed: Arc<[Listed]>,
     /// Some of the Nodes that have a ready endpoint.
     pub nodes: Box<[Box<str>]>,
     pub written_at: Option<Timestamp>,
@@ -54,7 +59,11 @@ enum Source {
         generation: Option<Box<str>>,
         by_controller: bool,
     },
-    Other,
+    /// Written by hand, or by another controller.
+    Other {
+        /// The UID of the Service that owns it, if one does.
+        owner: Option<Box<str>>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +82,11 @@ impl Endpoint {
 }
 
 impl Slice {
+    /// Its own namespace and name.
+    pub fn key(&self) -> ServiceKey {
+        ServiceKey::stored(&self.namespace, &self.name)
+    }
+
     /// Whether this slice describes `service` as it is now.
     pub fn is_current_for(&self, service: &Service) -> bool {
         match &self.source {
@@ -83,7 +97,7 @@ impl Slice {
                     && generation.as_deref() == service.metadata.labels.get(GENERATION_LABEL).map(String::as_str)
             }
             Source::Mirror { .. } => !service.spec.selects_pods(),
-            Source::Other => true,
+            Source::Other { .. } => true,
         }
     }
 
@@ -99,6 +113,26 @@ impl Slice {
         let Source::Mirror { generation, by_controller } = &self.source else { return false };
         let current = service.metadata.labels.get(GENERATION_LABEL).map(String::as_str);
         *by_controller || generation.as_deref().is_some_and(|generation| Some(generation) != current)
+    }
+
+    /// Whether it takes a share of the traffic that is meant for the Pods of `service`. One that an earlier Service of that
+    /// name owns is about to be collected.
+    pub fn is_foreign_to(&self, service: &Service) -> bool {
+        let Source::Other { owner } = &self.source else { return false };
+        service.spec.selects_pods()
+            && owner.as_deref().is_none_or(|owner| owner == service.metadata.uid)
+            && self.gets_traffic_of(service)
+    }
+
+    /// Proxies use a slice even while it is behind the Service's latest change.
+    pub fn gets_traffic_of(&self, service: &Service) -> bool {
+        self.receivers(service).next().is_some()
+    }
+
+    /// The endpoints to which proxies send the traffic of `service`.
+    pub fn receivers(&self, service: &Service) -> impl Iterator<Item = &Endpoint> {
+        let (is_used, publishes_all) = (self.is_of_family_for(service), service.spec.publish_not_ready_addresses);
+        self.endpoints.iter().filter(move |endpoint| is_used && (publishes_all || endpoint.is_ready()))
     }
 
     /// Whether the EndpointSlice controller wrote it, so that it lists only selected Pods.
@@ -169,17 +203,17 @@ struct Target {
 impl From<Wire> for Slice {
     fn from(Wire { metadata, address_type, ports, endpoints }: Wire) -> Self {
         let label = |key: &str| metadata.labels.get(key).map(String::as_str);
+        let owner = metadata.owner_references.iter().find(|owner| owner.kind == "Service");
+        let owner = owner.map(|owner| owner.uid.as_str().into());
         let source = match label(MANAGER_LABEL) {
             Some(CONTROLLER) => {
-                let owner = metadata.owner_references.iter().find(|owner| owner.kind == "Service");
-                let owner = owner.map_or("", |owner| &owner.uid).into();
-                Source::Selector { owner, generation: label(GENERATION_LABEL).map(Box::from) }
+                Source::Selector { owner: owner.unwrap_or_default(), generation: label(GENERATION_LABEL).map(Box::from) }
             }
             Some(MIRRORING_CONTROLLER) => Source::Mirror {
                 generation: label(GENERATION_LABEL).map(Box::from),
                 by_controller: label(ENDPOINTS_MANAGER_LABEL) == Some(ENDPOINTS_CONTROLLER),
             },
-            _ => Source::Other,
+            _ => Source::Other { owner },
         };
         let endpoints = endpoints.unwrap_or_default();
         let ready = endpoints.iter().filter(|&wire| Endpoint::from(wire).is_ready());
@@ -197,7 +231,20 @@ impl From<Wire> for Slice {
             written_at: metadata.managed_fields.latest_time(),
             ports: ports.into_iter().flatten().filter_map(numbered).collect(),
             endpoints: endpoints.iter().map(Endpoint::from).collect(),
+            listed: endpoints.iter().filter_map(WireEndpoint::listed).take(limits::ENDPOINTS_OF_ONE_VERDICT).collect(),
         }
+    }
+}
+
+impl WireEndpoint {
+    fn listed(&self) -> Option<Listed> {
+        let endpoint = Some(Endpoint::from(self)).filter(|endpoint| !endpoint.terminating)?;
+        Some(Listed {
+            ip: self.addresses.first()?.parse().ok()?,
+            pod: self.target_ref.as_ref().map_or("", |target| &target.name).into(),
+            node: self.node_name.as_deref().unwrap_or_default().into(),
+            is_ready: endpoint.is_ready(),
+        })
     }
 }
 

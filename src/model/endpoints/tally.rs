@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::slice::{Endpoint, Slice};
+use super::{listing::Listing, slice::{Endpoint, Slice}};
 use crate::model::{
     phrases::some_of,
     service::{Port, Service},
@@ -16,8 +16,7 @@ pub struct Tally {
     pub ready: usize,
     pub unready: usize,
     pub total: usize,
-    /// Changes when the set of ready endpoints does.
-    pub fingerprint: u64,
+    pub listing: Listing,
     /// How many ready endpoints serve each of the spec's ports.
     pub by_port: Vec<usize>,
     /// The controller has yet to bring the slices up to date.
@@ -25,17 +24,21 @@ pub struct Tally {
     /// When the Service or one of its slices was last written, to the second.
     pub written_at: Option<Timestamp>,
     /// Why some endpoints do not count.
-    left_out: Option<String>,
+    pub left_out: Option<String>,
+    /// The name of someone else's slice that takes a share of the traffic.
+    pub foreign: Option<Box<str>>,
 }
 
 impl Tally {
     pub fn of(service: &Service, slices: &[Arc<Slice>]) -> Self {
         let current: Vec<&Slice> =
             slices.iter().map(Arc::as_ref).filter(|slice| slice.is_current_for(service)).collect();
-        let (usable, foreign): (Vec<&Slice>, Vec<&Slice>) =
+        let (usable, of_other_families): (Vec<&Slice>, Vec<&Slice>) =
             current.iter().partition(|slice| slice.is_of_family_for(service));
-        let (usable, misnamed): (Vec<&Slice>, Vec<&Slice>) =
+        let (mut usable, misnamed): (Vec<&Slice>, Vec<&Slice>) =
             usable.iter().partition(|slice| can_carry_traffic(slice, service));
+        usable.sort_by_key(|slice| (service.spec.ip_families.first() != Some(&slice.family), &slice.name));
+        let listed = usable.iter().filter(|slice| !slice.has_leftover_pods(service)).map(|slice| slice.listed.clone());
         let ids = |slices: &[&Slice], counts: fn(Endpoint) -> bool| -> HashSet<u64> {
             slices
                 .iter()
@@ -54,16 +57,16 @@ impl Tally {
             ready: ready.len(),
             unready: ids(&usable, |endpoint| !endpoint.serving && !endpoint.terminating).difference(&ready).count(),
             total: ids(&usable, |endpoint| !endpoint.terminating).len(),
-            fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
+            listing: Listing {
+                parts: listed.collect(),
+                fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
+            },
+            foreign: slices.iter().find(|slice| slice.is_foreign_to(service)).map(|slice| slice.name.clone()),
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
             written_at: slices.iter().map(|slice| slice.written_at).max().flatten().max(service.metadata.written_at),
-            left_out: why_left_out(service, &usable, &foreign).or_else(|| why_misnamed(service, &misnamed)),
+            left_out: why_left_out(service, &usable, &of_other_families).or_else(|| why_misnamed(service, &misnamed)),
         }
-    }
-
-    pub fn left_out(&self) -> Option<&str> {
-        self.left_out.as_deref()
     }
 
     /// The ports that no ready endpoint serves.
@@ -100,7 +103,7 @@ fn endpoints<'a>(slice: &'a Slice, service: &Service) -> impl Iterator<Item = En
     slice.endpoints.iter().copied().filter(move |endpoint| !(has_leftovers && endpoint.is_pod))
 }
 
-fn why_left_out(service: &Service, usable: &[&Slice], foreign: &[&Slice]) -> Option<String> {
+fn why_left_out(service: &Service, usable: &[&Slice], of_other_families: &[&Slice]) -> Option<String> {
     if usable.iter().any(|slice| endpoints(slice, service).count() < slice.endpoints.len()) {
         let (namespace, name) = (&service.metadata.namespace, &service.metadata.name);
         return Some(format!(
@@ -108,7 +111,7 @@ fn why_left_out(service: &Service, usable: &[&Slice], foreign: &[&Slice]) -> Opt
              them with: kubectl -n {namespace} delete endpoints {name}"
         ));
     }
-    let slice = foreign.iter().find(|slice| !slice.endpoints.is_empty())?;
+    let slice = of_other_families.iter().find(|slice| !slice.endpoints.is_empty())?;
     Some(format!(
         "EndpointSlice/{} does not count, as its addressType is {} and only the Service's own IP families ({}) carry traffic",
         slice.name,

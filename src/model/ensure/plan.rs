@@ -33,6 +33,8 @@ pub struct Intent {
     pub protection: Protection,
     pub expected_version: Option<String>,
     pub known_version: Option<u64>,
+    /// The call waits for new Pods before it writes.
+    pub is_cutover: bool,
 }
 
 #[derive(Debug)]

@@ -13,7 +13,7 @@ use crate::model::{
     error::{Error, Reason, Result},
     finding::{Finding, Named, Risk},
     names,
-    phrases::{self, quoted, some_of},
+    phrases::{quoted, some_of},
     service::{Port, Service, TrafficPolicy},
 };
 
@@ -58,7 +58,7 @@ impl Protection {
     }
 }
 
-fn about(risk: Risk, service: &Service, message: impl std::fmt::Display) -> Finding<Risk> {
+pub fn about(risk: Risk, service: &Service, message: impl std::fmt::Display) -> Finding<Risk> {
     risk.about(format!("Service/{}", service.metadata.name), format!("Service {} {message}", service.key()))
 }
 
@@ -98,7 +98,7 @@ pub fn under_traffic(
 }
 
 /// SyncLoadBalancer exists to add and drop the ports of a Service that it has made.
-fn recipe_owns_ports(definition: &Definition, live: &Service) -> bool {
+pub fn recipe_owns_ports(definition: &Definition, live: &Service) -> bool {
     [&definition.service, live]
         .iter()
         .all(|service| service.metadata.labels.get(RECIPE_LABEL).is_some_and(|recipe| recipe == LOAD_BALANCER_RECIPE))
@@ -110,25 +110,6 @@ pub fn of_prune(live: &Service) -> Vec<Finding<Risk>> {
         && !live.metadata.is_terminating()
         && !live.metadata.labels.contains_key(RECIPE_LABEL);
     is_released.then(|| load_balancer_released(live, "is pruned")).into_iter().collect()
-}
-
-/// Whether the write points the Service at other Pods, so that it is worth asking whether any of them is ready.
-pub fn moves_selector(live: &Service, target: &Service) -> bool {
-    live.spec.selects_pods() && target.spec.selects_pods() && live.spec.selector != target.spec.selector
-}
-
-pub fn no_ready_pods(live: &Service, target: &Service) -> Finding<Risk> {
-    let (old, new) = (phrases::selector(&live.spec.selector), phrases::selector(&target.spec.selector));
-    about(Risk::NoReadyPods, live, format_args!("would serve nothing: {new} matches no ready Pod, where {old} does"))
-}
-
-pub fn pods_unknown(target: &Service, why: impl std::fmt::Display) -> Finding<Risk> {
-    let new = phrases::selector(&target.spec.selector);
-    about(
-        Risk::NoReadyPods,
-        target,
-        format_args!("may serve nothing: cannot tell whether {new} matches a ready Pod: {why}"),
-    )
 }
 
 fn load_balancer_replaced(live: &Service, target: &Service, recreates: bool) -> Option<Finding<Risk>> {

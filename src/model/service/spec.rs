@@ -213,6 +213,11 @@ impl Port {
         if let Some(TargetPort::Number(number)) = self.target_port { Some(number) } else { None }
     }
 
+    /// Whether clients reach both by the same number and protocol.
+    pub fn is_known_as(&self, other: &Self) -> bool {
+        self.port == other.port && self.protocol == other.protocol
+    }
+
     /// How to speak of the port in a message: by its name, or else its number.
     pub fn label(&self) -> String {
         if self.name.is_empty() { self.port.to_string() } else { self.name.clone() }

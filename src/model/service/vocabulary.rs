@@ -108,6 +108,12 @@ vocabulary! {
     }
 }
 
+impl From<std::net::IpAddr> for IpFamily {
+    fn from(ip: std::net::IpAddr) -> Self {
+        if ip.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
 impl IpFamily {
     pub fn of(ip: &str) -> Self {
         if ip.contains(':') { Self::V6 } else { Self::V4 }

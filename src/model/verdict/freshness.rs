@@ -8,12 +8,14 @@ use std::{collections::HashSet, time::Duration};
 
 use super::{
     history::History,
+    policy::Goal,
     report::BlockerReason,
     rules::Assessment,
     snapshot::{Fact, Need, Probed, Reached, Read, Reliance, Round},
 };
 use crate::model::{error::Reason, finding::Warning, names::Namespace, reach::AttemptPace};
 
+const PAUSE_AFTER_AN_ANSWER: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// Before what blocks a member is read again, and before a read that has failed is.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -44,6 +46,7 @@ pub struct Freshness {
     last_look: Option<Duration>,
     /// Each is a member's kind and one of its blockers.
     blockers: HashSet<(&'static str, BlockerReason)>,
+    goal: Goal,
     now: Duration,
     requests: Vec<ReadRequest>,
     next_repeat: Option<Duration>,
@@ -54,12 +57,13 @@ impl Freshness {
         ending_since: Option<Duration>,
         last_look: Option<Duration>,
         members: &[Assessment],
+        goal: Goal,
         now: Duration,
     ) -> Self {
         let verdicts = members.iter().map(|member| &member.readiness);
         let blockers =
             verdicts.flat_map(|verdict| verdict.blockers.iter().map(|one| (verdict.kind, one.reason))).collect();
-        Self { ending_since, last_look, blockers, now, requests: Vec::new(), next_repeat: None }
+        Self { ending_since, last_look, blockers, goal, now, requests: Vec::new(), next_repeat: None }
     }
 
     pub fn consider(&mut self, round: Round, history: &mut History) {
@@ -110,9 +114,11 @@ impl Freshness {
         match (need, read.result.as_deref()) {
             _ if read.is_watched => false,
             (_, Err(error)) => error.reason != Reason::Forbidden,
+            // No watch tells of a server that stops answering while its container goes on.
+            (_, Ok(Fact::Reached(Reached::Answered) | Fact::Probed(Probed::Answered))) => self.goal == Goal::NoFailure,
             (_, Ok(Fact::Reached(reached))) => matches!(reached, Reached::Failed(_)),
             (_, Ok(Fact::Probed(probed))) => {
-                !matches!(probed, Probed::Answered | Probed::Forbidden) && self.blocks_on_a_probe()
+                *probed != Probed::Forbidden && (self.blocks_on_a_probe() || self.goal == Goal::NoFailure)
             }
             (Need::NetworkPolicies, _) => blocks(Warning::NetworkPolicyDenies),
             (Need::Nodes, _) => blocks(Warning::LocalTrafficPolicy),
@@ -127,8 +133,9 @@ impl Freshness {
 
 fn pause(need: &Need, read: &Read, failing_for: Duration) -> Duration {
     let longest = if read.result.is_err() { LONGEST_PAUSE_AFTER_AN_ERROR } else { LONGEST_PAUSE };
-    match need {
-        Need::Reach { .. } => AttemptPace::after(failing_for).pause,
+    match (need, read.result.as_deref()) {
+        (_, Ok(Fact::Reached(Reached::Answered) | Fact::Probed(Probed::Answered))) => PAUSE_AFTER_AN_ANSWER,
+        (Need::Reach { .. }, _) => AttemptPace::after(failing_for).pause,
         _ => (failing_for / 4).clamp(SHORTEST_PAUSE, longest),
     }
 }

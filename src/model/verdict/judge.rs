@@ -8,6 +8,7 @@ use super::{
     freshness::{Freshness, ReadRequest},
     history::History,
     members,
+    policy::Goal,
     question::Question,
     report::Readiness,
     rules::{Assessment, add_reach},
@@ -65,12 +66,17 @@ pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now
     let settles_at = hold_and_reach(question, &rounds, &mut members, &mut history, now)?;
     history.conclude(&members);
     let is_complete = members.iter().all(|member| !member.readiness.is_pending);
-    let is_ready = members.iter().all(|member| member.readiness.is_ready());
-    let is_stuck = history.is_stuck(&question.policy, now.cluster.checked_sub(elapsed).unwrap_or(now.cluster));
+    let fails_at = history.note_failures(&mut members, question.policy.goal, elapsed);
+    let is_ready = match question.policy.goal {
+        Goal::NoFailure => elapsed >= timing.timeout && fails_at.is_none(),
+        Goal::Ready | Goal::ReadyUnlessItFails => members.iter().all(|member| member.readiness.is_ready()),
+    };
+    let is_stuck = fails_at.is_some_and(|at| at <= elapsed)
+        || history.is_stuck(&question.policy, now.cluster.checked_sub(elapsed).unwrap_or(now.cluster));
     let ending_since = history.note_ending(is_ready || is_stuck, is_complete, elapsed);
 
     let last_look = (elapsed >= timing.last_look).then_some(timing.last_look);
-    let mut freshness = Freshness::new(ending_since, last_look, &members, elapsed);
+    let mut freshness = Freshness::new(ending_since, last_look, &members, question.policy.goal, elapsed);
     let looks_at_the_time = rounds.iter().any(Round::has_used_the_time) || history.has_running_clocks();
     rounds.into_iter().for_each(|round| freshness.consider(round, &mut history));
     let (reads, repeat_at) = freshness.finish();
@@ -84,7 +90,7 @@ pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now
     };
     let may_end = matches!(outcome, Outcome::Ready | Outcome::Stuck) || elapsed >= timing.timeout;
     let tick = looks_at_the_time.then(|| elapsed + TICK.min(question.policy.fail_fast.unwrap_or(TICK)));
-    let times = [timing.explain_from, timing.last_look, timing.timeout].into_iter().chain(settles_at).chain(repeat_at);
+    let times = [timing.explain_from, timing.last_look, timing.timeout].into_iter().chain(settles_at).chain(repeat_at).chain(fails_at);
     Ok(Judgement {
         outcome,
         is_final: may_end && is_complete && reads.iter().all(|read| !read.is_awaited()),

@@ -60,10 +60,11 @@ impl<'a> Members<'a> {
         let (services, mut all) = (self.services(), Vec::new());
         let objects = self.objects(&mut all)?;
         self.choose_pod_labels(&services, &objects);
-        let routed = self.routed_ports(&objects);
+        let mut routed = self.routed_ports(&objects);
         for (name, seen) in services {
-            let routed_ports = routed.get(name).map_or(&[][..], Vec::as_slice);
-            let role = Role { is_in_a_set: !self.set.is_one_service, routed_ports };
+            let (mut ports_in_use, proposal) = (routed.remove(name).unwrap_or_default(), self.set.proposals.get(name));
+            ports_in_use.extend(proposal.into_iter().flatten());
+            let role = Role { is_in_a_set: !self.set.is_one_service, is_proposed: proposal.is_some(), ports_in_use };
             all.extend(self.noting_what_is_pending("", name, || match seen {
                 Some(seen) => rules::of_service(seen, &role, &self.reader).map(Some),
                 None if self.may_lack_service(name) => Ok(None),

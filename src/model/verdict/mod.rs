@@ -22,9 +22,9 @@ pub use self::{
     freshness::ReadRequest,
     history::History,
     judge::{Judgement, Now, Outcome, judge},
-    policy::Policy,
+    policy::{Goal, Policy},
     question::{MemberKind, Question, ServiceSet, Set, Skips, Timing, Wanted},
     release::sets_of_manifest,
-    report::{Blocker, BlockerReason, MemberKey, Readiness, RouteUrl},
+    report::{Blocker, BlockerReason, Capacity, MemberKey, Readiness, RouteUrl},
     rules::log::last_lines,
 };

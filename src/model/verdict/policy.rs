@@ -38,6 +38,20 @@ pub struct Policy {
     pub reach: Option<Reach>,
     /// Give the routes that lead to each Service.
     pub routes: bool,
+    /// The caller has svcops' own rights, so a verdict may name endpoints whose Pods were not read.
+    pub may_see_slices: bool,
+    pub goal: Goal,
+}
+
+/// What ends a wait before its timeout. The last two are for Services that have just been switched to other Pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Goal {
+    #[default]
+    Ready,
+    /// It also ends, as stuck, as soon as a member fails.
+    ReadyUnlessItFails,
+    /// Only a member's failure ends it. If there is none, it ends as ready at its timeout.
+    NoFailure,
 }
 
 impl Policy {
@@ -50,6 +64,13 @@ impl Policy {
             optional_metrics: true,
             ..Self::default()
         }
+    }
+
+    /// The same for Services that have yet to be written: no address leads to their Pods so far.
+    pub fn before_the_write(&self) -> Self {
+        let mut policy = Self { skip_load_balancer: true, waits_for_proxies: false, reach: None, ..self.clone() };
+        policy.block_on.remove(&Warning::LoadBalancerIpMismatch);
+        policy
     }
 
     /// Whether the warnings that cost requests are looked for.

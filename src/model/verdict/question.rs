@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     policy::Policy,
-    snapshot::{ObjectName, RouteKind, WorkloadKind},
+    snapshot::{BackendPort, ObjectName, RouteKind, WorkloadKind},
 };
 use crate::model::{
     app::Group,
@@ -45,6 +45,9 @@ pub struct Set {
     pub idle: BTreeSet<String>,
     /// The images that a manifest gives each workload, by container.
     pub images: BTreeMap<ObjectName, Labels>,
+    /// The Services whose spec has yet to be written, so that Pods must speak for their EndpointSlices. Each has the ports
+    /// that carry traffic now, which must go on answering.
+    pub proposals: BTreeMap<String, Vec<BackendPort>>,
     /// The caller asks about one Service, and not about a set that happens to have one.
     pub is_one_service: bool,
 }
@@ -94,13 +97,14 @@ impl Set {
             hooks: BTreeSet::new(),
             idle: BTreeSet::new(),
             images: BTreeMap::new(),
+            proposals: BTreeMap::new(),
             is_one_service: false,
         }
     }
 
     /// Whether more than its Services' endpoints decide its verdicts, whatever the policy.
     pub fn has_more_than_services(&self) -> bool {
-        !self.objects.is_empty() || !self.idle.is_empty()
+        !self.objects.is_empty() || !self.idle.is_empty() || !self.proposals.is_empty()
     }
 
     /// Whether it may turn out to have no member, though none was skipped.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::model::{
     finding::{Cause, Evidence, Finding, Named, Warning},
     phrases::one_line,
-    service::Service,
+    service::{Port, Service},
+    endpoints::Listing,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,10 +28,27 @@ pub struct Readiness {
     /// Both. One that is terminating is not counted.
     pub total: usize,
     pub service: Option<Arc<Service>>,
+    pub endpoints: Listing,
+    /// Set for a proposed Service whose Pods have been read.
+    pub capacity: Option<Box<Capacity>>,
     /// Something that it rests on has yet to be read, so it may be about to change.
     pub is_pending: bool,
+    /// In a wait that a failure ends: one of its blockers is such a failure.
+    pub is_failing: bool,
     /// It is no member any more. A stream says so once.
     pub has_left: bool,
+}
+
+/// What a proposed Service would have to serve with.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Capacity {
+    /// Those that have a Pod which gets traffic, has the target, and does not refuse it.
+    pub served_ports: Vec<Port>,
+    /// How many Pods would get traffic.
+    pub receivers: usize,
+    /// How many Pods their workloads have ready, and how many they want.
+    pub workloads_have: usize,
+    pub workloads_want: usize,
 }
 
 /// One way in which a route leads to a Service.
@@ -103,6 +121,13 @@ impl BlockerReason {
     }
 }
 
+impl Blocker {
+    /// Whether it is about a port at which ready Pods do not listen.
+    pub fn is_a_refusal(&self) -> bool {
+        self.reason == BlockerReason::Warning(Warning::NotListening)
+    }
+}
+
 impl Readiness {
     /// A verdict with nothing against it.
     pub(super) fn of_object(kind: &'static str, name: &str) -> Self {
@@ -118,7 +143,10 @@ impl Readiness {
             unready: 0,
             total: 0,
             service: None,
+            endpoints: Listing::default(),
+            capacity: None,
             is_pending: false,
+            is_failing: false,
             has_left: false,
         }
     }

@@ -15,26 +15,26 @@ pub struct Addressed<T> {
 pub struct CallError {
     pub error: Error,
     pub detail: Option<Box<Detail>>,
+    /// What happened to each Service before the call failed. Empty if it had not come to any write.
+    pub results: Box<[ServiceResult]>,
 }
 
 #[derive(Debug)]
 pub enum Detail {
-    Readiness(Addressed<Readiness>),
+    Readiness(Box<Addressed<Readiness>>),
     /// Those of a set that are not ready.
     Unready(Vec<Addressed<Readiness>>),
-    /// What happened to each Service before the call failed.
-    Partial(Vec<ServiceResult>),
 }
 
 impl<E: Into<Error>> From<E> for CallError {
     fn from(error: E) -> Self {
-        Self { error: error.into(), detail: None }
+        Self { error: error.into(), detail: None, results: Box::default() }
     }
 }
 
 impl CallError {
     pub fn with_detail(error: Error, detail: Detail) -> Self {
-        Self { error, detail: Some(Box::new(detail)) }
+        Self { detail: Some(Box::new(detail)), ..error.into() }
     }
 
     pub fn with_results(error: Error, results: Vec<ServiceResult>) -> Self {
@@ -42,7 +42,26 @@ impl CallError {
             0 | 1 => error,
             failed => error.note(format_args!("{failed} of {} Services failed", results.len())),
         };
-        Self::with_detail(error, Detail::Partial(results))
+        Self::from(error).after_writes(results)
+    }
+
+    pub fn after_writes(self, results: Vec<ServiceResult>) -> Self {
+        Self { results: results.into(), ..self }
+    }
+
+    /// Puts `context` before the message.
+    pub fn context(self, context: impl std::fmt::Display) -> Self {
+        Self { error: self.error.context(context), ..self }
+    }
+
+    /// The verdicts that a wait has failed on.
+    pub fn laggards(&self) -> impl Iterator<Item = &Readiness> {
+        let laggards = match self.detail.as_deref() {
+            Some(Detail::Readiness(one)) => std::slice::from_ref(&**one),
+            Some(Detail::Unready(all)) => all,
+            None => &[],
+        };
+        laggards.iter().map(|laggard| &laggard.value)
     }
 }
 

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    request::{Mode, Scope, WaitRequest},
+    request::{Mode, Scope, Subject, WaitRequest},
     tools::Waits,
     wait::Wait,
 };
@@ -14,12 +14,12 @@ use crate::{
     call::Call,
     cluster::{Paging, Query},
     model::{
-        error::Result,
+        error::{Error, Reason, Result},
         finding::Warning,
         limits,
         names::Namespace,
         service::Service,
-        verdict::{Policy, Readiness, Set},
+        verdict::{Policy, Readiness, Set, snapshot::BackendPort},
     },
     ops::base::{Addressed, Answer, persistently},
 };
@@ -66,14 +66,37 @@ impl Waits {
         Ok(self.answer(call, all).await)
     }
 
-    /// A verdict of which only the routes count, and the warnings about them.
-    pub async fn routes_to(self: &Arc<Self>, call: &Call, service: Service) -> Result<Option<Readiness>> {
+    /// Verdicts of which only the routes count, and the warnings about them. They are in the order of namespaces and names.
+    pub async fn routes_to(self: &Arc<Self>, call: &Call, services: Vec<Service>) -> Result<Vec<Readiness>> {
         let policy = Policy { routes: true, min_ready: Some(0), skip_load_balancer: true, ..Policy::default() };
-        let mut verdict = self.check(call, Scope::Given(Box::new(service)), policy).await?.pop();
-        if let Some(verdict) = &mut verdict {
+        let subjects = services.into_iter().map(|service| Subject::Given(Box::new(service))).collect();
+        let mut verdicts = self.check(call, Scope::Subjects { subjects, is_of_one: false }, policy).await?;
+        for verdict in &mut verdicts {
             verdict.warnings.retain(|warning| matches!(warning.reason, Warning::RouteBroken | Warning::RoutesNotRead));
         }
-        Ok(verdict)
+        Ok(verdicts)
+    }
+
+    /// The verdict on `service` as it would be once written. It has a `capacity`, or else the Pods could not be read.
+    pub async fn try_out(
+        self: &Arc<Self>,
+        call: &Call,
+        service: &Service,
+        ports_in_use: Vec<BackendPort>,
+    ) -> Result<Readiness> {
+        let policy = Policy { probe: true, optional_metrics: true, ..Policy::default() }.before_the_write();
+        let subjects = vec![Subject::Proposed(Box::new(service.clone()), ports_in_use)];
+        match self.check(call, Scope::Subjects { subjects, is_of_one: true }, policy).await?.pop() {
+            Some(verdict) if verdict.capacity.is_some() => Ok(verdict),
+            unknown => {
+                Err(Error::new(Reason::ClusterUnreachable, unknown.map(|verdict| verdict.summary()).unwrap_or_default()))
+            }
+        }
+    }
+
+    /// Fails if a wait with this policy would be refused from the start.
+    pub async fn admit(&self, call: &Call, namespace: &Namespace, policy: &Policy) -> Result<()> {
+        self.reacher.admit(call, namespace, policy).await
     }
 
     async fn namespaces(&self, call: &Call) -> Result<Vec<Namespace>> {

@@ -26,7 +26,7 @@ impl Failure {
         let Some(one) = laggards.pop() else { return Error::new(self.reason, self.state()).into() };
         let Readiness { namespace, name, .. } = &one.value;
         let message = format!("Service {namespace}/{name} is {}. {}", self.state(), one.value.summary());
-        CallError::with_detail(Error::new(self.reason, message), Detail::Readiness(one))
+        CallError::with_detail(Error::new(self.reason, message), Detail::Readiness(Box::new(one)))
     }
 
     pub fn of_set(&self, question: &Question, mut laggards: Vec<Addressed<Readiness>>) -> CallError {

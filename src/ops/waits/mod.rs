@@ -13,6 +13,7 @@ mod reading;
 mod request;
 mod set;
 mod source;
+mod subjects;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -20,7 +21,7 @@ mod wait;
 
 pub use self::{
     reach::Reacher,
-    request::{Scope, WaitRequest},
+    request::{DEFAULT_TIMEOUT, Scope, Subject, WaitRequest},
     tools::Waits,
     wait::{Progress, Wait},
 };

@@ -44,5 +44,6 @@ fn fingerprint(verdict: &Readiness) -> u64 {
     let version = verdict.service.as_ref().map(|service| service.metadata.version());
     let mut hasher = DefaultHasher::new();
     (verdict.blockers(), &verdict.warnings, &verdict.routes, verdict.ready, verdict.total, version).hash(&mut hasher);
+    verdict.endpoints.fingerprint.hash(&mut hasher);
     hasher.finish()
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::model::{
     names::{Namespace, ServiceKey},
     service::Service,
-    verdict::{Policy, Set, Skips, Timing},
+    verdict::{Policy, Set, Skips, Timing, snapshot::BackendPort},
 };
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -27,8 +27,8 @@ pub struct WaitRequest {
 /// What to wait for.
 pub enum Scope {
     One(ServiceKey),
-    /// A Service that the caller has just read, as it was then.
-    Given(Box<Service>),
+    /// What another operation asks about, which counts its own share of the replica.
+    Subjects { subjects: Vec<Subject>, is_of_one: bool },
     Set(Namespace, Box<Set>),
     Manifest {
         text: String,
@@ -36,6 +36,26 @@ pub enum Scope {
         namespace: Option<Namespace>,
         skips: Arc<Skips>,
     },
+}
+
+/// The subjects of one wait are all of one sort.
+#[derive(Clone)]
+pub enum Subject {
+    /// A Service as the cluster has it.
+    Live(ServiceKey),
+    /// A Service as it is given here, with no endpoints.
+    Given(Box<Service>),
+    /// A Service as it would be once written, with the ports that carry traffic now.
+    Proposed(Box<Service>, Vec<BackendPort>),
+}
+
+impl Subject {
+    pub fn key(&self) -> ServiceKey {
+        match self {
+            Self::Live(key) => key.clone(),
+            Self::Given(service) | Self::Proposed(service, _) => service.key(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

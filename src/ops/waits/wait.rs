@@ -12,21 +12,23 @@ use super::{
     news::Sent,
     place::Place,
     reading::Context,
-    request::{DEFAULT_TIMEOUT, Mode, Plan, Scope, WaitRequest},
+    request::{DEFAULT_TIMEOUT, Mode, Plan, Scope, Subject, WaitRequest},
+    subjects::Subjects,
     set::SetFollower,
     source::Source,
     tools::Waits,
 };
 use crate::{
     call::Call,
+    cluster::StandIn,
     model::{
         ensure::plan::not_found,
         error::{Error, Reason, Result},
         manifest,
         names::{Namespace, ServiceKey},
         verdict::{
-            History, Judgement, Now, Outcome, Question, Readiness, Set, judge, sets_of_manifest,
-            snapshot::{SeenService, Snapshot, View},
+            Goal, History, Judgement, Now, Outcome, Question, Readiness, Set, judge, sets_of_manifest,
+            snapshot::{Snapshot, View},
         },
     },
     ops::{
@@ -72,7 +74,9 @@ pub struct Wait {
     /// `None` unless it is a stream.
     sent: Option<Sent>,
     rest: Duration,
-    slot: WaitSlot,
+    /// `None` if it is a part of another operation.
+    slot: Option<WaitSlot>,
+    _stand_ins: Vec<StandIn>,
 }
 
 impl Wait {
@@ -81,10 +85,23 @@ impl Wait {
         policy.waits_for_proxies &= waits.base.cluster.has_proxies();
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
         let call = if mode == Mode::Check { call.clone() } else { call.waiting(timeout) };
-        let (mut one, mut given) = (None, None);
+        policy.may_see_slices = call.token.is_none();
+        let (mut one, mut is_of_one, mut needs_a_slot) = (None, false, true);
+        let (mut snapshot, mut stand_ins) = (Snapshot::new(), Vec::new());
         let sets = match scope {
-            Scope::One(key) => only(one.insert(key)),
-            Scope::Given(service) => only(&given.insert(*service).key()),
+            Scope::One(key) => {
+                is_of_one = true;
+                only(one.insert(key))
+            }
+            Scope::Subjects { subjects, is_of_one: is_alone } => {
+                (is_of_one, needs_a_slot) = (is_alone, false);
+                if let (true, [Subject::Live(key)]) = (is_alone, subjects.as_slice()) {
+                    one = Some(key.clone());
+                }
+                let subjects = Subjects::new(subjects, is_alone, &*waits.base.cluster);
+                (snapshot, stand_ins) = (subjects.snapshot, subjects.stand_ins);
+                subjects.sets
+            }
             Scope::Set(namespace, set) => [(namespace, *set)].into(),
             Scope::Manifest { text, namespace, skips } => {
                 let read = move |text: &str, most| {
@@ -97,10 +114,10 @@ impl Wait {
             waits.reacher.admit(&call, namespace, &policy).await?;
             waits.base.serves(namespace)?;
         }
-        let slot = waits.base.lifecycle.open_wait(&call)?;
+        let slot = needs_a_slot.then(|| waits.base.lifecycle.open_wait(&call)).transpose()?;
 
         let open = async |(namespace, set): (&Namespace, &Set)| {
-            let has_services = given.is_none() && !set.services.is_none();
+            let has_services = !snapshot.contains_key(namespace) && !set.services.is_none();
             let clearance =
                 Clearance::new(waits.base.clone(), waits.grants.clone(), namespace.clone(), one.clone(), has_services);
             let source = match &one {
@@ -117,18 +134,16 @@ impl Wait {
         };
         let opening = try_join_all(sets.iter().map(open).collect::<Vec<_>>());
         let places = waits.base.lifecycle.draining.run_until_cancelled(opening).await.ok_or_else(shutting_down)??;
-        let mut snapshot: Snapshot = sets.keys().map(|namespace| (namespace.clone(), View::default())).collect();
-        if let Some((service, view)) = given.zip(snapshot.values_mut().next()) {
-            let seen = SeenService { service: Arc::new(service), tally: Arc::default(), other_pod_selector: None };
-            view.services.insert(seen.service.metadata.name.clone(), seen);
+        for namespace in sets.keys() {
+            snapshot.entry(namespace.clone()).or_default();
         }
 
         let mut available = call.deadline - started;
         if call.token.is_some() && available > RIGHTS_LAST {
             available -= TIME_TO_CONFIRM;
         }
-        let looks_behind = policy.looks_behind_services() || sets.values().any(Set::has_more_than_services);
-        let Plan { timing, last_moment, watches } = Plan::new(mode, timeout, available, one.is_some(), looks_behind);
+        let looks_behind = policy.looks_behind_services() || policy.goal != Goal::Ready || sets.values().any(Set::has_more_than_services);
+        let Plan { timing, last_moment, watches } = Plan::new(mode, timeout, available, is_of_one, looks_behind);
         let (waits, policy, last_moment, is_check) =
             (waits.clone(), Arc::new(policy), started + last_moment, mode == Mode::Check);
         Ok(Wait {
@@ -137,10 +152,11 @@ impl Wait {
             places,
             snapshot,
             history: History::default(),
-            is_of_one: one.is_some(),
+            is_of_one,
             sent: (mode == Mode::Stream).then(Sent::default),
             rest: Duration::ZERO,
             slot,
+            _stand_ins: stand_ins,
         })
     }
 
@@ -170,8 +186,8 @@ impl Wait {
     }
 
     /// Ends it, and keeps its share of the replica for an answer that has yet to be read.
-    pub fn into_lease(self) -> Lease {
-        self.slot.into_lease()
+    pub fn into_lease(self) -> Option<Lease> {
+        self.slot.map(WaitSlot::into_lease)
     }
 
     pub(super) async fn step(&mut self) -> Result<Step> {
@@ -189,7 +205,7 @@ impl Wait {
         loop {
             let mut judgement = Box::pin(self.look_and_judge()).await?;
             self.history = take(&mut judgement.history);
-            self.slot.hold_services(judgement.verdicts.len())?;
+            self.slot.iter_mut().try_for_each(|slot| slot.hold_services(judgement.verdicts.len()))?;
             self.start_reads(&mut judgement);
             let again_at = judgement.again_at.map(|at| self.cx.started + at);
             let Some(step) = self.step_for(judgement) else {

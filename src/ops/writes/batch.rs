@@ -11,10 +11,15 @@ use std::{
     time::Duration,
 };
 
+use futures::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::{
-    ensure::{Pass, Start},
+    cutover::{Cutover, CutoverRequest, Ensured},
+    ensure::Start,
+    prune::IsSurplus,
+    rehearsal::Rehearsed,
+    risks::Look,
     state::Writes,
 };
 use crate::{
@@ -33,7 +38,7 @@ use crate::{
         names::ServiceKey,
         service::Service,
     },
-    ops::base::{Addressed, Answer, CallError, Lifecycle, Source, concurrently, shutting_down},
+    ops::base::{Answer, CallError, Lifecycle, Source, concurrently, shutting_down},
 };
 
 /// A write that has begun is seen through even past the caller's deadline: otherwise nobody would know whether it
@@ -46,20 +51,13 @@ pub struct EnsureAppRequest {
     pub app: App,
     pub source: Source<Manifest>,
     pub options: BatchOptions,
+    pub cutover: Option<CutoverRequest>,
 }
 
 pub struct AppEnsured {
-    pub results: Vec<Addressed<ServiceResult>>,
+    pub ensured: Ensured,
     /// About the manifest as a whole.
     pub warnings: Vec<String>,
-}
-
-/// A Service that has passed its checks.
-struct Checked {
-    /// What a dry run said.
-    rehearsal: ServiceResult,
-    /// For a write to start from. An unchanged Service has none to make.
-    live: Option<Service>,
 }
 
 impl Writes {
@@ -72,8 +70,11 @@ impl Writes {
         call.ticket.reserve_memory(batch.definitions.iter().map(Definition::weight).sum())?;
         let listed = self.list_batch(call, &batch).await?;
         warnings.extend(listed.iter().filter_map(|live| batch.why_spared(&live.metadata)));
-        let results = self.ensure_batch(call, batch, listed).await?;
-        Ok(AppEnsured { results: self.base.address_results(call, results).await, warnings })
+        let cutover = match request.cutover {
+            Some(request) => Some(Cutover::begin(self, call, request, &batch.definitions, false).await?),
+            None => None,
+        };
+        Ok(AppEnsured { ensured: self.ensure_batch(call, batch, listed, cutover).await?, warnings })
     }
 
     /// The app's Services in each of the batch's namespaces.
@@ -89,33 +90,64 @@ impl Writes {
         call: &Call,
         batch: Arc<Batch>,
         listed: Vec<Service>,
-    ) -> Answer<Vec<ServiceResult>> {
+        mut cutover: Option<Cutover>,
+    ) -> Answer<Ensured> {
+        let (call, intent) = (&cutover.as_ref().map_or(call, |cutover| &cutover.call).clone(), &batch.intent);
         let is_surplus = |live: &Service| batch.prunes(&live.metadata);
         let (surplus, others): (Vec<_>, Vec<_>) = listed.into_iter().partition(is_surplus);
         let mut listed: HashMap<_, _> = others.into_iter().map(|live| (live.key(), live)).collect();
         let jobs = batch.definitions.iter().map(|definition| (definition, listed.remove(&definition.key))).collect();
-        let checked = self.check_all(call, &batch.intent, jobs).await?;
-        let would_prune = self.prune(call, &mut [], surplus.clone(), &is_surplus, true).await?;
-        if let Some((key, error)) = would_prune.iter().find_map(|result| Some((&result.key, result.error.clone()?))) {
-            return Err(error.context(format_args!("cannot prune {key}")).note("nothing was written").into());
+        let mut rehearsed = self.check_all(call, intent, jobs).await?;
+        let would_prune = self.check_pruning(call, intent, &surplus, &is_surplus).await?;
+        if let Some(cutover) = &mut cutover {
+            cutover.find_switches(&mut rehearsed, intent).await?;
         }
         self.base.lifecycle.may_write().map_err(|error| error.note("nothing was written"))?;
-        let rehearsed = || checked.iter().map(|checked| &checked.rehearsal).chain(&would_prune);
-        batch.intent.protection.check(rehearsed().flat_map(|result| &result.risks))?;
-        if batch.intent.dry_run || rehearsed().all(|result| result.outcome == Outcome::Unchanged) {
-            return Ok(checked.into_iter().map(|checked| checked.rehearsal).chain(would_prune).collect());
+        let of_pruning = would_prune.iter().flat_map(|result| &result.risks);
+        intent.protection.check(rehearsed.iter().flat_map(Rehearsed::risks_that_stay).chain(of_pruning))?;
+        if intent.dry_run {
+            let results = rehearsed.into_iter().map(|rehearsed| rehearsed.result).chain(would_prune).collect();
+            let verdicts = OptionFuture::from(cutover.as_ref().map(Cutover::check_new_targets)).await.transpose()?;
+            let results = self.base.address_results(call, results).await;
+            return Ok(Ensured { results, verdicts: verdicts.unwrap_or_default() });
         }
 
+        if let Some(cutover) = &cutover {
+            cutover.await_new_targets().await?;
+        }
         let writes = {
             let (writes, call, batch) = (self.clone(), call.clone(), batch.clone());
-            async move { writes.write_all(&call, &batch, checked).await }
+            async move { writes.write_all(&call, &batch, rehearsed).await }
         };
         let mut results = self.base.lifecycle.detach(call, writes).await?;
+        // Clients may need the Services that go until the new ones work.
+        let verdicts = match &mut cutover {
+            Some(cutover) => cutover.prove(&results).await?,
+            None => Vec::new(),
+        };
         match self.prune(call, &mut results, surplus, &is_surplus, false).await {
-            Ok(pruned) => results.extend(pruned),
+            Ok(pruned) => results.extend(pruned.into_iter().zip(would_prune).map(with_the_risks_of)),
             Err(error) => return Err(CallError::with_results(error, results)),
         }
-        self.all_deleted_or_error(results)
+        Ok(Ensured { results: self.base.address_results(call, self.all_deleted_or_error(results)?).await, verdicts })
+    }
+
+    /// What pruning the `surplus` would do, in its order.
+    async fn check_pruning(
+        &self,
+        call: &Call,
+        intent: &Intent,
+        surplus: &[Service],
+        is_surplus: IsSurplus<'_>,
+    ) -> Result<Vec<ServiceResult>> {
+        let mut results = self.prune(call, &mut [], surplus.to_vec(), is_surplus, true).await?;
+        if let Some((key, error)) = results.iter().find_map(|result| Some((&result.key, result.error.clone()?))) {
+            return Err(error.context(format_args!("cannot prune {key}")).note("nothing was written"));
+        }
+        if Look::new(&intent.protection, intent.dry_run).at_routes {
+            Box::pin(self.add_risks_of_pruning(call, surplus, &mut results)).await?;
+        }
+        Ok(results)
     }
 
     /// Each job is a definition, and its Service if the app's list had it.
@@ -124,7 +156,7 @@ impl Writes {
         call: &Call,
         intent: &Intent,
         jobs: Vec<(&Definition, Option<Service>)>,
-    ) -> Result<Vec<Checked>> {
+    ) -> Result<Vec<Rehearsed>> {
         let failed = &AtomicBool::new(false);
         let mut checks = Vec::new();
         for (definition, listed) in jobs {
@@ -146,36 +178,34 @@ impl Writes {
         definition: &Definition,
         intent: &Intent,
         listed: Option<Service>,
-    ) -> Result<Checked> {
+    ) -> Result<Rehearsed> {
         self.base.lifecycle.may_write()?;
         // A name that is not the app's may be free, or someone else's.
         let live = if listed.is_some() { listed } else { self.base.get_persistently(call, &definition.key).await? };
-        let rehearsal = self.ensure_from(call, definition, intent, Start::Live(live.clone()), Pass::Rehearsal).await?;
-        let live = live.filter(|_| rehearsal.outcome != Outcome::Unchanged);
-        Ok(Checked { rehearsal, live })
+        self.rehearse_ensure(call, definition, intent, live).await
     }
 
     async fn write_all(
         self: &Arc<Self>,
         call: &Call,
         batch: &Batch,
-        checked: Vec<Checked>,
+        checked: Vec<Rehearsed>,
     ) -> Answer<Vec<ServiceResult>> {
         let failed = &AtomicBool::new(false);
         let last_start = call.deadline - REPORT_TIME.min(call.remaining() / 4);
         let Lifecycle { stop_writing, cutting_off, .. } = &self.base.lifecycle;
         let mut writes = Vec::new();
-        for (definition, Checked { rehearsal, live }) in batch.definitions.iter().zip(checked) {
+        for (definition, rehearsed) in batch.definitions.iter().zip(checked) {
             writes.push(async move {
                 let key = definition.key.clone();
-                if rehearsal.outcome == Outcome::Unchanged {
-                    return rehearsal;
+                if rehearsed.is_unchanged() {
+                    return rehearsed.result;
                 }
                 if failed.load(Ordering::Relaxed) || stop_writing.is_cancelled() || Instant::now() >= last_start {
                     return ServiceResult::new(key, Outcome::Skipped);
                 }
-                let (call, start) = (call.renewed(WRITE_TIME), Start::Live(live));
-                let write = Box::pin(self.ensure_from(&call, definition, &batch.intent, start, Pass::Final));
+                let (call, start) = (call.renewed(WRITE_TIME), Start::Live(rehearsed.live.clone()));
+                let write = Box::pin(self.ensure_from(&call, definition, &batch.intent, start, rehearsed.pass()));
                 let result = cutting_off
                     .run_until_cancelled(write)
                     .await
@@ -200,6 +230,16 @@ impl Writes {
         };
         Err(CallError::with_results(error, results))
     }
+}
+
+/// The routes were looked at before the writes, and not again for the deletion.
+fn with_the_risks_of((mut pruned, rehearsal): (ServiceResult, ServiceResult)) -> ServiceResult {
+    if matches!(pruned.outcome, Outcome::Deleted | Outcome::Terminating) {
+        pruned.risks = rehearsal.risks;
+        let unsaid: Vec<String> = rehearsal.warnings.into_iter().filter(|said| !pruned.warnings.contains(said)).collect();
+        pruned.warnings.extend(unsaid);
+    }
+    pruned
 }
 
 fn failed_check(key: &ServiceKey, error: Error) -> Error {

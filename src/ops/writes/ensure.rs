@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{from_index, state::Writes};
+use super::{from_index, risks::Look, state::Writes};
 use crate::{
     call::{Call, Effects},
     cluster::{Fault, Fence, Reply, Right},
     model::{
+        cutover::{risks::OF_PODS, targets},
         ensure::{
             definition::Definition,
             diff,
@@ -19,7 +20,7 @@ use crate::{
         names::ServiceKey,
         service::{Service, Spec},
     },
-    ops::base::{Addressed, Answer, Backoff, Source, persistently},
+    ops::base::{Addressed, Answer, Backoff, persistently},
 };
 
 const TERMINATION_PATIENCE: Duration = Duration::from_secs(5);
@@ -28,17 +29,15 @@ const TERMINATION_POLL: Duration = Duration::from_millis(100);
 /// read. So such a refusal is believed only after this many more looks.
 const SECOND_LOOKS: u32 = 4;
 
-pub struct EnsureRequest {
-    pub source: Source<Box<Definition>>,
-    pub intent: Intent,
-}
-
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pass {
-    /// A batch's check before its first write: a dry run that reports risks, and leaves refusing them to the batch.
+pub enum Pass<'a> {
+    /// The check before the first write of a batch or a cutover: a dry run that reports risks, and leaves refusing them to
+    /// its caller.
     Rehearsal,
     /// What the request asks for, which may itself be a dry run.
     Final,
+    /// The same after a cutover's wait, which began when the Service was as it is given here.
+    AfterWaiting(&'a Service),
 }
 
 /// The Service that an ensure makes its first plan from. `None`: there is none.
@@ -56,14 +55,6 @@ struct Unanswered {
 }
 
 impl Writes {
-    pub async fn ensure(self: &Arc<Self>, call: &Call, request: EnsureRequest) -> Answer<Addressed<ServiceResult>> {
-        let definition = match request.source {
-            Source::Typed(definition) => definition,
-            Source::Manifest(text) => Box::pin(self.base.manifests.read(call, text)).await?.only_service()?.into(),
-        };
-        self.ensure_definition(call, &definition, &request.intent).await
-    }
-
     pub(super) async fn ensure_definition(
         self: &Arc<Self>,
         call: &Call,
@@ -89,7 +80,7 @@ impl Writes {
         definition: &Definition,
         intent: &Intent,
         start: Start,
-        pass: Pass,
+        pass: Pass<'_>,
     ) -> Result<ServiceResult> {
         let (key, started) = (&definition.key, Instant::now());
         let dry_run = intent.dry_run || pass == Pass::Rehearsal;
@@ -134,8 +125,11 @@ impl Writes {
                     None => plan.annotate(ServiceResult::of(stored, Outcome::Unchanged)),
                 });
             }
-            Box::pin(self.add_live_risks(call, definition, &mut plan, seen.as_ref(), intent)).await?;
-            if pass == Pass::Final
+            if let Pass::AfterWaiting(judged) = pass {
+                check_is_as_judged(seen.as_ref(), judged)?;
+            }
+            Box::pin(self.add_live_risks(call, definition, &mut plan, seen.as_ref(), look(intent, pass))).await?;
+            if pass != Pass::Rehearsal
                 && let Err(refusal) = intent.protection.check(&plan.risks)
             {
                 if !is_copy {
@@ -259,6 +253,27 @@ impl Writes {
             _ => Ok(()),
         }
     }
+}
+
+fn look<'a>(intent: &'a Intent, pass: Pass) -> Look<'a> {
+    let look = Look::new(&intent.protection, intent.dry_run);
+    if pass != Pass::Rehearsal || !intent.is_cutover || intent.dry_run {
+        return look;
+    }
+    // A cutover waits for its Pods whatever state they are in, unless that state is a risk which is allowed.
+    Look { at_pods: OF_PODS.iter().any(|&risk| !intent.protection.forbids(risk)), ..look }
+}
+
+/// Controllers write the status and annotations at any time, and those have no bearing on what was judged.
+fn check_is_as_judged(live: Option<&Service>, judged: &Service) -> Result<()> {
+    if live.is_some_and(|live| targets::is_untouched_since(live, judged)) {
+        return Ok(());
+    }
+    let message = format!(
+        "someone else has changed Service {} while this call waited, so it was not written; read it and decide again",
+        judged.key()
+    );
+    Err(Error::new(Reason::VersionMismatch, message))
 }
 
 fn may_be_a_lost_race(error: &Error) -> bool {

@@ -11,7 +11,6 @@ use crate::{
         ensure::{
             definition::Definition,
             plan::{self, Action, Intent, Plan},
-            risks,
         },
         service::Service,
     },
@@ -29,13 +28,11 @@ pub fn copy(index: &Index, definition: &Definition, intent: &Intent) -> Option<O
 /// Whether a plan that was made from `copy` may be carried out with no live read.
 pub fn may_carry_out(plan: &Plan, copy: Option<&Service>, intent: &Intent) -> bool {
     match (&plan.action, copy) {
-        (Action::Create(_), _) => true,
+        (Action::Create(_), _) | (Action::Patch(_), Some(_)) => true,
         (Action::Nothing, Some(copy)) => {
             intent.expected_version.is_none()
                 && intent.known_version.is_some_and(|known| copy.metadata.version() >= known)
         }
-        // Pods are listed once, for the live Service.
-        (Action::Patch(target), Some(copy)) => !(intent.protection.is_on() && risks::moves_selector(copy, target)),
         _ => false,
     }
 }

@@ -39,7 +39,7 @@ impl Writes {
         let key = request.key.clone();
         self.ensure_or_destroy(call, request).await.map_err(|failure| {
             // As in the other recipe, a refused risk comes before any write.
-            if failure.detail.is_some() || failure.error.reason == Reason::DisruptiveChange {
+            if !failure.results.is_empty() || failure.error.reason == Reason::DisruptiveChange {
                 return failure;
             }
             CallError::with_results(failure.error.clone(), vec![ServiceResult::failed(key, failure.error)])

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     ensure::{Pass, Start},
+    risks::Look,
     state::Writes,
 };
 use crate::{
@@ -121,7 +122,7 @@ impl Writes {
             let Ok(Some(live)) = live else { continue };
             checks.push(async move {
                 let mut plan = plan(definition, Some(live), intent).ok()?;
-                let _ = Box::pin(self.add_live_risks(call, definition, &mut plan, Some(live), intent)).await;
+                let _ = Box::pin(self.add_live_risks(call, definition, &mut plan, Some(live), Look::new(&intent.protection, false))).await;
                 Some(plan.risks)
             });
         }

@@ -1,6 +1,7 @@
 //! Ensures and deletes Services. Every definition is written through `ensure`, whichever call brought it.
 
 mod batch;
+mod cutover;
 mod delete;
 mod ensure;
 mod from_index;
@@ -8,14 +9,18 @@ mod load_balancer;
 mod members;
 mod prune;
 mod recreate;
+mod rehearsal;
 mod replacement;
+mod revert;
 mod risks;
+mod single;
 mod state;
 
 pub use self::{
     batch::EnsureAppRequest,
     delete::{DeleteAppRequest, DeleteRequest, Deletion, Force},
-    ensure::EnsureRequest,
+    cutover::{CutoverRequest, Ensured},
+    single::EnsureRequest,
     load_balancer::LoadBalancerRequest,
     members::MembersRequest,
     state::Writes,

@@ -1,120 +1,166 @@
-//! The risks that take a look at the cluster: those that depend on ready endpoints, and a selector with no ready Pod.
+//! The risks that take a look at the cluster: at ready endpoints, at the Pods that would get the traffic, and at routes.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
 use super::state::Writes;
 use crate::{
     call::Call,
     model::{
-        endpoints::slice::Slice,
+        app::record::RECIPE_LABEL,
+        cutover::{self, Traffic, targets},
         ensure::{
             definition::Definition,
-            plan::{Intent, Plan},
+            outcome::{Outcome, ServiceResult},
+            plan::{Action, Plan},
             risks::{self, Protection},
         },
-        error::{Error, Result},
-        finding::{Finding, Risk},
-        service::{Port, Service},
+        error::{Reason, Result},
+        finding::{Finding, Risk, Warning},
+        service::Service,
+        verdict::Readiness,
     },
 };
 
-/// What was found out about the Pods.
-enum PodCheck {
-    Fine,
-    Risk(Finding<Risk>),
-    /// They could not be read, and the caller accepts the risk.
-    Warning(String),
+/// Which of the risks that cost requests are looked for.
+#[derive(Clone, Copy)]
+pub struct Look<'a> {
+    pub protection: &'a Protection,
+    pub at_routes: bool,
+    pub at_pods: bool,
+}
+
+impl<'a> Look<'a> {
+    /// With `protect` off, only a dry run pays for them.
+    pub fn new(protection: &'a Protection, is_dry_run: bool) -> Self {
+        let is_wanted = protection.is_on() || is_dry_run;
+        Self { protection, at_routes: is_wanted, at_pods: is_wanted }
+    }
 }
 
 impl Writes {
-    /// Adds those risks to `plan`. Most changes can have neither kind, and cost no request.
+    /// Adds those risks to `plan`. Most changes can have none, and a Service that serves nothing has nothing to lose. Neither
+    /// costs a request.
     pub(super) async fn add_live_risks(
         &self,
         call: &Call,
         definition: &Definition,
         plan: &mut Plan,
         live: Option<&Service>,
-        intent: &Intent,
+        look: Look<'_>,
     ) -> Result<()> {
-        let (Some(live), Some(target)) = (live, plan.action.target()) else { return Ok(()) };
-        plan.risks.extend(self.risks_under_traffic(call, definition, live, target, &intent.protection).await?);
-        if (intent.protection.is_on() || intent.dry_run) && risks::moves_selector(live, target) {
-            match self.check_pods(call, live, target, &intent.protection).await? {
-                PodCheck::Fine => {}
-                PodCheck::Risk(risk) => plan.risks.push(risk),
-                PodCheck::Warning(warning) => plan.warnings.push(warning),
-            }
+        let Plan { action: Action::Create(target) | Action::Patch(target) | Action::Recreate(target), risks, warnings } = plan
+        else {
+            return Ok(());
+        };
+        if cutover::risks::begins_to_be_fed(live, target) {
+            // A caller may well create Services and not read slices. The verdict on the Service then still warns.
+            let slices = self.base.slices_of(call, &definition.key).await.unwrap_or_default();
+            risks.extend(cutover::risks::foreign_endpoints(target, &slices));
         }
-        Ok(())
-    }
-
-    async fn risks_under_traffic(
-        &self,
-        call: &Call,
-        definition: &Definition,
-        live: &Service,
-        target: &Service,
-        protection: &Protection,
-    ) -> Result<Vec<Finding<Risk>>> {
+        let Some(live) = live else { return Ok(()) };
         let mut possible = risks::under_traffic(definition, live, target, |_| true);
-        if possible.is_empty() {
-            return Ok(possible);
+        let moves = look.at_pods && targets::differ(live, target);
+        let loses_a_port =
+            look.at_routes && targets::lose_a_port(live, target) && !risks::recipe_owns_ports(definition, live);
+        if possible.is_empty() && !moves && !loses_a_port {
+            return Ok(());
         }
-        match self.base.slices_of(call, &live.key()).await {
-            Ok(slices) => Ok(risks::under_traffic(definition, live, target, |port| is_served(live, port, &slices))),
-            Err(error) if error.is_transient() && protection.check(&possible).is_err() => {
-                Err(error.context("cannot check whether the Service has ready endpoints"))
+
+        let traffic = match self.base.slices_of(call, &definition.key).await {
+            Ok(slices) => {
+                let traffic = Traffic::of(live, &slices);
+                risks.extend(risks::under_traffic(definition, live, target, |port| traffic.ports.contains(port)));
+                traffic
+            }
+            Err(error) if error.is_transient() && look.protection.check(&possible).is_err() => {
+                return Err(error.context("cannot check whether the Service has ready endpoints"));
             }
             Err(error) => {
                 for risk in &mut possible {
                     risk.message += &format!("; its endpoints are taken to be ready, as they cannot be read: {error}");
                 }
-                Ok(possible)
+                risks.extend(possible);
+                Traffic::assumed(live)
+            }
+        };
+        if traffic.is_none() {
+            return Ok(());
+        }
+        if loses_a_port {
+            let routes_to = |service: &Service| self.waits.routes_to(call, vec![service.clone()]);
+            let (before, after) = tokio::try_join!(routes_to(live), routes_to(target))?;
+            for before in &before {
+                risks.extend(cutover::risks::routes_broken(live, before, after.first()));
+                warnings.extend(unread_routes(before));
             }
         }
+        if moves {
+            match self.risk_of_pods(call, traffic, live, target).await {
+                Ok(risk) => risks.extend(risk),
+                Err(error) if !look.protection.forbids(Risk::NoReadyPods) => {
+                    warnings.push(cutover::risks::pods_unknown(target, error).message);
+                }
+                Err(error) if error.is_transient() || error.reason == Reason::ShuttingDown => {
+                    return Err(error.context("cannot check that the new targets are ready"));
+                }
+                Err(error) => risks.push(cutover::risks::pods_unknown(target, error)),
+            }
+        }
+        Ok(())
     }
 
-    async fn check_pods(
+    async fn risk_of_pods(
         &self,
         call: &Call,
+        traffic: Traffic,
         live: &Service,
         target: &Service,
-        protection: &Protection,
-    ) -> Result<PodCheck> {
-        let loses_all = async {
-            let finds_none = self.base.some_ready_pods(call, target).await?.is_empty();
-            Ok::<_, Error>(finds_none && !self.base.some_ready_pods(call, live).await?.is_empty())
-        };
-        match loses_all.await {
-            Ok(false) => Ok(PodCheck::Fine),
-            Ok(true) => Ok(PodCheck::Risk(risks::no_ready_pods(live, target))),
-            // A caller who may not list Pods can still mend a selector that matches nothing.
-            Err(_) if self.is_known_to_serve_nothing(live) => Ok(PodCheck::Fine),
-            Err(error) if !protection.forbids(Risk::NoReadyPods) => {
-                Ok(PodCheck::Warning(risks::pods_unknown(target, error).message))
-            }
-            Err(error) if error.is_transient() => {
-                Err(error.context("cannot check that the new selector matches a ready Pod"))
-            }
-            Err(error) => Ok(PodCheck::Risk(risks::pods_unknown(target, error))),
+    ) -> Result<Option<Finding<Risk>>> {
+        let verdict = self.waits.try_out(call, target, traffic.port_numbers()).await?;
+        if cutover::risks::of_pods(&traffic, live, target, &verdict).is_none() {
+            return Ok(None);
         }
+        // The old Pods may be no better.
+        Ok(cutover::risks::of_pods(&self.real_traffic(call, traffic, live).await?, live, target, &verdict))
     }
 
-    /// Whether the index has EndpointSlices for the Service as it is now, and none has an endpoint that gets traffic.
-    fn is_known_to_serve_nothing(&self, service: &Service) -> bool {
-        self.base.index.slices_of(&service.key()).is_some_and(|slices| {
-            slices.iter().any(|slice| slice.is_current_for(service))
-                && !slices.iter().any(|slice| gets_traffic(service, slice))
-        })
+    /// What is left of `traffic` once the Service's own Pods have been asked.
+    pub(super) async fn real_traffic(&self, call: &Call, traffic: Traffic, live: &Service) -> Result<Traffic> {
+        if !live.spec.selects_pods() {
+            return Ok(traffic);
+        }
+        let verdict = self.waits.try_out(call, live, traffic.port_numbers()).await?;
+        Ok(traffic.limited_to(&verdict.capacity.unwrap_or_default()))
+    }
+
+    /// Adds ROUTE_BROKEN to the `results` of pruning the `surplus`.
+    pub(super) async fn add_risks_of_pruning(
+        &self,
+        call: &Call,
+        surplus: &[Service],
+        results: &mut [ServiceResult],
+    ) -> Result<()> {
+        let may_be_named =
+            |live: &&Service| !live.metadata.is_terminating() && !live.metadata.labels.contains_key(RECIPE_LABEL);
+        let services: Vec<Service> = surplus.iter().filter(may_be_named).cloned().collect();
+        if services.is_empty() {
+            return Ok(());
+        }
+        let verdicts = self.waits.routes_to(call, services).await?;
+        let by_key: HashMap<_, _> =
+            verdicts.iter().filter_map(|verdict| Some((verdict.service.as_ref()?.key(), verdict))).collect();
+        for result in results.iter_mut().filter(|result| matches!(result.outcome, Outcome::Deleted | Outcome::Terminating)) {
+            let Some((verdict, Some(live))) = by_key.get(&result.key).map(|verdict| (verdict, &verdict.service)) else {
+                continue;
+            };
+            result.risks.extend(cutover::risks::routes_broken(live, verdict, None));
+            result.warnings.extend(unread_routes(verdict));
+        }
+        Ok(())
     }
 }
 
-/// Proxies use a slice even while it is behind the Service's latest change, so every slice counts.
-fn is_served(service: &Service, port: &Port, slices: &[Arc<Slice>]) -> bool {
-    slices.iter().any(|slice| slice.serves(port) && gets_traffic(service, slice))
-}
-
-fn gets_traffic(service: &Service, slice: &Slice) -> bool {
-    let publishes_all = service.spec.publish_not_ready_addresses;
-    slice.is_of_family_for(service) && slice.endpoints.iter().any(|endpoint| publishes_all || endpoint.is_ready())
+fn unread_routes(verdict: &Readiness) -> Option<String> {
+    let unread = verdict.warnings.iter().find(|warning| warning.reason == Warning::RoutesNotRead)?;
+    Some(format!("a route may break: {}", unread.message))
 }

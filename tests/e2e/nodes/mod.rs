@@ -18,6 +18,7 @@ macro_rules! on_nodes {
 
 mod calls;
 mod causes;
+mod changes;
 mod chart;
 mod clocks;
 mod crashes;

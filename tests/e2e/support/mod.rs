@@ -17,6 +17,7 @@ pub mod plane;
 pub mod pods;
 pub mod proxy;
 pub mod table;
+pub mod traffic;
 pub mod upload;
 pub mod webhook;
 pub mod workloads;

@@ -2,6 +2,7 @@
 
 mod network;
 mod pod;
+mod stand_in;
 mod workload;
 
 use std::{
@@ -16,7 +17,7 @@ use tokio::{
 };
 
 use self::workload::NODES;
-pub(super) use self::workload::objects_behind;
+pub(super) use self::{stand_in::stand_in_for, workload::objects_behind};
 pub use self::{network::SimulatedNetwork, workload::pod_selector};
 use super::{
     MemoryCluster,
@@ -26,7 +27,7 @@ use super::{
 };
 use crate::model::{
     names::ServiceKey,
-    service::{Condition, Ingress, LoadBalancerStatus, Service, Status},
+    service::{Condition, Ingress, LoadBalancerStatus, Service, Spec, Status},
 };
 
 /// Controllers take a moment, so that a wait has something to wait for.
@@ -42,6 +43,7 @@ struct Simulator {
     cutting_watches: HashSet<ServiceKey>,
     terminating_since: HashMap<ServiceKey, Instant>,
     export_terminating_since: HashMap<ServiceKey, Instant>,
+    crashing_specs: HashMap<ServiceKey, Spec>,
     ticks: usize,
 }
 
@@ -72,9 +74,10 @@ impl Simulator {
         self.release_export(store, &key);
         let Some(mut service) = store.services.get(&key).cloned() else {
             self.terminating_since.remove(&key);
+            self.crashing_specs.remove(&key);
             return;
         };
-        let scenario = Scenario::of(&service).unwrap_or_default();
+        let scenario = self.scenario_of(&service);
         if scenario.has(State::ClusterUnreachable) {
             self.cutting_watches.insert(key.clone());
         }
@@ -82,7 +85,7 @@ impl Simulator {
         if round > 0 || service.metadata.is_terminating() {
             self.due.insert(key.clone());
         }
-        store.set_workload(&key, Some(workload::build(&service, &scenario, round)));
+        store.set_workload(&key, workload::build(&service, &scenario, round));
         if let Some(export) = store.exports.get_mut(&key).filter(|export| !export.metadata.is_terminating()) {
             export.status.conditions = export_conditions(&scenario);
             export.metadata.finalizers.retain(|finalizer| finalizer != FINALIZER);
@@ -101,6 +104,17 @@ impl Simulator {
             service.metadata.finalizers.push(FINALIZER.into());
         }
         store.put(service);
+    }
+
+    /// In the state `crashes-after-switch`, only the Pods of the spec that came with that state crash.
+    fn scenario_of(&mut self, service: &Service) -> Scenario {
+        let scenario = Scenario::of(service).unwrap_or_default();
+        if !scenario.has(State::CrashesAfterSwitch) {
+            self.crashing_specs.remove(&service.key());
+        } else if *self.crashing_specs.entry(service.key()).or_insert_with(|| service.spec.clone()) == service.spec {
+            return scenario.playing(State::CrashesAfterSwitch, State::Crashing);
+        }
+        scenario
     }
 
     /// Takes the simulator's finalizer off a deleted export, once it has held it for long enough.

@@ -2,19 +2,20 @@
 //!
 //! These are real objects, as a cluster would hold them, so the diagnosis that reads them is the real one.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use serde_json::{Value, json};
 
 use super::pod::{self, LOG};
 use crate::{
     cluster::memory::{
-        related::{LOGS, PROXY, Related},
+        related::{LOGS, PROXY, Related, SLICES},
         scenario::{Scenario, State},
-        store::Workload,
     },
     model::{
         endpoints::slice::{CONTROLLER, MANAGER_LABEL, SERVICE_LABEL},
         names::Labels,
-        service::{Port, Service},
+        service::{IpFamily, Port, Service},
     },
 };
 
@@ -50,7 +51,7 @@ pub fn pod_selector(service: &Service) -> Labels {
 
 /// The Pods and other objects that `service` has, or will have once it is written.
 pub fn objects_behind(service: &Service) -> Vec<Related> {
-    build(service, &Scenario::of(service).unwrap_or_default(), 0).objects
+    build(service, &Scenario::of(service).unwrap_or_default(), 0)
 }
 
 struct Builder<'a> {
@@ -63,7 +64,7 @@ struct Builder<'a> {
 }
 
 /// `round` names the Pods, so that a new round replaces them.
-pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
+pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Vec<Related> {
     let mut builder =
         Builder { service, scenario, labels: pod_selector(service), objects: Vec::new(), endpoints: Vec::new() };
     if scenario.has(State::LoadBalancerPending) || scenario.has(State::LoadBalancerRefused) {
@@ -71,8 +72,12 @@ pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
         builder.event("Service", &service.metadata.name, &service.metadata.uid, "SyncLoadBalancerFailed", message);
     }
     builder.ingress();
+    if scenario.has(State::ForeignEndpoints) {
+        let slice = builder.slice("someone-else", json!([{"addresses": ["198.51.100.7"]}]));
+        builder.objects.push(slice);
+    }
     if !service.spec.selects_pods() || scenario.has(State::EndpointsPending) {
-        return Workload { slice: None, objects: builder.objects };
+        return builder.objects;
     }
     if scenario.has(State::SelectorNearMiss) {
         builder.labels = misspelt(service.spec.selector.clone());
@@ -83,8 +88,9 @@ pub fn build(service: &Service, scenario: &Scenario, round: usize) -> Workload {
         let spec = json!({"podSelector": {"matchLabels": builder.labels}, "policyTypes": ["Ingress"]});
         builder.add("networkpolicies", &format!("deny-{}", service.metadata.name), json!({"spec": spec}));
     }
-    let slice = serde_json::from_value(builder.slice()).ok();
-    Workload { slice, objects: builder.objects }
+    let slice = builder.slice(CONTROLLER, builder.endpoints.clone().into());
+    builder.objects.push(slice);
+    builder.objects
 }
 
 impl Builder<'_> {
@@ -128,6 +134,10 @@ impl Builder<'_> {
         }
         if let Some(first) = troubles.first_mut().filter(|_| has(State::SomePodsNotReady)) {
             *first = Some(State::ProbeFailing);
+        }
+        if has(State::CapacityLost) {
+            troubles.iter_mut().skip(1).for_each(|trouble| *trouble = Some(State::ProbeFailing));
+            status["availableReplicas"] = 1.into();
         }
         let has_second_workload = has(State::SeveralWorkloads);
         let replicas = if has(State::ScaledToZero) { 0 } else { PODS };
@@ -216,6 +226,8 @@ impl Builder<'_> {
             "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:missing", "ports": self.container_ports(self.scenario.has(State::TargetPortUndeclared).into())}]},
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if trouble.is_some() { "False" } else { "True" }}]},
         });
+        let ip = self.pod_ip(number);
+        pod["status"]["podIPs"] = json!([{"ip": ip}]);
         let state = trouble.or(self.scenario.has(State::Restarting).then_some(State::Restarting));
         let event = state.and_then(|state| pod::put_in(state, &mut pod, deployment));
         self.add(LOGS, &name, json!({"text": LOG}));
@@ -252,8 +264,18 @@ impl Builder<'_> {
         }
         if is_listed {
             self.endpoints.push(
-                json!({"conditions": {"serving": trouble.is_none()}, "targetRef": {"name": name}, "nodeName": node}),
+                json!({"addresses": [ip], "conditions": {"serving": trouble.is_none()}, "targetRef": {"name": name}, "nodeName": node}),
             );
+        }
+    }
+
+    /// Another selector has other IPs, so that a switch shows in a verdict's endpoints.
+    fn pod_ip(&self, number: usize) -> String {
+        let subnet = BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.labels) % 256;
+        let host = number % 250 + 1;
+        match self.service.spec.ip_families.first() {
+            Some(IpFamily::V6) => format!("fd00:10:244:{subnet:x}::{host:x}"),
+            _ => format!("10.244.{subnet}.{host}"),
         }
     }
 
@@ -270,23 +292,24 @@ impl Builder<'_> {
         self.service.spec.ports.iter().map(declare).collect()
     }
 
-    fn slice(&self) -> Value {
+    fn slice(&self, manager: &str, endpoints: Value) -> Related {
         let (metadata, spec) = (&self.service.metadata, &self.service.spec);
         let mut labels = metadata.labels.clone();
-        labels.extend([(SERVICE_LABEL.into(), metadata.name.clone()), (MANAGER_LABEL.into(), CONTROLLER.into())]);
+        labels.extend([(SERVICE_LABEL.into(), metadata.name.clone()), (MANAGER_LABEL.into(), manager.into())]);
         let served = spec.ports.iter().filter(|port| !self.is_unresolved(port));
         let port = |port: &Port| json!({"name": port.name, "protocol": port.protocol, "port": port.target_number().unwrap_or(8080)});
-        json!({
+        let json = json!({
             "metadata": {
                 "namespace": metadata.namespace,
-                "name": metadata.name,
+                "name": format!("{}-{}", metadata.name, if manager == CONTROLLER { "pods" } else { manager }),
                 "labels": labels,
                 "ownerReferences": [{"kind": "Service", "uid": metadata.uid}],
             },
             "addressType": spec.ip_families.first(),
             "ports": served.map(port).collect::<Value>(),
-            "endpoints": self.endpoints,
-        })
+            "endpoints": endpoints,
+        });
+        Related { resource: SLICES, json }
     }
 }
 

@@ -3,6 +3,7 @@
 //! `past` has what is kept of each member, and `clocks` how long its faults have lasted.
 
 mod clocks;
+mod failures;
 mod past;
 mod record;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clocks::Clocks;
+use super::{clocks::Clocks, failures::Failures};
 use crate::model::{
     finding::Evidence,
     reach::PROXY_LAG,
@@ -29,6 +29,7 @@ pub struct Past {
     /// The version of a Service, and since when nothing but the proxies' time has been against that.
     held: Option<(u64, Duration)>,
     pub(super) clocks: Clocks,
+    pub(super) failures: Failures,
 }
 
 impl Past {

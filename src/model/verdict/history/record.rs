@@ -12,7 +12,7 @@ use crate::model::{
     names::Namespace,
     service::Service,
     verdict::{
-        policy::Policy,
+        policy::{Goal, Policy},
         question::{Question, ServiceSet, Set},
         report::MemberKey,
         rules::Assessment,
@@ -107,6 +107,16 @@ impl History {
     /// Takes in the members' final verdicts.
     pub fn conclude(&mut self, members: &[Assessment]) {
         members.iter().zip(self.members.values_mut()).for_each(|(member, past)| past.conclude(member));
+    }
+
+    /// For a wait that a member's failure ends: marks those that have failed, and returns from when the first counts.
+    pub fn note_failures(&mut self, members: &mut [Assessment], goal: Goal, now: Duration) -> Option<Duration> {
+        let observe = |(member, past): (&mut Assessment, &mut Box<Past>)| {
+            let counts_from = past.failures.observe(&member.readiness, goal, now);
+            member.readiness.is_failing = counts_from.is_some();
+            counts_from
+        };
+        (goal != Goal::Ready).then(|| members.iter_mut().zip(self.members.values_mut()).filter_map(observe).min())?
     }
 
     /// The probes whose last answer that said anything about the app was a failure.

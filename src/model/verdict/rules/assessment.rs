@@ -30,6 +30,8 @@ pub struct Assessment {
     pub ready_since: Option<Timestamp>,
     /// How long it is until its Pods have been ready for `settle`, and what the blocker says until then.
     pub unsettled: Option<(Duration, String)>,
+    /// The names of the ports at which every Pod that was asked has refused.
+    pub refused_ports: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +55,7 @@ impl Assessment {
             steady_with: None,
             ready_since: None,
             unsettled: None,
+            refused_ports: Vec::new(),
         }
     }
 

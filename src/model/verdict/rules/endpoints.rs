@@ -69,7 +69,7 @@ fn too_few_endpoints(service: &Service, tally: &Tally, wanted: usize) -> Blocker
         return BlockerReason::PodsNotReady
             .because(format!("{shortfall}; {} not ready", count(tally.total - tally.ready, "Pod")));
     }
-    BlockerReason::NoEndpoints.because(match tally.left_out() {
+    BlockerReason::NoEndpoints.because(match tally.left_out.as_deref() {
         Some(why) => format!("{shortfall}; {why}"),
         None if service.spec.selects_pods() => shortfall,
         None => format!("{shortfall}; the Service selects no Pods, so its EndpointSlices must come from elsewhere"),

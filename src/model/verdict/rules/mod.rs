@@ -10,7 +10,9 @@ mod causes;
 mod endpoints;
 pub mod log;
 mod near_miss;
+mod proposed;
 mod reach;
+mod role;
 mod routes;
 mod service;
 mod settling;
@@ -22,6 +24,7 @@ pub use self::{
     absent::{of_deleted, of_empty_set, of_missing, of_unread},
     assessment::{Assessment, Phase},
     reach::add_reach,
-    service::{Role, of_service},
+    role::Role,
+    service::of_service,
     workloads::{Object, of_object},
 };

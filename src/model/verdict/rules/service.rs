@@ -1,58 +1,74 @@
-//! The verdict on a Service that exists.
+//! The verdict on a Service that exists, or that is proposed.
 
 use super::{
     assessment::{Assessment, Phase},
     causes::{self, missing_pods},
-    endpoints, log, routes, settling,
+    absent, endpoints, log, proposed, role::Role, routes, settling,
     warnings::{self, Inspection},
 };
 use crate::model::{
+    endpoints::Tally,
     error::{Error, Reason, Result},
     finding::{Named, Warning},
     service::{Port, Service},
     verdict::{
         report::{BlockerReason, Readiness},
-        snapshot::{BackendPort, Reader, SeenService},
+        snapshot::{Reader, SeenService},
     },
 };
 
-/// What the rest of its set means for a Service.
-pub struct Role<'a> {
-    pub is_in_a_set: bool,
-    /// The ports that the set's routes name.
-    pub routed_ports: &'a [&'a BackendPort],
+pub fn of_service<'a>(seen: &'a SeenService, role: &Role, reader: &Reader<'a>) -> Result<Assessment> {
+    let service = &*seen.service;
+    let mut reader = reader.selecting(seen.pod_selector());
+    if !role.is_proposed {
+        return assess(seen, &seen.tally, role, &mut reader);
+    }
+    let Some(selected) = reader.pods() else {
+        let unread = absent::of_unread("", &service.metadata.name, "its new Pods", &reader.take_gaps())?;
+        return Ok(unread.unwrap_or_else(|| Assessment::new(Readiness::of_object("", &service.metadata.name))));
+    };
+    let pods = proposed::endpoints(service, &selected.pods);
+    let mut member = assess(seen, &proposed::tally(service, &pods), role, &mut reader)?;
+    let capacity = proposed::capacity(service, &pods, &member.refused_ports, &reader);
+    member.readiness.capacity = Some(Box::new(capacity));
+    Ok(member)
 }
 
-pub fn of_service<'a>(seen: &'a SeenService, role: &Role, reader: &Reader<'a>) -> Result<Assessment> {
+fn assess<'a>(seen: &'a SeenService, tally: &Tally, role: &Role, reader: &mut Reader<'a>) -> Result<Assessment> {
     let (service, policy) = (&*seen.service, reader.target.policy);
-    let mut reader = reader.selecting(seen.pod_selector());
-    let mut member = Assessment::new(endpoints::verdict(seen.service.clone(), &seen.tally, policy));
-    warnings::add_free(&mut member.readiness, &seen.tally, policy);
+    let mut member = Assessment::new(endpoints::verdict(seen.service.clone(), tally, policy));
+    warnings::add_free(&mut member.readiness, tally, policy);
     let has_endpoints = member.readiness.is_ready();
 
-    if role.is_in_a_set && policy.inspect {
-        excuse_unused_metrics(service, &mut member.readiness, &reader);
+    if role.is_in_a_set && !role.is_proposed && policy.inspect {
+        excuse_unused_metrics(service, &mut member.readiness, reader);
     }
     if reader.explains() {
-        causes::explain(service, &mut member.readiness, &mut member.signs, &mut reader);
+        causes::explain(service, &mut member.readiness, &mut member.signs, reader);
     }
     let is_inspected = policy.inspects() && warnings::can_inspect(service);
     let mut inspection = Inspection::new(&mut member.readiness, &mut member.signs);
     if is_inspected {
-        let inspected = warnings::inspect(service, role.routed_ports, &mut inspection, &mut reader);
+        let inspected = warnings::inspect(service, role, &mut inspection, reader);
         inspected.map_err(|error| if policy.inspect { with_the_way_out(error) } else { error })?;
     }
     if policy.reads_routes() {
-        routes::add_to(service, &mut inspection, &reader)?;
+        routes::add_to(service, &mut inspection, reader)?;
     }
+    member.refused_ports = std::mem::take(&mut inspection.refused_ports);
     inspection.finish();
-    if let Some(selected) = (is_inspected && service.spec.selects_pods()).then(|| reader.aside().pods()).flatten() {
+    let selected = (is_inspected && service.spec.selects_pods()).then(|| reader.aside().pods()).flatten();
+    // The slices were read with svcops' own rights, and tell no more than the Pods do.
+    if policy.may_see_slices || role.is_proposed || selected.is_some() {
+        member.readiness.endpoints = tally.listing.clone();
+    }
+    if let Some(selected) = selected {
         member.ready_since = selected.ready_since();
-        member.unsettled = policy.inspect.then(|| settling::time_left(&selected.pods, &reader)).flatten();
+        member.unsettled = policy.inspect.then(|| settling::time_left(&selected.pods, reader)).flatten();
     }
     // An idle Service is ready with no endpoints.
-    member.steady_with = (has_endpoints || member.readiness.is_ready()).then_some(seen.tally.fingerprint);
-    log::add_logs(&mut member.readiness, &reader);
+    member.steady_with = (has_endpoints || member.readiness.is_ready()).then_some(tally.listing.fingerprint);
+    log::add_logs(&mut member.readiness, reader);
 
     member.has_gaps = reader.has_gaps();
     member.is_examined = is_inspected || !has_endpoints;

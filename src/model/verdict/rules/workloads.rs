@@ -96,7 +96,7 @@ pub fn of_object<'a>(
             (Some(Ending::Complete { since }), _) => (Phase::Finished, *since),
             (Some(_), Some(_)) => (Phase::Finished, None),
             (None, Some(_)) => (Phase::AtWork, None),
-            _ if workload.has_no_replicas => (Phase::Leaving, None),
+            _ if workload.has_no_replicas() => (Phase::Leaving, None),
             _ => (Phase::AtWork, reader.aside().pods().and_then(|pods| pods.ready_since())),
         };
     }
@@ -117,7 +117,7 @@ fn judge_workload<'a>(
     inspection: &mut Inspection,
     reader: &mut Reader<'a>,
 ) -> Result<u64> {
-    let is_given_up = was_blocking && workload.has_no_replicas && !reader.may_be_idle(&workload.object().to_string());
+    let is_given_up = was_blocking && workload.has_no_replicas() && !reader.may_be_idle(&workload.object().to_string());
     let found = if is_given_up { Some(scaled_away(workload)) } else { rollouts::of_workload(workload, reader) };
     inspection.add(Warning::RolloutIncomplete, Vec::from_iter(found), reader.take_gaps(), true)?;
     let pods = reader.pods_of(workload).unwrap_or_default();

@@ -125,6 +125,7 @@ impl From<DaemonSet> for Workload {
         Self {
             idle: (is_observed && wanted == 0)
                 .then_some("fits no Node, so it wants 0 Pods; check its nodeSelector, affinity and tolerations"),
+            wants: wanted.try_into().ok(),
             // While it cannot create Pods, its controller may not get as far as writing a status.
             lacks_pods: !is_observed || status.current_number_scheduled < wanted,
             rollout,

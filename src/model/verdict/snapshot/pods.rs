@@ -1,6 +1,6 @@
 //! A Pod.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString, jiff::Timestamp};
 
@@ -32,8 +32,7 @@ pub struct Pod {
     pub created: Option<Timestamp>,
     pub node: Option<String>,
     pub uses_host_network: bool,
-    /// The families of its IPs.
-    pub families: Vec<IpFamily>,
+    pub ips: Vec<IpAddr>,
     pub ports: Vec<ContainerPort>,
     /// The numbers of the ports that its readiness and startup probes connect to.
     pub probed_ports: Vec<i32>,
@@ -124,6 +123,16 @@ impl Pod {
         self.servers.iter().filter(move |server| declaring.is_none_or(|name| *name == server.name))
     }
 
+    /// Its IP in the first of these families in which it has one.
+    pub fn ip_among(&self, families: &[IpFamily]) -> Option<IpAddr> {
+        families.iter().find_map(|family| self.ips.iter().copied().find(|&ip| IpFamily::from(ip) == *family))
+    }
+
+    /// Whether it has IPs, and none that a Service of these families could use.
+    pub fn is_outside(&self, families: &[IpFamily]) -> bool {
+        !self.ips.is_empty() && !families.is_empty() && self.ip_among(families).is_none()
+    }
+
     /// Whether it has neither finished nor been deleted.
     pub fn is_alive(&self) -> bool {
         !matches!(self.trouble, Some(Trouble::Terminating { .. } | Trouble::Finished { .. }))
@@ -163,7 +172,7 @@ impl From<core::Pod> for Pod {
             restart_count,
             starting,
             uses_host_network: spec.host_network == Some(true),
-            families: ips.map(|ip| IpFamily::of(&ip.ip)).collect(),
+            ips: ips.filter_map(|ip| ip.ip.parse().ok()).collect(),
             ports: ports(&spec),
             probed_ports: spec.containers.iter().chain(sidecars(&spec)).flat_map(probed_ports).collect(),
             is_in_a_mesh: is_ambient || (!proxies.is_empty() && !servers.is_empty()),

@@ -231,7 +231,7 @@ impl<'a> Reader<'a> {
 
     pub fn reached(&self, seen: &SeenService, dead_ports: Vec<String>) -> Option<Result<&'a Reached, &'a Error>> {
         let metadata = &seen.service.metadata;
-        let (service, version, endpoints) = (metadata.name.clone(), metadata.version(), seen.tally.fingerprint);
+        let (service, version, endpoints) = (metadata.name.clone(), metadata.version(), seen.tally.listing.fingerprint);
         match self.round.get(&Need::Reach { service, version, endpoints, dead_ports })?.result.as_deref() {
             Ok(Fact::Reached(reached)) => Some(Ok(reached)),
             other => other.err().map(Err),

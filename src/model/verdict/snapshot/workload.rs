@@ -39,7 +39,8 @@ pub struct Workload {
     pub images: Labels,
     /// Why it wants no Pods, and what to do about that.
     pub idle: Option<&'static str>,
-    pub has_no_replicas: bool,
+    /// How many Pods it wants. A Job does not say.
+    pub wants: Option<usize>,
     /// It has made fewer Pods than it wants.
     pub lacks_pods: bool,
     /// A Deployment says in its status why it cannot create Pods. The other kinds say so in events.
@@ -144,7 +145,7 @@ impl Workload {
             is_overdue: false,
             is_held_by_a_pause: false,
             updates: Updates::default(),
-            has_no_replicas: false,
+            wants: None,
             ending: None,
             completions: None,
             failed_pods: 0,
@@ -159,9 +160,14 @@ impl Workload {
     pub(super) fn wanting(self, replicas: i32) -> Self {
         Self {
             idle: (replicas == 0).then_some("is scaled to 0 replicas; scale it up"),
-            has_no_replicas: replicas == 0,
+            wants: replicas.try_into().ok(),
             ..self
         }
+    }
+
+    /// A DaemonSet that fits no Node was not scaled down.
+    pub fn has_no_replicas(&self) -> bool {
+        self.wants == Some(0) && self.kind != WorkloadKind::DaemonSet
     }
 
     pub fn object(&self) -> ObjectName {

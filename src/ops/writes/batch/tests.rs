@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     cluster::memory::MemoryCluster,
     model::{app::Scheme, ensure::definition::Origin, names::Namespace, service::Metadata},
-    ops::{Ops, base::Detail},
+    ops::Ops,
 };
 
 const SERVICES: usize = 300;
@@ -22,9 +22,9 @@ async fn ensure(ops: &Arc<Ops>) -> Answer<Vec<ServiceResult>> {
     let definitions = (0..SERVICES).map(definition).collect();
     let options = BatchOptions { annotations: [].into(), reserved: Vec::new(), prune: true, intent: Intent::default() };
     let request =
-        EnsureAppRequest { app, source: Source::Typed(Manifest::of_definitions(namespace, definitions)), options };
+        EnsureAppRequest { app, source: Source::Typed(Manifest::of_definitions(namespace, definitions)), options, cutover: None };
     let ensured = ops.writes.ensure_app(&Call::own(Duration::from_secs(30)), request).await?;
-    Ok(ensured.results.into_iter().map(|result| result.value).collect())
+    Ok(ensured.ensured.results.into_iter().map(|result| result.value).collect())
 }
 
 /// The error of a batch during which `event` happens, once its first Services exist.
@@ -39,8 +39,7 @@ async fn interrupted(ops: &Arc<Ops>, cluster: &MemoryCluster, event: impl Future
 }
 
 fn count(error: &CallError, outcome: Outcome) -> usize {
-    let Some(Detail::Partial(results)) = error.detail.as_deref() else { panic!("no results in {error:?}") };
-    results.iter().filter(|result| result.outcome == outcome).count()
+    error.results.iter().filter(|result| result.outcome == outcome).count()
 }
 
 fn stored(cluster: &MemoryCluster) -> Vec<String> {

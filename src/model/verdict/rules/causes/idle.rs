@@ -16,7 +16,7 @@ pub fn warning(reader: &Reader) -> Option<Finding<Warning>> {
     let mut behind = workloads_behind(&mut reader)?;
     behind.retain(|workload| workload.kind != WorkloadKind::Job || workload.ending.is_none());
     let objects: Vec<String> = behind.iter().map(|workload| workload.object().to_string()).collect();
-    let is_allowed = behind.iter().all(|workload| workload.has_no_replicas)
+    let is_allowed = behind.iter().all(|workload| workload.has_no_replicas())
         && objects.iter().all(|object| reader.may_be_idle(object));
     let first = objects.first().filter(|_| is_allowed && !reader.has_gaps())?;
     let verb = if objects.len() == 1 { "is" } else { "are" };

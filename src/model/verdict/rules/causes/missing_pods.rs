@@ -121,7 +121,7 @@ fn all_workloads<'a>(reader: &mut Reader<'a>) -> Option<Vec<&'a Workload>> {
     let lenders: Vec<&String> =
         rollouts.iter().filter_map(|rollout| Some(&rollout.template_from.as_ref()?.deployment)).collect();
     all.retain(|workload| {
-        !(workload.kind == WorkloadKind::Deployment && workload.has_no_replicas && lenders.contains(&&workload.name))
+        !(workload.kind == WorkloadKind::Deployment && workload.has_no_replicas() && lenders.contains(&&workload.name))
     });
     all.extend(rollouts);
     Some(all)

@@ -111,9 +111,7 @@ fn too_few_endpoints(service: &Service, blocker: &mut Blocker, ready: usize, rea
 fn why_unlisted(service: &Service, selected: &Selected, reader: &mut Reader) -> String {
     let matches = format!("the selector matches {}", count(selected.ready().count(), "ready Pod"));
     let families = &service.spec.ip_families;
-    let has_other_family =
-        |pod: &&&Pod| !pod.families.is_empty() && !pod.families.iter().any(|family| families.contains(family));
-    if let Some(pod) = selected.pods.iter().find(has_other_family) {
+    if let Some(pod) = selected.pods.iter().find(|pod| pod.is_outside(families)) {
         let families: Vec<&str> = families.iter().map(Vocabulary::as_str).collect();
         return format!(
             "{matches}, but the Service is {} only, and {} has no such address",

@@ -19,6 +19,7 @@ pub fn add_free(readiness: &mut Readiness, tally: &Tally, policy: &Policy) {
     let found = [
         (Warning::SomePodsNotReady, has_enough.then(|| unready_endpoints(&service, readiness)).flatten()),
         (Warning::NoEndpoints, has_enough.then(|| unfed(&service, readiness.ready, tally, policy)).flatten()),
+        (Warning::ForeignEndpoints, tally.foreign.as_deref().map(|slice| split_traffic(&service, slice))),
         (Warning::LoadBalancerIpMismatch, ip_mismatch(&service)),
         (Warning::OtherServiceProxy, other_proxy(&service)),
         (Warning::ExternalNameIsIp, external_name_is_ip(&service)),
@@ -54,7 +55,7 @@ fn unfed(service: &Service, ready: usize, tally: &Tally, policy: &Policy) -> Opt
     }
     if ready == 0 {
         let remedy =
-            tally.left_out().unwrap_or("write an EndpointSlice for it, and ask for a ready endpoint to wait for that");
+            tally.left_out.as_deref().unwrap_or("write an EndpointSlice for it, and ask for a ready endpoint to wait for that");
         return Some(format!(
             "the Service has no selector and no ready endpoint, so nothing answers at its addresses; {remedy}"
         ));
@@ -64,6 +65,14 @@ fn unfed(service: &Service, ready: usize, tally: &Tally, policy: &Policy) -> Opt
         .unserved(service)
         .find(|port| policy.asks_for(service, port) && policy.wanted(service) == 0 && !spec.is_headless())?;
     Some(format!("nothing answers at port {}, as an EndpointSlice must list it {}", port.label(), as_in_a_slice(port)))
+}
+
+fn split_traffic(service: &Service, slice: &str) -> String {
+    format!(
+        "EndpointSlice/{slice} is someone else's, and its endpoints take a share of the traffic; if that is not meant:\n  \
+         kubectl -n {} delete endpointslice {slice}",
+        service.metadata.namespace
+    )
 }
 
 fn ip_mismatch(service: &Service) -> Option<String> {

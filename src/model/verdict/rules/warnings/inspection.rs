@@ -15,11 +15,14 @@ pub struct Inspection<'a> {
     undecided: Vec<Warning>,
     deciding_gaps: Vec<Gap>,
     pub other_gaps: Vec<Gap>,
+    /// The names of the ports at which every Pod that was asked has refused.
+    pub refused_ports: Vec<String>,
 }
 
 impl<'a> Inspection<'a> {
     pub fn new(readiness: &'a mut Readiness, signs: &'a mut Signs) -> Self {
-        Self { readiness, signs, undecided: Vec::new(), deciding_gaps: Vec::new(), other_gaps: Vec::new() }
+        let (undecided, deciding_gaps, other_gaps, refused_ports) = Default::default();
+ Self { readiness, signs, undecided, deciding_gaps, other_gaps, refused_ports }
     }
 
     /// Takes in what the rule for `warning` has found, and what it could not read. Fails if it `blocks` and the caller may

@@ -12,12 +12,12 @@ pub mod rollouts;
 mod workloads;
 
 pub use self::{found::Found, free::add_free, inspection::Inspection};
-use super::causes;
+use super::{causes, role::Role};
 use crate::model::{
     error::Result,
     finding::Warning,
     service::Service,
-    verdict::snapshot::{BackendPort, Reader},
+    verdict::snapshot::Reader,
 };
 
 type Rule = fn(&Service, &mut Reader) -> Vec<Found>;
@@ -40,7 +40,7 @@ pub fn can_inspect(service: &Service) -> bool {
 /// Adds the warnings that cost requests, and the causes of unready endpoints.
 pub fn inspect(
     service: &Service,
-    routed_ports: &[&BackendPort],
+    role: &Role,
     inspection: &mut Inspection,
     reader: &mut Reader,
 ) -> Result<()> {
@@ -61,9 +61,9 @@ pub fn inspect(
     if has_pods {
         RULES_FOR_PODS.into_iter().try_for_each(|rule| apply(inspection, rule))?;
     }
-    // Pods that are about to be replaced, or that crash, are not worth a request each.
-    if has_pods && reader.target.policy.probe && inspection.readiness.blockers.is_empty() {
-        probes::add(service, routed_ports, inspection, reader)?;
+    // Pods that are about to be replaced, or that crash, are not worth a request each, unless a write depends on them.
+    if has_pods && reader.target.policy.probe && (role.is_proposed || inspection.readiness.blockers.is_empty()) {
+        probes::add(service, &role.ports_in_use, inspection, reader)?;
     }
     Ok(())
 }

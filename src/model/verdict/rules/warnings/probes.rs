@@ -44,25 +44,30 @@ struct Group {
     number: i32,
 }
 
-pub fn add(service: &Service, routed: &[&BackendPort], inspection: &mut Inspection, reader: &mut Reader) -> Result<()> {
+pub fn add(service: &Service, in_use: &[&BackendPort], inspection: &mut Inspection, reader: &mut Reader) -> Result<()> {
     let Some(selected) = reader.pods().filter(|_| !reader.has_more_to_read()) else { return Ok(()) };
     let mut pods: Vec<&Pod> = selected.ready().collect();
     pods.sort_by_key(|pod| Reverse(pod.created));
     pods.truncate(MOST_PODS);
-    let ports = ports_to_probe(service, routed, &pods, reader);
+    let ports = ports_to_probe(service, in_use, &pods, reader);
     let mut groups: BTreeMap<Group, Vec<&Pod>> = BTreeMap::new();
     for (port_index, &(port, must_answer)) in ports.iter().enumerate() {
+        let mut refusals = 0;
         for &pod in &pods {
             let Some(number) = pod.target_of(port).filter(|number| !pod.probed_ports.contains(number)) else {
                 continue;
             };
             let Some(miss) = ask(pod, port, number, reader) else { continue };
+            refusals += usize::from(miss == Miss::Refused);
             let is_required =
                 must_answer && !(matches!(miss, Miss::ServerError(_)) && has_readiness_probe(pod, number));
             groups
                 .entry(Group { is_required, miss, workload: pod.workload(), port_index, number })
                 .or_default()
                 .push(pod);
+        }
+        if refusals == pods.iter().filter(|pod| pod.target_of(port).is_some()).count() {
+            inspection.refused_ports.push(port.name.clone());
         }
     }
 
@@ -89,7 +94,7 @@ pub fn add(service: &Service, routed: &[&BackendPort], inspection: &mut Inspecti
 /// Each with whether it must answer. Of the others, only those that speak HTTP are worth a line in the app's log.
 fn ports_to_probe<'a>(
     service: &'a Service,
-    routed: &[&BackendPort],
+    in_use: &[&BackendPort],
     pods: &[&Pod],
     reader: &Reader,
 ) -> Vec<(&'a Port, bool)> {
@@ -99,7 +104,7 @@ fn ports_to_probe<'a>(
     let tcp: Vec<&Port> = policy.ports(service).filter(has_target).collect();
     let first = tcp.iter().position(|port| !port.is_for_metrics() || !policy.optional_metrics);
     let must_answer = |(place, port): (usize, &'a Port)| {
-        let is_named = policy.port_names.contains(&port.name) || routed.iter().any(|named| named.is(port));
+        let is_named = policy.port_names.contains(&port.name) || in_use.iter().any(|named| named.is(port));
         (port, Some(place) == first || is_named)
     };
     let mut ports: Vec<_> = tcp.into_iter().enumerate().map(must_answer).collect();

@@ -6,6 +6,7 @@ use super::found::Found;
 use crate::model::{
     error::Reason,
     finding::{Cause, Named, Warning},
+    names::{Labels, selects},
     phrases::count,
     service::Service,
     verdict::{
@@ -14,7 +15,7 @@ use crate::model::{
             revisions::Revisions,
             unready_pods::{self, by_workload},
         },
-        snapshot::{Ending, Gap, ObjectName, Pod, Reader, Workload, WorkloadKind},
+        snapshot::{Ending, Gap, ObjectName, Pod, Reader, Selected, Workload, WorkloadKind},
     },
 };
 
@@ -30,7 +31,9 @@ pub fn of_service(_: &Service, reader: &mut Reader) -> Vec<Found> {
     };
     let mut behind: Vec<&Workload> = workloads.into_iter().filter(is_behind).collect();
     behind.iter().for_each(|workload| reader.rely_on(&workload.object()));
-    behind.retain(|workload| workload.rollout.is_some());
+    behind.retain(|workload| {
+        workload.rollout.is_some() && !has_updated_the_chosen_members(workload, &selected, reader.target.pod_selector)
+    });
     behind.truncate(MOST_ROLLOUTS);
     let mut found: Vec<Found> = behind.into_iter().filter_map(|workload| of_workload(workload, reader)).collect();
     let mut remarks = Vec::new();
@@ -44,6 +47,16 @@ pub fn of_service(_: &Service, reader: &mut Reader) -> Vec<Found> {
     }
     found.extend(remarks.into_iter().take(MOST_ROLLOUTS));
     found
+}
+
+/// A Service for some of a StatefulSet's members, such as a database's primary, works while another member is down.
+fn has_updated_the_chosen_members(workload: &Workload, selected: &Selected, selector: &Labels) -> bool {
+    let (object, latest) = (workload.object(), workload.updates.latest.as_deref());
+    let mut chosen = selected.alive().filter(|pod| pod.owner.as_ref() == Some(&object)).peekable();
+    workload.kind == WorkloadKind::StatefulSet
+        && !selects(selector, &workload.template)
+        && chosen.peek().is_some()
+        && chosen.all(|pod| pod.trouble.is_none() && latest.is_some() && pod.revision() == latest)
 }
 
 pub fn of_workload<'a>(workload: &Workload, reader: &mut Reader<'a>) -> Option<Found> {
