@@ -67,7 +67,7 @@ impl Default for Metrics {
                 "Calls that were refused for now, as a share was used up",
                 Counter::default(),
             ),
-            open_waits: add(r, "open_waits", "Readiness, export and deletion waits in progress", Gauge::default()),
+            open_waits: add(r, "open_waits", "Waits, cutovers and catalogue streams in progress", Gauge::default()),
             watch_healthy: add(r, "watch_healthy", "1 while every watch is in sync", Gauge::default()),
             registry,
         }

@@ -6,6 +6,7 @@ mod apps;
 mod bare_front;
 mod baselines;
 mod cached;
+mod catalogue;
 mod chart;
 mod churn;
 mod command;
@@ -123,6 +124,8 @@ enum Part {
     Churn,
     /// Syncing and searching a large cluster
     Scale,
+    /// Many WatchServices streams over a large cluster
+    Catalogue,
     /// `svcops wait` for a large namespace
     Namespace,
     /// The first request after a plain wait, and after one with `reach` (real Nodes: it needs root)
@@ -245,6 +248,7 @@ async fn run(part: Part, rig: &Rig, arguments: &Arguments, report: &mut Report) 
         Part::Memory => memory::run(rig, report).await,
         Part::Churn => churn::run(rig, report).await,
         Part::Scale => scale::run(rig, report).await,
+        Part::Catalogue => catalogue::run(rig, report).await,
         Part::Namespace => wait_costs::in_a_large_namespace(rig, report).await,
         Part::Reach => reach::run(rig, arguments.tiny, report).await,
         Part::Cutover => cutover::run(rig, arguments.tiny, report).await,

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Each Service looks as svcops would have made it, and each slice as the controller would have for three Pods.
-async fn fill(rig: &Rig, namespace: &str) -> Result {
+pub async fn fill(rig: &Rig, namespace: &str) -> Result {
     let (services, slices) = (rig.services(namespace), Api::<EndpointSlice>::namespaced(rig.kube.clone(), namespace));
     each(rig.size.large, async |n| {
         if n % 1_000 == 0 {

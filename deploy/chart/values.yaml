@@ -63,6 +63,9 @@ rbac:
   # steals its token can send any GET to any Pod in the namespaces that it serves. In caller mode this grants nothing, as
   # Pods are probed with each caller's own rights.
   podProxy: true
+  # In gateway mode, let svcops write EndpointSlices, which a definition's `endpoints` needs. Anyone who can call it can then
+  # point a Service, and so an Ingress, at any IP, including another namespace's Pods.
+  writeEndpointSlices: false
   # Who may read the ConfigMap <name>-ca, which holds nothing secret.
   caReaders:
     - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

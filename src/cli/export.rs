@@ -21,7 +21,7 @@ use crate::pb;
 pub const EXAMPLES: &str = "\
 Examples:
   svcops export -n shop frontend --dns-server 10.96.0.10:53
-  svcops export frontend --skip-dns --require-confirmed
+  svcops export frontend --skip-dns
 
 Cluster-set names seldom resolve outside a cluster. From there, use --skip-dns, --dns-server or --server.";
 
@@ -36,9 +36,9 @@ pub struct Export {
     /// Do not wait for the name to resolve
     #[arg(long)]
     skip_dns: bool,
-    /// Wait until this cluster's controller confirms the export
-    #[arg(long)]
-    require_confirmed: bool,
+    /// Wait until this cluster's controller confirms the export; false needs no sign of it [default: any sign]
+    #[arg(long, value_name = "BOOL", require_equals = true, num_args = 0..=1, default_missing_value = "true")]
+    require_confirmed: Option<bool>,
     /// For Submariner: resolve the name of this cluster's own address
     #[arg(long, value_name = "ID")]
     cluster_id: Option<String>,

@@ -16,6 +16,12 @@ struct Line<'a> {
     outcome: Option<&'static str>,
 }
 
+/// The namespace and name of an object that is held as JSON.
+pub fn subject(object: &serde_json::Value) -> Metadata {
+    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default().into();
+    Metadata { namespace: text("namespace"), name: text("name"), ..Metadata::default() }
+}
+
 /// Awaits `write`, and logs it unless it is a dry run or is shed.
 pub async fn write<T>(
     call: &Call,

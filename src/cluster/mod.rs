@@ -21,7 +21,7 @@ use crate::{
         endpoints::slice::Slice,
         ensure::outcome::Written,
         error::{Error, Reason},
-        export::ServiceExport,
+        export::{Import, ServiceExport},
         names::{Labels, Namespace, ServiceKey},
         service::{Metadata, Service},
         verdict::snapshot::{Probe, Probed},
@@ -149,6 +149,7 @@ pub type WatchEvents = BoxStream<'static, Result<WatchEvent, Error>>;
 pub enum Right {
     Get,
     List,
+    Watch,
     /// To send them requests through the API server.
     Proxy,
 }
@@ -183,20 +184,27 @@ pub trait Cluster: Send + Sync {
         dry_run: bool,
     ) -> Reply<Option<Service>>;
 
+    /// Creates an EndpointSlice, or with a fence, applies `slice` to the one of its name as a JSON merge patch.
+    async fn put_slice(&self, call: &Call, fence: Option<Fence<'_>>, slice: Value, dry_run: bool) -> Reply<()>;
+    async fn delete_slice(&self, call: &Call, fence: Fence<'_>, dry_run: bool) -> Reply<()>;
+
     /// Reports to `sink` for ever, with svcops' own rights. `None` is every namespace.
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>);
     /// Gives up the watches' connection, because what it delivers is out of date. Watches that begin later use a new one.
     fn reset_watches(&self) {}
     /// The name of the user whose token the call has. `None` if the token is good, but the cluster gives no name.
     async fn user_name(&self, call: &Call) -> Reply<Option<String>>;
-    /// Whether the caller has the right on all of the namespace's Services.
-    async fn is_allowed(&self, call: &Call, right: Right, namespace: &Namespace) -> Reply<bool>;
+    /// Whether the caller has the right on all of the namespace's Services. `None` is every namespace.
+    async fn is_allowed(&self, call: &Call, right: Right, namespace: Option<&Namespace>) -> Reply<bool>;
 
     /// `None` also if the cluster has no ServiceExport API.
     async fn get_export(&self, call: &Call, key: &ServiceKey) -> Reply<Option<ServiceExport>>;
     async fn create_export(&self, call: &Call, export: &ServiceExport) -> Reply<ServiceExport>;
     /// Returns whether finalizers still hold it.
     async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool>;
+
+    /// How far the cluster has come with the ServiceImport of this name.
+    async fn get_import(&self, call: &Call, key: &ServiceKey) -> Reply<Import>;
 
     /// Objects of any other kind, each as the API spells it. `Query::page` reads them into a type.
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>>;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, stream::{self, BoxStream}};
 use prost::Message;
 use tonic::{Request, Response, Status};
 use tracing::Instrument;
@@ -20,6 +20,7 @@ use crate::{
     ops::{
         Ops,
         base::Answer,
+        catalogue::{Catalogue, CataloguePage},
         waits::{Progress, Wait},
     },
 };
@@ -83,6 +84,22 @@ impl Handlers {
             }
         }
         Ok(response)
+    }
+
+    /// Opens a catalogue, and gives its pages as they are read. A shutdown does not wait for them.
+    pub(super) async fn paging<R: Message + HasSubject, F: Future<Output = Answer<Catalogue>>>(
+        &self,
+        request: Request<R>,
+        open: impl FnOnce(Context, R) -> F,
+    ) -> Result<BoxStream<'static, Result<CataloguePage, Status>>, Status> {
+        let (record, context, request) = self.begin(request)?;
+        let span = record.span.clone();
+        let catalogue = open(context, request).instrument(span.clone()).await?;
+        let pages = stream::try_unfold((catalogue, span), async |(mut catalogue, span)| {
+            let page = catalogue.next().instrument(span.clone()).await?;
+            Ok::<_, Status>(Some((page, (catalogue, span))))
+        });
+        Ok(pages.boxed())
     }
 
     /// Starts a wait, and gives its verdicts.

@@ -4,6 +4,8 @@
 //! wakes only the waiters of the Service that it concerns.
 
 mod ahead;
+mod catalogue;
+mod changes;
 mod inbox;
 mod lag;
 mod sets;
@@ -16,7 +18,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use self::{lag::Lag, shard::Shard, state::State};
-pub use self::{sets::SetSubscription, state::Snapshot};
+pub use self::{catalogue::CatalogueSubscription, changes::Changes, sets::SetSubscription, state::Snapshot};
 use crate::{
     cluster::{Change, Cluster, Watched},
     metrics::Metrics,
@@ -239,6 +241,15 @@ impl Index {
 
     pub fn subscribe_to_all(&self, namespace: &Namespace) -> Result<SetSubscription> {
         Ok(SetSubscription::new(self.shard(namespace)?.clone(), namespace.clone()))
+    }
+
+    /// `None`: to every namespace that this server serves.
+    pub fn subscribe_to_catalogue(&self, namespace: Option<&Namespace>) -> Result<CatalogueSubscription> {
+        let shards = match namespace {
+            Some(namespace) => vec![self.shard(namespace)?.clone()],
+            None => self.shards.iter().chain(&self.unwatched).cloned().collect(),
+        };
+        Ok(CatalogueSubscription::new(shards, namespace.cloned()))
     }
 
     pub fn subscribe(&self, key: &ServiceKey) -> Result<Subscription> {

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Bound,
     sync::{Arc, OnceLock},
 };
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::{ahead::Ahead, inbox::Inbox};
+use super::{ahead::Ahead, changes::ChangeList, inbox::Inbox};
 use crate::{
     cluster::{Change, Watched},
     model::{
@@ -42,6 +43,7 @@ pub struct State {
     slice_homes: HashMap<ServiceKey, (Box<str>, u64)>,
     waiters: HashMap<ServiceKey, Waiters>,
     set_waiters: HashMap<Namespace, Vec<Arc<Inbox>>>,
+    catalogues: Vec<Arc<ChangeList>>,
     service_feed: Feed,
     slice_feed: Feed,
     /// Whether either watch has ever failed.
@@ -165,6 +167,7 @@ impl State {
         if self.is_synced() != was_synced {
             self.waiters.values().for_each(|waiters| waiters.wake.send_replace(()));
             self.set_waiters.values().flatten().for_each(|inbox| inbox.post_everything());
+            self.catalogues.iter().for_each(|list| list.post_loss());
         }
     }
 
@@ -265,7 +268,27 @@ impl State {
         }
         if is_synced {
             self.set_waiters.get(key.namespace()).into_iter().flatten().for_each(|inbox| inbox.post(key.name()));
+            self.catalogues.iter().for_each(|list| list.post(key));
         }
+    }
+
+    pub fn add_catalogue(&mut self, list: Arc<ChangeList>) {
+        if !self.is_synced() {
+            list.post_loss();
+        }
+        self.catalogues.push(list);
+    }
+
+    pub fn remove_catalogue(&mut self, list: &Arc<ChangeList>) {
+        self.catalogues.retain(|other| !Arc::ptr_eq(other, list));
+    }
+
+    /// The first `most` Services of the namespace, or of all, that come after `last`.
+    pub fn keys_after(&self, namespace: Option<&Namespace>, last: Option<&ServiceKey>, most: usize) -> Vec<ServiceKey> {
+        let before_all = ServiceKey::stored(namespace.map_or("", Namespace::as_str), "");
+        let later = self.services.range((Bound::Excluded(last.unwrap_or(&before_all)), Bound::Unbounded));
+        let own = later.map(|(key, _)| key).take_while(|key| namespace.is_none_or(|own| own == key.namespace()));
+        own.take(most).cloned().collect()
     }
 
     pub fn subscribe_to_all(&mut self, namespace: &Namespace) -> Arc<Inbox> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     names::ServiceKey,
-    service::{Condition, Metadata, Object, Owner, Service},
+    service::{Condition, Metadata, Object, Owner, Port, Service},
 };
 
 /// `Valid=False` for any other reason, such as a Service that the controller has not seen yet, can pass.
@@ -43,6 +43,33 @@ pub enum ExportState {
     Invalid,
 }
 
+/// What must show that this cluster's controller has taken an export, as DNS may be answered for another cluster's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    None,
+    /// Its confirmation or, if it writes no conditions, its finalizer.
+    AnySign,
+    Confirmation,
+}
+
+/// A ServiceImport is what cluster DNS answers from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Import {
+    /// The cluster does not serve that kind, or the caller may not read it.
+    Unknown,
+    Missing,
+    /// Most controllers are about to give it one. Submariner's never does.
+    WithoutIp,
+    Complete,
+}
+
+impl Import {
+    pub fn of(object: &serde_json::Value) -> Self {
+        let spec = &object["spec"];
+        if spec["type"] == "Headless" || spec["ips"][0].is_string() { Self::Complete } else { Self::WithoutIp }
+    }
+}
+
 /// An export as a caller sees it.
 #[derive(Debug)]
 pub struct Export {
@@ -50,6 +77,7 @@ pub struct Export {
     pub conditions: Vec<Condition>,
     pub dns_name: String,
     pub ips: Vec<IpAddr>,
+    pub ports: Vec<Port>,
 }
 
 impl Export {
@@ -57,7 +85,7 @@ impl Export {
         ips.sort();
         ips.dedup();
         let state = object.as_ref().map_or(ExportState::NotExported, ServiceExport::state);
-        Self { state, conditions: object.map(|object| object.status.conditions).unwrap_or_default(), dns_name, ips }
+        Self { state, conditions: object.map(|object| object.status.conditions).unwrap_or_default(), dns_name, ips, ports: Vec::new() }
     }
 }
 
@@ -109,6 +137,19 @@ impl ServiceExport {
     /// Whether this cluster's controller says that the Service is exported, and the export is going to stay.
     pub fn is_confirmed(&self) -> bool {
         self.state() == ExportState::Exported && !self.metadata.is_terminating()
+    }
+
+    pub fn has(&self, proof: Proof) -> bool {
+        // These two are Kubernetes' own, and say nothing of a controller.
+        let is_a_controllers = |finalizer: &String| !["foregroundDeletion", "orphan"].contains(&finalizer.as_str());
+        let is_held_silently = self.status.conditions.is_empty()
+            && self.metadata.finalizers.iter().any(is_a_controllers)
+            && !self.metadata.is_terminating();
+        match proof {
+            Proof::None => true,
+            Proof::AnySign => self.is_confirmed() || is_held_silently,
+            Proof::Confirmation => self.is_confirmed(),
+        }
     }
 
     /// The condition that says whether the Service is exported. `Initialized` never does: GKE's `Exported` follows it.

@@ -38,6 +38,7 @@ pub const KEPT_PATHS: usize = 100;
 pub const SELECTOR_LABELS: usize = 100;
 pub const HTTP_PATH_BYTES: usize = 2_000;
 pub const ROUTES_OF_ONE_VERDICT: usize = 100;
+pub const ENDPOINTS_OF_A_DEFINITION: usize = 100;
 pub const ENDPOINTS_OF_ONE_VERDICT: usize = 100;
 pub const ENDPOINTS_IN_ONE_ANSWER: usize = 20_000;
 pub const LOG_LINES: usize = 50;

@@ -17,6 +17,9 @@ pub mod waits;
 // Getting, finding and listing Services.
 pub mod finds;
 
+// A stream of all Services and their changes.
+pub mod catalogue;
+
 // A Service's export to other clusters.
 pub mod exports;
 
@@ -28,6 +31,7 @@ use std::sync::Arc;
 use self::{
     base::{Base, Lifecycle, Settings},
     callers::{Grants, Tenants},
+    catalogue::Catalogues,
     exports::Exports,
     finds::Finds,
     waits::{Reacher, Waits},
@@ -45,6 +49,7 @@ pub struct Ops {
     pub lifecycle: Lifecycle,
     pub tenants: Arc<Tenants>,
     pub finds: Finds,
+    pub catalogues: Catalogues,
     pub waits: Arc<Waits>,
     pub exports: Exports,
     pub writes: Arc<Writes>,
@@ -66,6 +71,7 @@ impl Ops {
         Self {
             lifecycle,
             tenants: Arc::new(Tenants::new(cluster)),
+            catalogues: Catalogues::new(base.clone(), grants.clone()),
             finds: Finds::new(base.clone(), grants.clone(), waits.clone()),
             writes: Arc::new(Writes::new(base, grants, waits.clone(), exports.restorations())),
             waits,

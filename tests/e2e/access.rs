@@ -66,13 +66,14 @@ pub async fn every_rpc(mut client: Client, ns: &str, token: &str) -> Vec<(&'stat
     call!(get_service, GetServiceRequest { name: "web" });
     call!(find_app_service, FindAppServiceRequest { app: "web" });
     call!(list_app_services, ListAppServicesRequest { app: "web" });
+    call!(watch_services, WatchServicesRequest {});
     call!(await_ready, AwaitReadyRequest { name: "web", policy: idle.clone() });
     call!(watch_readiness, WatchReadinessRequest { name: "web", policy: idle.clone() });
     call!(check_readiness, CheckReadinessRequest { name: "web", policy: idle.clone() });
     call!(await_all_ready, AwaitAllReadyRequest { policy: idle.clone() });
     call!(watch_all_readiness, WatchAllReadinessRequest { policy: idle.clone() });
     call!(check_all_readiness, CheckAllReadinessRequest { policy: idle });
-    call!(export_service, ExportServiceRequest { name: "web", skip_dns: true });
+    call!(export_service, ExportServiceRequest { name: "web", skip_dns: true, require_confirmed: false });
     call!(get_export, GetExportRequest { name: "web" });
     call!(unexport_service, UnexportServiceRequest { name: "web" });
     call!(sync_member_services, SyncMemberServicesRequest { app: "web", selector: map("app=web") });
@@ -95,7 +96,7 @@ async fn find_stale(mut client: Client, ns: &str, token: &str) -> Result<(), Sta
 async fn every_rpc_needs_the_callers_own_right_even_if_svcops_is_an_admin(w: World) {
     w.install_exports().await;
     w.insert("db", "svcops/app=db").await;
-    w.grant(&["get", "list", "create", "patch", "delete"], &["services", "serviceexports"]).await;
+    w.grant(&["get", "list", "watch", "create", "patch", "delete"], &["services", "serviceexports"]).await;
     let (svcops, mut offset) = (w.process("root", &["--auth", "caller"]).await, w.plane().audit_length());
     let client = connect(svcops.address).await;
 
@@ -132,9 +133,9 @@ async fn every_rpc_needs_the_callers_own_right_even_if_svcops_is_an_admin(w: Wor
 async fn the_right_to_read_is_no_right_to_write(w: World) {
     w.install_exports().await;
     w.ensure(web("ClusterIP").annotated("before=1")).await;
-    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    w.just_export().await;
     w.insert("load-balancer-address-www", "svcops/app=web,svcops/recipe=load-balancer").await;
-    w.grant(&["get", "list"], &["services", "serviceexports"]).await;
+    w.grant(&["get", "list", "watch"], &["services", "serviceexports"]).await;
 
     let results = every_rpc(w.replica(&["--auth", "caller"]).await.client(), &w.ns, "alice-token").await;
     let denied: Vec<_> = results

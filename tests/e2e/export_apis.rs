@@ -13,7 +13,7 @@ async fn an_export_can_be_read_and_undone(w: World) {
     w.install_exports().await;
     w.ensure(web("ClusterIP").annotated("simulator.svcops/state=export-pending")).await;
     assert_eq!((w.get_export().await.state(), w.unexport().await), (ExportState::NotExported, Outcome::Absent));
-    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    w.just_export().await;
     let export = w.get_export().await;
     assert_eq!((export.state(), export.dns_name), (ExportState::Pending, w.export_name()));
     assert_eq!((w.unexport().await, w.get_export().await.state()), (Outcome::Deleted, ExportState::NotExported));
@@ -24,7 +24,7 @@ async fn an_export_left_by_an_earlier_service_is_replaced_and_a_held_one_is_term
     for _ in 0..5 {
         w.delete_app("web", |_| ()).await.unwrap();
         let uid = w.ensure(web("ClusterIP")).await.live().uid.clone();
-        w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+        w.just_export().await;
         assert_eq!(w.plane().get(&w.export_path()).await.unwrap()["metadata"]["ownerReferences"][0]["uid"], uid);
     }
     w.plane().patch(&w.export_path(), json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
@@ -47,7 +47,7 @@ async fn the_served_version_is_found_whenever_it_is_installed() {
         assert_eq!((w.get_export().await.state(), w.unexport().await), (ExportState::NotExported, Outcome::Absent));
 
         w.plane().install_crd(group, version, "ServiceExport").await;
-        assert_eq!(w.export(60.0, |_| ()).await.unwrap().export.unwrap().ips, ["198.51.100.1"]);
+        assert_eq!(w.export(4.0, |r| r.require_confirmed = Some(false)).await.unwrap().export.unwrap().ips, ["198.51.100.1"]);
         let path = format!("/apis/{group}/{version}/namespaces/{}/serviceexports/web/status", w.ns);
         w.plane().patch(&path, json!({"status": {"conditions": [{"type": "Valid", "status": "True"}]}})).await;
         assert_eq!((w.get_export().await.state(), w.unexport().await), (ExportState::Exported, Outcome::Deleted));

@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 use crate::support::*;
 
 on_both!(
-    require_confirmed_is_not_met_by_another_clusters_dns_record,
+    another_clusters_dns_record_is_not_enough,
     require_confirmed_waits_for_the_controller_even_without_dns,
 );
 on_real!(
@@ -25,22 +25,27 @@ on_real!(
 /// Exports "web", whose name already resolves. `state` is for the simulator; on a real cluster the test answers.
 async fn prepare(w: &World, state: &str) {
     w.install_exports().await;
+    if w.try_plane().is_some() {
+        w.pod("web-0", "app=web", true).await;
+    }
     w.ensure(web("ClusterIP").annotated(&format!("simulator.svcops/state={state}"))).await;
-    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    w.wait("web", 60.0, by_endpoints()).await.unwrap();
+    w.just_export().await;
     w.dns.publish(&w.export_name(), &["198.51.100.1"]).await;
 }
 
 async fn export_confirmed(w: &World, timeout: f64, skip_dns: bool) -> Result<pb::ExportServiceResponse, Status> {
-    w.export(timeout, |r| (r.require_confirmed, r.skip_dns) = (true, skip_dns)).await
+    w.export(timeout, |r| (r.require_confirmed, r.skip_dns) = (Some(true), skip_dns)).await
 }
 
 async fn hold_export(w: &World, held: bool) {
     w.plane().patch(&w.export_path(), json!({"metadata": {"finalizers": held.then_some(["example.com/mcs"])}})).await;
 }
 
-async fn require_confirmed_is_not_met_by_another_clusters_dns_record(w: World) {
+async fn another_clusters_dns_record_is_not_enough(w: World) {
     prepare(&w, "export-unconfirmed").await;
-    let warnings = w.export(60.0, |_| ()).await.unwrap().warnings;
+    refused(w.export(1.0, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "no controller has answered");
+    let warnings = w.export(60.0, |r| r.require_confirmed = Some(false)).await.unwrap().warnings;
     assert!(warnings[0].contains("another cluster may be the one answering"), "{warnings:?}");
     for skip_dns in [false, true] {
         let result = export_confirmed(&w, 1.0, skip_dns).await;
@@ -88,18 +93,17 @@ async fn gkes_conflict_is_reported_as_one(w: World) {
     prepare(&w, "").await;
     w.answer_export(&["Initialized/True/", "Exported/False/Conflict"]).await;
     for skip_dns in [false, true] {
-        let response = w.export(60.0, |r| r.skip_dns = skip_dns).await.unwrap();
+        let response = w.export(60.0, |r| (r.skip_dns, r.require_confirmed) = (skip_dns, Some(false))).await.unwrap();
         assert_eq!(response.export.unwrap().state(), ExportState::Pending);
         assert!(response.warnings[0].starts_with("another cluster exports this Service differently"));
     }
-    refused(export_confirmed(&w, 1.0, false).await, Code::DeadlineExceeded, "EXPORT_PENDING", "in conflict with");
+    refused(w.export(1.0, |_| ()).await, Code::DeadlineExceeded, "EXPORT_PENDING", "in conflict with");
 }
 
 async fn a_controller_that_writes_no_conditions_is_told_from_none(w: World) {
     prepare(&w, "").await;
     hold_export(&w, true).await;
-    let warnings = w.export(60.0, |_| ()).await.unwrap().warnings;
-    assert!(warnings[0].contains("example.com/mcs") && !warnings[0].contains("no controller"), "{warnings:?}");
+    assert_eq!(w.export(60.0, |_| ()).await.unwrap().warnings, [""; 0]);
     let advice = "AWS Cloud Map never writes conditions, so with it leave out require_confirmed";
     refused(export_confirmed(&w, 1.0, false).await, Code::DeadlineExceeded, "EXPORT_PENDING", advice);
 }

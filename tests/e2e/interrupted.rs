@@ -138,14 +138,14 @@ async fn no_write_is_begun_after_the_signal(w: World) {
         w.insert(&format!("s{n:02}"), "svcops/app=shop").await;
     }
     w.install_exports().await;
-    w.cli().expect(&[("export s00 --skip-dns", 0, "s00", "")]).await;
+    w.cli().expect(&[("export s00 --skip-dns --require-confirmed=false", 0, "s00", "")]).await;
     let exports = w.export_path().replace("/web", "");
     // Each command gets the signal while its first requests of some sort are on their way. 32 go at once.
     for (arguments, is_held, left, says) in [
         ("apply -f new.yaml --app shop --prune", "POST dry", 40, ""),
         ("delete s00 --app shop", "GET /s00", 40, ""),
         ("unexport s00", "GET /serviceexports/s00", 40, ""),
-        ("export s01 --skip-dns", "GET /services/s01", 40, ""),
+        ("export s01 --skip-dns --require-confirmed=false", "GET /services/s01", 40, ""),
         ("delete --app shop", "DELETE ", 8, "deleted"),
     ] {
         let (method, words) = is_held.split_once(' ').unwrap();

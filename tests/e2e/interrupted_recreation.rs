@@ -54,7 +54,7 @@ impl Move {
         w.ensure(web("NodePort")).await;
         w.edit("web", json!({"metadata": {"annotations": {"theirs": "Zoë \u{9b} 🦀"}}})).await;
         w.edit("web", json!({"spec": {"ipFamilyPolicy": "PreferDualStack"}})).await;
-        w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+        w.just_export().await;
         w.plane().patch(&w.export_path(), json!({"spec": {"exportedLabels": {"a": "1"}}})).await;
         let (is_deleted, has_begun) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
         let reached = is_deleted.clone();

@@ -109,7 +109,7 @@ async fn a_terminating_service_is_waited_for_briefly(w: World) {
 async fn a_recreated_service_is_exported_again(w: World) {
     w.install_exports().await;
     w.ensure(web("headless")).await;
-    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    w.just_export().await;
     w.plane().patch(&w.export_path(), json!({"spec": {"exportedLabels": {"a": "1"}}})).await;
 
     let result = w.try_ensure(web("ClusterIP"), |r| r.recreate = true).await.unwrap();
@@ -221,7 +221,7 @@ async fn a_recreation_outlasts_140_seconds_of_503_after_its_deletion() {
     let w = World::real().await;
     w.install_exports().await;
     w.ensure(web("ClusterIP")).await;
-    w.export(0.0, |r| r.skip_dns = true).await.unwrap();
+    w.just_export().await;
     let deleted_at = Arc::new(OnceLock::<Instant>::new());
     let front = Front::start(&w.plane().dir, move |request| {
         if deleted_at.get().is_some_and(|moment| moment.elapsed() < OUTAGE) {

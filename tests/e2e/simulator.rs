@@ -183,6 +183,6 @@ async fn a_new_state_holds_from_the_very_next_call() {
         assert_eq!(w.export(60.0, |_| ()).await.unwrap().warnings.len(), 0);
         w.ensure(simulating(&format!("{state},export-conflict"))).await;
         assert_eq!(w.check("web", Default::default()).await.unwrap().state(), ReadinessState::NotReady);
-        assert_eq!(w.export(60.0, |_| ()).await.unwrap().warnings.len(), 1);
+        assert!(w.export(60.0, |_| ()).await.unwrap().warnings[0].contains("conflict"));
     }
 }

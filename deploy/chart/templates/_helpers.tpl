@@ -29,6 +29,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   verbs: [list, watch]
 {{- if eq .Values.auth "gateway" }}
 {{ include "svcops.callerRules" . }}
+{{- if .Values.rbac.writeEndpointSlices }}
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [create, patch, delete]
+{{- end }}
 {{- if .Values.rbac.podLogs }}
 - apiGroups: [""]
   resources: [pods/log]
@@ -50,6 +55,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 - apiGroups: [multicluster.x-k8s.io, net.gke.io]
   resources: [serviceexports]
   verbs: [get, create, delete]
+- apiGroups: [multicluster.x-k8s.io, net.gke.io]
+  resources: [serviceimports]
+  verbs: [get]
 {{- /* The rest is for verdicts. */}}
 - apiGroups: [""]
   resources: [pods, events]

@@ -33,10 +33,12 @@ use k8s_openapi::{
         authentication::v1::SelfSubjectReview,
         authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
         core::v1 as core,
+        discovery::v1::EndpointSlice,
     },
     jiff::Timestamp,
 };
 use kube::core::params::{ListParams, WatchParams};
+use serde::de::IgnoredAny;
 use serde_json::{Value, value::RawValue};
 
 use self::{
@@ -58,10 +60,10 @@ use crate::{
     model::{
         ensure::outcome::Written,
         error::Error,
-        export::ServiceExport,
+        export::{Import, ServiceExport},
         names::{Labels, Namespace, ServiceKey},
         phrases,
-        service::Service,
+        service::{Metadata, Service},
         verdict::snapshot::{Probe, Probed},
     },
 };
@@ -69,6 +71,7 @@ use crate::{
 pub struct KubeCluster {
     clients: Clients,
     exports: exports::Served,
+    imports: exports::Served,
     readyz: stale::Readyz,
     metrics: Arc<Metrics>,
 }
@@ -78,7 +81,8 @@ impl KubeCluster {
         Ok(Self {
             clients: Clients::new(config, slots, &metrics)?,
             readyz: stale::Readyz::default(),
-            exports: exports::Served::default(),
+            exports: exports::Served::new("serviceexports"),
+            imports: exports::Served::new("serviceimports"),
             metrics,
         })
     }
@@ -96,6 +100,11 @@ impl KubeCluster {
         self.clients.send(call, Request::discovery(query.api_version)).await.is_ok_and(|group| group.is_unserved())
     }
 
+    /// For a request whose answer has nothing of use in it.
+    async fn send(&self, call: &Call, request: Request) -> Reply<()> {
+        self.clients.send(call, request).await?.json::<IgnoredAny>().map(drop)
+    }
+
     async fn write(&self, call: &Call, request: Request) -> Reply<Written> {
         let answer = self.clients.send(call, request).await?;
         Ok(Written { service: answer.json()?, warnings: answer.warnings })
@@ -104,6 +113,10 @@ impl KubeCluster {
 
 fn services(namespace: &Namespace) -> Collection {
     Collection::of::<core::Service>(Some(namespace))
+}
+
+fn slices(beside: &Metadata) -> Collection {
+    Collection::of::<EndpointSlice>(Some(beside.key().namespace()))
 }
 
 fn label_selector(labels: &Labels) -> Option<String> {
@@ -178,6 +191,24 @@ impl Cluster for KubeCluster {
         Ok(Some(last).filter(|last| last.metadata.is_terminating() && !last.metadata.finalizers.is_empty()))
     }
 
+    async fn put_slice(&self, call: &Call, fence: Option<Fence<'_>>, mut slice: Value, dry_run: bool) -> Reply<()> {
+        let object = logged::subject(&slice);
+        let (verb, request) = match fence {
+            None => ("create", slices(&object).create(&slice, dry_run)),
+            Some(Fence(live)) => {
+                slice["metadata"]["uid"] = live.uid.as_str().into();
+                slice["metadata"]["resourceVersion"] = live.resource_version.as_str().into();
+                ("patch", slices(&object).merge_patch(&object.name, &slice, dry_run))
+            }
+        };
+        logged::write(call, verb, "EndpointSlice", &object, dry_run, self.send(call, request)).await
+    }
+
+    async fn delete_slice(&self, call: &Call, fence: Fence<'_>, dry_run: bool) -> Reply<()> {
+        let request = slices(fence.0).delete(fence, Propagation::Background, dry_run);
+        logged::write(call, "delete", "EndpointSlice", fence.0, dry_run, self.send(call, request)).await
+    }
+
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
         watch::run(&self.clients, &self.readyz, &self.metrics, what, namespace, sink).await;
     }
@@ -196,14 +227,15 @@ impl Cluster for KubeCluster {
         Ok(answer.json::<SelfSubjectReview>()?.status.and_then(|status| status.user_info?.username))
     }
 
-    async fn is_allowed(&self, call: &Call, right: Right, namespace: &Namespace) -> Reply<bool> {
+    async fn is_allowed(&self, call: &Call, right: Right, namespace: Option<&Namespace>) -> Reply<bool> {
         let (verb, subresource) = match right {
             Right::Get => ("get", None),
             Right::List => ("list", None),
+            Right::Watch => ("watch", None),
             Right::Proxy => ("get", Some("proxy".into())),
         };
         let attributes = ResourceAttributes {
-            namespace: Some(namespace.to_string()),
+            namespace: namespace.map(Namespace::to_string),
             verb: Some(verb.into()),
             resource: Some("services".into()),
             subresource,
@@ -228,6 +260,10 @@ impl Cluster for KubeCluster {
     async fn delete_export(&self, call: &Call, fence: Fence<'_>) -> Reply<bool> {
         logged::write(call, "delete", "ServiceExport", fence.0, false, self.exports.delete(&self.clients, call, fence))
             .await
+    }
+
+    async fn get_import(&self, call: &Call, key: &ServiceKey) -> Reply<Import> {
+        self.imports.get_import(&self.clients, call, key).await
     }
 
     async fn look_up(&self, call: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {

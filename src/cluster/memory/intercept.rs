@@ -34,6 +34,8 @@ pub enum Verb {
     Create,
     Patch,
     Delete,
+    /// The creation, patch or deletion of an EndpointSlice.
+    WriteSlice,
     GetExport,
     CreateExport,
     DeleteExport,
@@ -49,7 +51,7 @@ pub enum Verb {
 
 impl Verb {
     fn is_write(self) -> bool {
-        matches!(self, Self::Create | Self::Patch | Self::Delete | Self::CreateExport | Self::DeleteExport)
+        matches!(self, Self::Create | Self::Patch | Self::Delete | Self::WriteSlice | Self::CreateExport | Self::DeleteExport)
     }
 
     /// A request that names no object.

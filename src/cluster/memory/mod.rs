@@ -32,7 +32,7 @@ use crate::{
     model::{
         ensure::outcome::Written,
         error::Error,
-        export::ServiceExport,
+        export::{Import, ServiceExport},
         names::{Labels, Namespace, ServiceKey, selects},
         service::{Service, managers::SVCOPS},
         verdict::snapshot::{Probe, Probed},
@@ -104,6 +104,19 @@ impl Cluster for MemoryCluster {
         logged::write(call, "delete", "Service", fence.0, dry_run, delete).await
     }
 
+    async fn put_slice(&self, call: &Call, fence: Option<Fence<'_>>, slice: Value, dry_run: bool) -> Reply<()> {
+        let (object, verb) = (logged::subject(&slice), if fence.is_some() { "patch" } else { "create" });
+        let request = Verb::WriteSlice.of(&object.name).dry_run(dry_run);
+        let write = self.request(request, |store| store.put_slice(fence, slice, dry_run));
+        logged::write(call, verb, "EndpointSlice", &object, dry_run, write).await
+    }
+
+    async fn delete_slice(&self, call: &Call, fence: Fence<'_>, dry_run: bool) -> Reply<()> {
+        let request = Verb::WriteSlice.of(&fence.0.name).dry_run(dry_run);
+        let delete = self.request(request, |store| store.delete_slice(fence, dry_run));
+        logged::write(call, "delete", "EndpointSlice", fence.0, dry_run, delete).await
+    }
+
     async fn watch(&self, what: Watched, namespace: Option<&Namespace>, sink: Sink<'_>) {
         let (sender, mut changes) = mpsc::unbounded_channel::<Change>();
         self.store.lock().add_watcher(what, namespace.cloned(), sender);
@@ -116,7 +129,7 @@ impl Cluster for MemoryCluster {
         self.request(Verb::Authorize.unnamed(), |_| Ok(None)).await
     }
 
-    async fn is_allowed(&self, _: &Call, _: Right, _: &Namespace) -> Reply<bool> {
+    async fn is_allowed(&self, _: &Call, _: Right, _: Option<&Namespace>) -> Reply<bool> {
         // There are no users here; the server refuses `--auth caller` with this backend.
         self.request(Verb::Authorize.unnamed(), |_| Ok(true)).await
     }
@@ -138,6 +151,11 @@ impl Cluster for MemoryCluster {
             Ok(store.delete_export(&key))
         });
         logged::write(call, "delete", "ServiceExport", fence.0, false, delete).await
+    }
+
+    async fn get_import(&self, _: &Call, _: &ServiceKey) -> Reply<Import> {
+        // The simulator's DNS has no cache, so it needs no imports.
+        Ok(Import::Unknown)
     }
 
     async fn look_up(&self, _: &Call, query: &Query, paging: Paging<'_>) -> Reply<Page<Box<RawValue>>> {

@@ -9,6 +9,7 @@ use crate::{
         endpoints::slice::Slice,
         error::{Error, Reason},
         names::Namespace,
+        service::Metadata,
         verdict::snapshot::{Probe, Probed},
     },
 };
@@ -30,6 +31,10 @@ pub struct Related {
 impl Related {
     fn text(&self, path: &str) -> &str {
         path.split('.').fold(&self.json, |json, field| &json[field]).as_str().unwrap_or_default()
+    }
+
+    pub fn metadata(&self) -> Metadata {
+        Metadata::deserialize(&self.json["metadata"]).unwrap_or_default()
     }
 
     pub fn as_slice(&self) -> Option<Slice> {

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{
     admit::{self, Allocations},
     journal::Journal,
-    related::Related,
+    related::{Related, SLICES},
     scenario::{Scenario, State},
 };
 use crate::{
@@ -203,6 +203,36 @@ impl Store {
         Ok(Some(service).filter(|service| !service.metadata.finalizers.is_empty()))
     }
 
+    pub fn put_slice(&mut self, fence: Option<Fence<'_>>, json: Value, dry_run: bool) -> Reply<()> {
+        let mut slice = Related { resource: SLICES, json };
+        match (self.related.iter().find(|own| own.is_same_object(&slice)), fence) {
+            (None, None) => slice.json["metadata"]["uid"] = format!("slice-{}", self.version).into(),
+            (None, Some(_)) => return Err(Fault::Gone),
+            (Some(_), None) => return Err(Fault::AlreadyExists),
+            (Some(live), Some(fence)) => {
+                check(fence, &live.metadata())?;
+                let patch = std::mem::replace(&mut slice.json, live.json.clone());
+                diff::apply_patch(&mut slice.json, &patch);
+            }
+        }
+        if !dry_run {
+            self.put_related(slice);
+        }
+        Ok(())
+    }
+
+    pub fn delete_slice(&mut self, fence: Fence<'_>, dry_run: bool) -> Reply<()> {
+        let is_it = |own: &Related| own.resource == SLICES && own.metadata().key() == fence.0.key();
+        check(fence, &self.related.iter().find(|own| is_it(own)).ok_or(Fault::Gone)?.metadata())?;
+        self.remove_related(|own| !dry_run && is_it(own));
+        Ok(())
+    }
+
+    fn remove_related(&mut self, goes: impl Fn(&Related) -> bool) {
+        let gone = Vec::from_iter(self.related.extract_if(.., |own| goes(own)));
+        gone.into_iter().for_each(|object| self.record_deletion(object));
+    }
+
     pub fn create_export(&mut self, mut export: ServiceExport) -> Reply<ServiceExport> {
         let key = export.metadata.key();
         let scenario = self.services.get(&key).filter(|_| self.simulator.is_some()).map(Scenario::of).transpose()?;
@@ -265,10 +295,9 @@ impl Store {
         if is_gone {
             self.announce(Watched::Services, &key, Change::ServiceGone { key: key.clone(), version: self.version });
             self.set_workload(&key, Vec::new());
-            let owned = |export: &ServiceExport| {
-                export.metadata.owner_references.iter().any(|owner| owner.uid == service.metadata.uid)
-            };
-            if self.exports.get(&key).is_some_and(owned) {
+            let owns = |object: &Metadata| object.owner_references.iter().any(|owner| owner.uid == service.metadata.uid);
+            self.remove_related(|object| object.resource == SLICES && owns(&object.metadata()));
+            if self.exports.get(&key).is_some_and(|export| owns(&export.metadata)) {
                 self.delete_export(&key);
             }
         } else {

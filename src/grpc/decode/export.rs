@@ -2,7 +2,7 @@
 
 use super::{duration, given, key};
 use crate::{
-    model::{error::Result, names},
+    model::{error::Result, export::Proof, names},
     ops::exports::ExportRequest,
     pb,
 };
@@ -18,6 +18,10 @@ pub fn export(request: pb::ExportServiceRequest) -> Result<ExportRequest> {
         cluster_id,
         timeout: duration("timeout", request.timeout)?,
         skip_dns: request.skip_dns,
-        require_confirmed: request.require_confirmed,
+        proof: match request.require_confirmed {
+            None => Proof::AnySign,
+            Some(true) => Proof::Confirmation,
+            Some(false) => Proof::None,
+        },
     })
 }

@@ -1,6 +1,7 @@
 //! Turns each request into the validated form that its operation takes. The files follow those in `proto/`.
 
 pub mod apps;
+pub mod catalogue;
 mod cutover;
 pub mod ensure;
 pub mod export;
@@ -62,11 +63,14 @@ fn group(prefix: &str, name: String, scheme: i32, selector: Labels) -> Result<Gr
     if !name.is_empty() || scheme != 0 {
         return Err(Error::invalid(field, "cannot be given together with app or label_scheme"));
     }
-    if selector.len() > limits::SELECTOR_LABELS {
+    self::selector(&field, selector).map(Group::Selector)
+}
+
+fn selector(field: &str, labels: Labels) -> Result<Labels> {
+    if labels.len() > limits::SELECTOR_LABELS {
         return Err(limits::exceeded(format_args!("{field} may hold at most {} labels", limits::SELECTOR_LABELS)));
     }
-    validate::labels(&field, &selector)?;
-    Ok(Group::Selector(selector))
+    validate::labels(field, &labels).map(|()| labels)
 }
 
 /// A label scheme with no app is a mistake.

@@ -13,7 +13,7 @@ use crate::{
 
 /// `path` is where the definition stands in the request.
 pub fn definition(namespace: &Namespace, service: pb::ServiceDefinition, path: String) -> Result<Definition> {
-    let pb::ServiceDefinition { name, labels, annotations, owner_references, spec: wanted } = service;
+    let pb::ServiceDefinition { name, labels, annotations, owner_references, spec: wanted, endpoints } = service;
     let metadata =
         Metadata { name, labels, annotations, owner_references: owners(owner_references), ..Metadata::default() };
     let spec = spec(wanted.unwrap_or_default());
@@ -22,7 +22,7 @@ pub fn definition(namespace: &Namespace, service: pb::ServiceDefinition, path: S
         let field = format!("{path}.spec.sessionAffinityTimeoutSeconds");
         return Err(Error::invalid(field, "needs the sessionAffinity ClientIP"));
     }
-    Definition::new(namespace, metadata, spec, Origin::Field(path))
+    Definition::new(namespace, metadata, spec, Origin::Field(path.clone()))?.with_endpoints(&endpoints, &path)
 }
 
 pub fn owners(owners: Vec<pb::OwnerReference>) -> Vec<Owner> {

@@ -14,12 +14,13 @@ use crate::{
         },
         endpoints::Listed,
         limits,
+        names::ServiceKey,
         export::{Export, ExportState},
         finding::{Evidence, Finding, Named},
-        service::Service,
+        service::{Port, Service},
         verdict::{Blocker, Readiness, RouteUrl},
     },
-    ops::{base::Addressed, writes::Ensured},
+    ops::{base::Addressed, catalogue::CataloguePage, writes::Ensured},
     pb,
 };
 
@@ -133,6 +134,16 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
     }
 }
 
+pub fn catalogue_page(CataloguePage { present, gone, completes_the_listing }: CataloguePage) -> pb::WatchServicesResponse {
+    let entry = |(live, ready): (_, usize)| pb::ServiceEntry { service: Some(service(live)), deleted: false, ready_endpoints: int(ready) };
+    let deleted = |key: ServiceKey| {
+        let service = pb::Service { namespace: key.namespace().to_string(), name: key.name().into(), ..Default::default() };
+        pb::ServiceEntry { service: Some(service), deleted: true, ready_endpoints: 0 }
+    };
+    let services = present.into_iter().map(entry).chain(gone.into_iter().map(deleted)).collect();
+    pb::WatchServicesResponse { services, synced: completes_the_listing }
+}
+
 pub fn export(export: Export) -> pb::Export {
     let state = match export.state {
         ExportState::NotExported => pb::ExportState::NotExported,
@@ -147,6 +158,7 @@ pub fn export(export: Export) -> pb::Export {
             .map(|c| pb::ExportCondition { r#type: c.kind, status: c.status, reason: c.reason, message: c.message })
             .collect(),
         dns_name: export.dns_name,
+        ports: export.ports.into_iter().map(|port| service::port(Port { target_port: None, node_port: None, ..port })).collect(),
         ips: export.ips.iter().map(ToString::to_string).collect(),
     }
 }

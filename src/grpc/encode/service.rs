@@ -69,7 +69,7 @@ fn spec(spec: Spec) -> pb::ServiceSpec {
     }
 }
 
-fn port(port: Port) -> pb::ServicePort {
+pub fn port(port: Port) -> pb::ServicePort {
     pb::ServicePort {
         name: port.name,
         protocol: word(port.protocol),

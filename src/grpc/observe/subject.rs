@@ -50,6 +50,7 @@ subjects! {
         => |r| Subject::new(&r.namespace, "", &r.app);
     AwaitAllReadyRequest, WatchAllReadinessRequest, CheckAllReadinessRequest
         => |r| Subject::of_set(&r.namespace, r.services.as_ref());
+    WatchServicesRequest => |r| Subject::new(&r.namespace, "", "");
     DeleteServiceRequest => |r| Subject::new(&r.namespace, &r.name, &r.app);
     SyncLoadBalancerRequest => |r| Subject::new(&r.namespace, &r.address, &r.app);
     EnsureServiceRequest => |r| match &r.source {

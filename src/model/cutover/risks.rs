@@ -63,9 +63,19 @@ pub fn pods_unknown(target: &Service, why: impl Display) -> Finding<Risk> {
     about(Risk::NoReadyPods, target, message)
 }
 
-/// Whether the write makes Kubernetes list endpoints, where until now that was left to others.
+/// Someone else's slices would go on serving.
+pub fn last_ip_lost(live: &Service, slices: &[Arc<Slice>]) -> Option<Finding<Risk>> {
+    slices.iter().all(|slice| slice.is_own() || !slice.gets_traffic_of(live)).then(|| {
+        let ips = some_of(live.metadata.own_endpoints(), 3);
+        about(Risk::NoReadyPods, live, format_args!("would serve nothing, as it loses its endpoints ({ips}) and gets no others"))
+    })
+}
+
+/// Whether the write has Kubernetes or svcops list endpoints, where until now that was left to others.
 pub fn begins_to_be_fed(live: Option<&Service>, target: &Service) -> bool {
-    target.spec.selects_pods() && live.is_none_or(|live| !live.spec.selects_pods())
+    let is_fed = |service: &Service| service.spec.selects_pods() || !service.metadata.own_endpoints().is_empty();
+    let gets_a_selector = target.spec.selects_pods() && live.is_none_or(|live| !live.spec.selects_pods());
+    gets_a_selector || (is_fed(target) && !live.is_some_and(is_fed))
 }
 
 pub fn foreign_endpoints(target: &Service, slices: &[Arc<Slice>]) -> Option<Finding<Risk>> {

@@ -2,6 +2,7 @@
 
 use crate::model::{
     app::record,
+    endpoints::own,
     ensure::carry_over,
     service::{Port, Service},
 };
@@ -21,13 +22,18 @@ pub fn differ(old: &Service, new: &Service) -> bool {
 
 /// Whether both send traffic to the same places.
 pub fn are_same(one: &Service, other: &Service) -> bool {
-    one.spec.selector == other.spec.selector && !differ(one, other)
+    one.spec.selector == other.spec.selector && one.metadata.own_endpoints() == other.metadata.own_endpoints() && !differ(one, other)
 }
 
 /// Whether `live` is the same object as `known`, and nobody has changed its spec, even to change it back again.
 pub fn is_untouched_since(live: &Service, known: &Service) -> bool {
     let [own, then] = [live, known].map(|one| (&one.metadata.uid, &one.spec, record::generation(&one.metadata)));
     own == then
+}
+
+/// Whether the IPs that `old` lists are taken away, and neither Pods nor other IPs take their place.
+pub fn lose_the_last_ip(old: &Service, new: &Service) -> bool {
+    !own::usable(old).0.is_empty() && !new.spec.selects_pods() && own::usable(new).0.is_empty()
 }
 
 /// Whether a route that names one of the ports of `old`, by its number or its name, would not find it in `new`.

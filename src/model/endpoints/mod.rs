@@ -1,6 +1,7 @@
 //! A Service's EndpointSlices, and what they come to.
 
 mod listing;
+pub mod own;
 pub mod slice;
 mod tally;
 

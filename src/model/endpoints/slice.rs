@@ -20,6 +20,7 @@ use crate::model::{
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
 pub const CONTROLLER: &str = "endpointslice-controller.k8s.io";
+pub const OWN_MANAGER: &str = "svcops";
 const MIRRORING_CONTROLLER: &str = "endpointslicemirroring-controller.k8s.io";
 /// From Kubernetes 1.33 on, the Endpoints controller puts this on what it writes, and mirroring copies it.
 const ENDPOINTS_MANAGER_LABEL: &str = "endpoints.kubernetes.io/managed-by";
@@ -51,6 +52,11 @@ pub struct Slice {
 enum Source {
     /// The EndpointSlice controller, for the Service with this UID at this generation.
     Selector {
+        owner: Box<str>,
+        generation: Option<Box<str>>,
+    },
+    /// svcops, for the endpoints that the definition of such a Service lists.
+    Own {
         owner: Box<str>,
         generation: Option<Box<str>>,
     },
@@ -89,13 +95,14 @@ impl Slice {
 
     /// Whether this slice describes `service` as it is now.
     pub fn is_current_for(&self, service: &Service) -> bool {
+        let is_for_it = |owner: &str, generation: &Option<Box<str>>| {
+            owner == service.metadata.uid
+                && generation.as_deref() == service.metadata.labels.get(GENERATION_LABEL).map(String::as_str)
+        };
         match &self.source {
             // The controller leaves its slices behind when a Service loses its selector.
-            Source::Selector { owner, generation } => {
-                service.spec.selects_pods()
-                    && **owner == service.metadata.uid
-                    && generation.as_deref() == service.metadata.labels.get(GENERATION_LABEL).map(String::as_str)
-            }
+            Source::Selector { owner, generation } => service.spec.selects_pods() && is_for_it(owner, generation),
+            Source::Own { owner, generation } => !service.spec.selects_pods() && is_for_it(owner, generation),
             Source::Mirror { .. } => !service.spec.selects_pods(),
             Source::Other { .. } => true,
         }
@@ -115,13 +122,24 @@ impl Slice {
         *by_controller || generation.as_deref().is_some_and(|generation| Some(generation) != current)
     }
 
-    /// Whether it takes a share of the traffic that is meant for the Pods of `service`. One that an earlier Service of that
-    /// name owns is about to be collected.
+    /// Whether it takes a share of the traffic that is meant for the Pods of `service`, or for the IPs that its definition lists.
+    /// One that an earlier Service of that name owns is about to be collected.
     pub fn is_foreign_to(&self, service: &Service) -> bool {
-        let Source::Other { owner } = &self.source else { return false };
-        service.spec.selects_pods()
-            && owner.as_deref().is_none_or(|owner| owner == service.metadata.uid)
-            && self.gets_traffic_of(service)
+        let lists_ips = || !service.spec.selects_pods() && !service.metadata.own_endpoints().is_empty();
+        let is_foreign = match &self.source {
+            Source::Own { .. } => false,
+            Source::Mirror { .. } => lists_ips(),
+            Source::Selector { owner, .. } => lists_ips() && **owner == service.metadata.uid,
+            Source::Other { owner } => {
+                (service.spec.selects_pods() || lists_ips()) && owner.as_deref().is_none_or(|owner| owner == service.metadata.uid)
+            }
+        };
+        is_foreign && self.gets_traffic_of(service)
+    }
+
+    /// Whether svcops wrote it.
+    pub fn is_own(&self) -> bool {
+        matches!(self.source, Source::Own { .. })
     }
 
     /// Proxies use a slice even while it is behind the Service's latest change.
@@ -208,6 +226,9 @@ impl From<Wire> for Slice {
         let source = match label(MANAGER_LABEL) {
             Some(CONTROLLER) => {
                 Source::Selector { owner: owner.unwrap_or_default(), generation: label(GENERATION_LABEL).map(Box::from) }
+            }
+            Some(OWN_MANAGER) => {
+                Source::Own { owner: owner.unwrap_or_default(), generation: label(GENERATION_LABEL).map(Box::from) }
             }
             Some(MIRRORING_CONTROLLER) => Source::Mirror {
                 generation: label(GENERATION_LABEL).map(Box::from),

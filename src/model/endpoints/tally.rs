@@ -65,7 +65,7 @@ impl Tally {
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
             written_at: slices.iter().map(|slice| slice.written_at).max().flatten().max(service.metadata.written_at),
-            left_out: why_left_out(service, &usable, &of_other_families).or_else(|| why_misnamed(service, &misnamed)),
+            left_out: why_left_out(service, &usable, &of_other_families).or_else(|| why_misnamed(service, &misnamed)).or_else(|| why_unwritten(service, &current)),
         }
     }
 
@@ -91,6 +91,11 @@ fn why_misnamed(service: &Service, misnamed: &[&Slice]) -> Option<String> {
         slice.name,
         as_in_a_slice(service.spec.ports.first()?)
     ))
+}
+
+fn why_unwritten(service: &Service, current: &[&Slice]) -> Option<String> {
+    (!service.metadata.own_endpoints().is_empty() && !current.iter().any(|slice| slice.is_own()))
+        .then(|| "svcops has yet to write the EndpointSlices for its endpoints; if this lasts, ensure it again".into())
 }
 
 /// How an EndpointSlice must list the port.

@@ -1,5 +1,8 @@
 //! A Service that a caller asks for, validated and with its defaults filled in.
 
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::own_endpoints;
 use crate::model::{
     app::record::{PREFIX, RECIPE_LABEL},
     error::{Error, Reason, Result, Violation},
@@ -12,6 +15,8 @@ use crate::model::{
 pub struct Definition {
     pub service: Service,
     pub key: ServiceKey,
+    /// The IPs for EndpointSlices of its own.
+    pub endpoints: BTreeSet<IpAddr>,
     pub origin: Origin,
     pub warnings: Vec<String>,
     pub copy_of: Option<Original>,
@@ -75,6 +80,7 @@ impl Definition {
         Ok(Self {
             key: service.key(),
             service,
+            endpoints: BTreeSet::new(),
             origin,
             warnings: Vec::new(),
             copy_of: None,
@@ -83,11 +89,16 @@ impl Definition {
         })
     }
 
+    /// `path` is where the definition stands in the request.
+    pub fn with_endpoints(self, ips: &[String], path: &str) -> Result<Self> {
+        Ok(Self { endpoints: own_endpoints::parse(ips, &self.service.spec, path)?, ..self })
+    }
+
     /// About how many bytes it takes to ensure this, with the copies that plans, replies and results make.
     pub fn weight(&self) -> usize {
         let Service { metadata, spec, .. } = &self.service;
         let entries =
-            metadata.labels.len() + metadata.annotations.len() + spec.selector.len() + spec.external_ips.len();
+            metadata.labels.len() + metadata.annotations.len() + spec.selector.len() + spec.external_ips.len() + self.endpoints.len();
         (12 << 10) + 6 * limits::bytes_of(&metadata.annotations) + 512 * entries + 2048 * spec.ports.len()
     }
 

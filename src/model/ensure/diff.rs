@@ -1,6 +1,6 @@
 //! Differences between two Services: as a patch for the cluster, and as a list for people.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use super::carry_over::{fill, fill_unknown};
 use crate::model::{
     app::record::{GENERATION_LABEL, MANAGED_ANNOTATION},
     names::Labels,
-    service::{Object, Service, Spec},
+    service::{ENDPOINTS_ANNOTATION, Object, Service, Spec},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,8 @@ pub enum Path {
     Label(String),
     Annotation(String),
     Owners,
+    /// The IPs that a definition lists.
+    Endpoints,
 }
 
 impl fmt::Display for Path {
@@ -34,18 +36,24 @@ impl fmt::Display for Path {
             Self::Spec(field) => write!(f, "spec.{field}"),
             Self::Label(key) => write!(f, "metadata.labels[{key}]"),
             Self::Annotation(key) => write!(f, "metadata.annotations[{key}]"),
+            Self::Endpoints => f.write_str("endpoints"),
             Self::Owners => f.write_str("metadata.ownerReferences"),
         }
     }
 }
 
 impl Change {
+    pub fn of_endpoints(before: &[IpAddr], after: &[IpAddr]) -> Self {
+        let [before, after] = [before, after].map(|ips| (!ips.is_empty()).then(|| json!(ips)));
+        Self { path: Path::Endpoints, before, after }
+    }
+
     /// Whether only svcops' own records changed.
     pub fn is_bookkeeping(&self) -> bool {
         match &self.path {
             Path::Label(key) => key == GENERATION_LABEL,
             Path::Annotation(key) => key == MANAGED_ANNOTATION,
-            Path::Spec(_) | Path::Owners => false,
+            Path::Spec(_) | Path::Owners | Path::Endpoints => false,
         }
     }
 }
@@ -107,6 +115,8 @@ pub fn changes(before: &Service, after: &Service) -> Vec<Change> {
     let (old, new) = (&before.metadata, &after.metadata);
     changes.extend(map_changes(&old.labels, &new.labels, Path::Label));
     changes.extend(map_changes(&old.annotations, &new.annotations, Path::Annotation));
+    changes.retain(|change| !matches!(&change.path, Path::Annotation(key) if key == ENDPOINTS_ANNOTATION));
+    changes.extend(Some(Change::of_endpoints(&old.own_endpoints(), &new.own_endpoints())).filter(|change| change.before != change.after));
     if old.owner_references != new.owner_references {
         let [before, after] =
             [old, new].map(|side| Some(&side.owner_references).filter(|o| !o.is_empty()).map(|o| json!(o)));
@@ -145,7 +155,7 @@ pub fn overridden(sent: &Service, stored: &Service) -> Vec<Path> {
     let mut expected = sent.clone();
     accept_additions(&mut expected.spec, &stored.spec);
     let is_overridden = |change: &Change| match change.path {
-        Path::Spec(_) => true,
+        Path::Spec(_) | Path::Endpoints => true,
         Path::Label(_) | Path::Annotation(_) => change.before.is_some(),
         Path::Owners => {
             !sent.metadata.owner_references.iter().all(|owner| stored.metadata.owner_references.contains(owner))

@@ -14,6 +14,7 @@ pub mod diff;
 pub mod keep;
 mod metadata;
 pub mod outcome;
+mod own_endpoints;
 pub mod plan;
 mod providers;
 pub mod risks;

@@ -6,6 +6,7 @@ use super::{
     keep::{self, Keep},
     metadata,
     outcome::ServiceResult,
+    own_endpoints,
     risks::{self, Protection},
 };
 use crate::model::{
@@ -75,8 +76,8 @@ pub fn plan(definition: &Definition, live: Option<&Service>, intent: &Intent) ->
     wanted.metadata.labels.extend(intent.app.iter().flat_map(App::labels));
     let mut warnings = definition.warnings.clone();
     let action = match live {
-        None => creation(wanted, intent)?,
-        Some(live) => update(wanted, live, intent, &mut warnings)?,
+        None => creation(wanted, definition, intent)?,
+        Some(live) => update(wanted, definition, live, intent, &mut warnings)?,
     };
     if action != Action::Nothing {
         check_version(&definition.key, live, intent)?;
@@ -98,16 +99,17 @@ pub fn not_found(key: &ServiceKey) -> Error {
     Error::new(Reason::ServiceNotFound, format!("Service {key} does not exist"))
 }
 
-fn creation(wanted: Service, intent: &Intent) -> Result<Action> {
+fn creation(wanted: Service, definition: &Definition, intent: &Intent) -> Result<Action> {
     if intent.update_only {
         return Err(not_found(&wanted.key()).note("update_only forbids creating it"));
     }
     let mut metadata = metadata::created(wanted.metadata, intent.app.as_ref().map_or("", App::name), &wanted.spec);
+    own_endpoints::record(&definition.endpoints, &mut metadata);
     record::raise_generation(&mut metadata);
     Ok(Action::Create(Service::new(metadata, wanted.spec)))
 }
 
-fn update(wanted: Service, live: &Service, intent: &Intent, warnings: &mut Vec<String>) -> Result<Action> {
+fn update(wanted: Service, definition: &Definition, live: &Service, intent: &Intent, warnings: &mut Vec<String>) -> Result<Action> {
     if live.metadata.is_terminating() {
         // It would accept a write, and then vanish.
         let finalizers = live.metadata.finalizers.join(", ");
@@ -127,7 +129,12 @@ fn update(wanted: Service, live: &Service, intent: &Intent, warnings: &mut Vec<S
     if immutable.is_empty() {
         warnings.extend(keep::assigned_addresses(&mut spec, live));
     }
-    if spec != live.spec || !metadata.labels.contains_key(GENERATION_LABEL) {
+    if !definition.endpoints.is_empty() && !spec.selector.is_empty() {
+        return Err(Error::invalid("keep", "keeps a selector, and a Service with endpoints can have none"));
+    }
+    own_endpoints::record(&definition.endpoints, &mut metadata);
+    let has_other_endpoints = metadata.own_endpoints() != live.metadata.own_endpoints();
+    if spec != live.spec || has_other_endpoints || !metadata.labels.contains_key(GENERATION_LABEL) {
         record::raise_generation(&mut metadata);
     }
 

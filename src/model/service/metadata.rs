@@ -1,10 +1,16 @@
 //! The metadata of a Service or an export.
 
+use std::net::IpAddr;
+
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::managers::ManagedFields;
 use crate::model::names::{Labels, ServiceKey};
+
+/// The IPs that svcops keeps in a Service's own EndpointSlices, between commas. It is empty while the last of those slices
+/// have yet to be deleted.
+pub const ENDPOINTS_ANNOTATION: &str = "svcops/endpoints";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -62,6 +68,16 @@ impl Metadata {
     /// The resourceVersion as a number. Within one resource these only grow.
     pub fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
+    }
+
+    /// The IPs that the Service's definition has listed as its endpoints.
+    pub fn own_endpoints(&self) -> Vec<IpAddr> {
+        let listed = self.annotations.get(ENDPOINTS_ANNOTATION).into_iter().flat_map(|list| list.split(','));
+        listed.filter_map(|ip| ip.parse().ok()).collect()
+    }
+
+    pub fn may_have_own_slices(&self) -> bool {
+        self.annotations.contains_key(ENDPOINTS_ANNOTATION)
     }
 
     /// The owner that controls the object. There is at most one.

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use self::{
     json::{Object, is_empty},
-    metadata::{Metadata, Owner},
+    metadata::{ENDPOINTS_ANNOTATION, Metadata, Owner},
     port_use::{Scheme, names_a_side_port},
     spec::{HEADLESS, Port, SessionAffinityConfig, Spec, TargetPort},
     status::{Condition, Ingress, LoadBalancerStatus, Status},
@@ -49,7 +49,7 @@ impl Service {
         let managed_fields = std::mem::take(&mut self.metadata.managed_fields);
         self.metadata.written_at = managed_fields.latest_time().or(self.metadata.written_at);
         if limits::bytes_of(&self.metadata.annotations) > limits::KEPT_ANNOTATION_BYTES {
-            self.metadata.annotations.clear();
+            self.metadata.annotations.retain(|key, list| key == ENDPOINTS_ANNOTATION && list.len() < limits::KEPT_ANNOTATION_BYTES);
             self.metadata.lacks_annotations = true;
         }
         self

@@ -20,7 +20,7 @@ use crate::{
 /// How long a revoked right or token can go on working.
 pub const RIGHTS_LAST: Duration = Duration::from_secs(10);
 
-type Question = (CallerId, Right, Namespace);
+type Question = (CallerId, Right, Option<Namespace>);
 /// The last answer, and when it was asked for. It is locked while a call asks, so that the others share the answer.
 type LastAnswer = Arc<Mutex<Option<(bool, Instant)>>>;
 
@@ -31,19 +31,19 @@ impl Grants {
     /// Whether the caller has the right on all of the namespace's Services. After a no, a live request decides, so a
     /// right that was granted a moment ago, or on one Service alone, still works.
     pub async fn has(&self, cluster: &dyn Cluster, call: &Call, right: Right, namespace: &Namespace) -> Result<bool> {
-        Ok(call.token.is_none() || self.granted_at(cluster, call, right, namespace, None).await?.is_some())
+        Ok(call.token.is_none() || self.granted_at(cluster, call, right, Some(namespace), None).await?.is_some())
     }
 
-    /// As `has`, but gives the time at which the right was confirmed. An answer from before `not_before` is not used.
+    /// As `has`, but gives the time at which the right was confirmed. No namespace is all of them. An answer from before `not_before` is not used.
     pub async fn granted_at(
         &self,
         cluster: &dyn Cluster,
         call: &Call,
         right: Right,
-        namespace: &Namespace,
+        namespace: Option<&Namespace>,
         not_before: Option<Instant>,
     ) -> Result<Option<Instant>> {
-        let question = (call.caller(), right, namespace.clone());
+        let question = (call.caller(), right, namespace.cloned());
         let last = self.0.get(&question).unwrap_or_default();
         self.0.put(question, last.clone(), Instant::now() + RIGHTS_LAST);
         let Ok(mut last) = timeout_at(call.deadline, last.lock()).await else { return Ok(None) };

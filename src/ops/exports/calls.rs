@@ -53,7 +53,10 @@ impl Exports {
             self.base.lifecycle.may_write()?;
             let object = ensure_export(&self.base, call, &service, None).await?;
             if !object.metadata.is_terminating() {
-                return ExportWait::new(&self.base, &self.polls, call, &request, window).run(object).await;
+                let mut exported = ExportWait::new(&self.base, &self.polls, call, &request, window).run(object).await?;
+                exported.warnings.extend(self.lack_of_endpoints(call, &service).await);
+                exported.export.ports = service.spec.ports;
+                return Ok(exported);
             }
             tokio::select! {
                 released = self.polls.until_released(call, &request.key, window) => released?,
@@ -82,6 +85,13 @@ impl Exports {
             }
         }
         Ok(Outcome::Absent)
+    }
+
+    /// That is no reason to refuse an export, as some operators export a Service before they make its Pods.
+    async fn lack_of_endpoints(&self, call: &Call, service: &Service) -> Option<String> {
+        let slices = self.base.slices_of(call, &service.key()).await.ok()?;
+        (!slices.iter().any(|slice| slice.gets_traffic_of(service)))
+            .then(|| format!("Service {} has no ready endpoint, so this cluster answers none of its traffic yet", service.key()))
     }
 
     async fn exportable(&self, call: &Call, key: &ServiceKey) -> Result<Service> {

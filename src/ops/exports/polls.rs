@@ -17,7 +17,7 @@ use crate::{
     call::{Call, CallerId},
     cluster::Cluster,
     dns::Resolver,
-    model::{error::Result, export::ServiceExport, names::ServiceKey},
+    model::{error::Result, export::{Import, ServiceExport}, names::ServiceKey},
     ops::base::Flights,
 };
 
@@ -32,6 +32,8 @@ pub struct Pace(&'static [(u64, u32)]);
 impl Pace {
     /// For what ends the wait. In the first 30 s, news takes less than a second even if one poll is lost.
     pub const AWAITED: Self = Self(&[(0, 1), (5, 2), (30, 8), (60, 16)]);
+    /// For an import, which the DNS query waits for.
+    const IMPORT: Self = Self(&[(0, 1), (5, 2)]);
     /// For a refusal, which is rare and usually comes at once.
     pub const BACKGROUND: Self = Self(&[(0, 1), (2, 4), (5, 8), (15, 16), (30, 32)]);
 
@@ -57,13 +59,14 @@ pub struct Polls {
     /// What slots are counted from.
     epoch: Instant,
     reads: Flights<(CallerId, ServiceKey, Instant), Result<Option<ServiceExport>>>,
+    imports: Flights<(CallerId, ServiceKey, Instant), Result<Import>>,
     /// DNS is asked with nobody's credentials, so its answers are the same for all callers.
     queries: Flights<(String, Instant), Resolved>,
 }
 
 impl Polls {
     pub fn new(cluster: Arc<dyn Cluster>, resolver: Arc<dyn Resolver>) -> Self {
-        Self { cluster, resolver, epoch: Instant::now(), reads: Flights::default(), queries: Flights::default() }
+        Self { cluster, resolver, epoch: Instant::now(), reads: Flights::default(), imports: Flights::default(), queries: Flights::default() }
     }
 
     /// The first slot after now for polling `subject`.
@@ -111,6 +114,17 @@ impl Polls {
                 answer => return answer,
             }
         }
+    }
+
+    /// The import, as it is at the next slot.
+    pub async fn poll_import(&self, call: &Call, key: &ServiceKey, window: Window) -> Result<Import> {
+        let slot = self.next_slot(key, window, Pace::IMPORT);
+        let (cluster, shared_call, subject) = (self.cluster.clone(), call.until(slot + READ_TIME), key.clone());
+        let read = async move {
+            sleep_until(slot).await;
+            Ok(cluster.get_import(&shared_call, &subject).await?)
+        };
+        self.imports.join((call.caller(), key.clone(), slot), read).await
     }
 
     /// What DNS says of `name` at `slot`.

@@ -27,7 +27,7 @@ use crate::{
     model::{
         ensure::outcome::Outcome,
         error::Reason,
-        export::{ExportState, ServiceExport},
+        export::{ExportState, Proof, ServiceExport},
         names::ServiceKey,
         service::{Metadata, Service},
     },
@@ -68,7 +68,7 @@ fn call() -> Call {
 
 fn request(name: &str, timeout: f64) -> ExportRequest {
     let timeout = Some(seconds(timeout));
-    ExportRequest { key: key(name), cluster_id: None, timeout, skip_dns: false, require_confirmed: false }
+    ExportRequest { key: key(name), cluster_id: None, timeout, skip_dns: false, proof: Proof::None }
 }
 
 fn service(name: &str, state: &str) -> Service {
@@ -109,7 +109,7 @@ impl Rig {
 
     /// Exports "web", and waits until its controller has answered.
     async fn export_web(&self) {
-        let request = ExportRequest { skip_dns: true, require_confirmed: true, ..request("web", 60.0) };
+        let request = ExportRequest { skip_dns: true, proof: Proof::Confirmation, ..request("web", 60.0) };
         self.ops.exports.export(&call(), request).await.unwrap();
     }
 
@@ -203,7 +203,7 @@ async fn a_confirmation_that_is_withdrawn_while_dns_is_awaited_does_not_count() 
         rig.dns.has_record.store(true, Relaxed);
     };
     let call = call();
-    let export = rig.ops.exports.export(&call, ExportRequest { require_confirmed: true, ..request("web", 10.0) });
+    let export = rig.ops.exports.export(&call, ExportRequest { proof: Proof::Confirmation, ..request("web", 10.0) });
     let error = tokio::join!(export, withdraw).0.unwrap_err();
     assert!(error.message.contains("is not confirmed after 10.0s"), "{error}");
 }

@@ -1,16 +1,16 @@
-//! Waits for an export to work: for its controller to confirm it, if that is required, and for its name to resolve.
+//! Waits for an export to work: for its controller to take it, and for its name to resolve.
 
 use std::{net::IpAddr, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::polls::{Pace, Polls, Window};
 use crate::{
     call::Call,
     model::{
         error::{Error, Reason, Result},
-        export::{self, Export, ServiceExport},
+        export::{self, Export, Import, Proof, ServiceExport},
         names::ServiceKey,
     },
     ops::base::{Base, shutting_down},
@@ -18,6 +18,11 @@ use crate::{
 
 /// For the read that makes the answer's conditions as fresh as its addresses.
 const LAST_READ: Duration = Duration::from_secs(1);
+/// The DNS server learns of an import from a watch of its own.
+const DNS_LAG: Duration = Duration::from_millis(250);
+const TIME_FOR_AN_IP: Duration = Duration::from_secs(2);
+/// Between queries for a name that has no import.
+const BLIND_PAUSE: Duration = Duration::from_secs(20);
 
 pub struct ExportRequest {
     pub key: ServiceKey,
@@ -25,7 +30,7 @@ pub struct ExportRequest {
     /// `None`: the default.
     pub timeout: Option<Duration>,
     pub skip_dns: bool,
-    pub require_confirmed: bool,
+    pub proof: Proof,
 }
 
 #[derive(Debug)]
@@ -82,7 +87,7 @@ impl<'a> ExportWait<'a> {
             tokio::select! {
                 biased;
                 refused = self.until_refused(&mut seen.object) => return refused,
-                ips = self.until_resolved(&mut seen.dns_error) => seen.ips = ips,
+                ips = self.until_imported_and_resolved(&mut seen.dns_error) => seen.ips = ips,
             }
             self.refresh(seen).await;
             if !self.lacks_confirmation(&seen.object) {
@@ -93,7 +98,7 @@ impl<'a> ExportWait<'a> {
     }
 
     fn lacks_confirmation(&self, object: &Option<ServiceExport>) -> bool {
-        self.request.require_confirmed && !is_confirmed(object)
+        self.request.proof != Proof::None && !has(object, self.request.proof)
     }
 
     async fn poll(&self, pace: Pace) -> Result<Option<ServiceExport>> {
@@ -113,6 +118,42 @@ impl<'a> ExportWait<'a> {
             *object = self.poll(Pace::BACKGROUND).await?;
         }
         Ok(())
+    }
+
+    /// A DNS server may remember a denial for 30 s, so a query that comes before the import only delays the answer.
+    async fn until_imported_and_resolved(&self, last_error: &mut String) -> Vec<IpAddr> {
+        tokio::select! {
+            () = self.until_imported() => self.until_resolved(last_error).await,
+            ips = self.until_resolved_without_an_import(last_error) => ips,
+        }
+    }
+
+    /// Returns at once if imports cannot be read.
+    async fn until_imported(&self) {
+        let (key, mut seen_at) = (&self.request.key, None);
+        let mut import = self.base.cluster.get_import(self.call, key).await.map_err(Error::from);
+        loop {
+            match import {
+                Ok(Import::Missing) => {}
+                Ok(Import::WithoutIp) if seen_at.get_or_insert_with(Instant::now).elapsed() < TIME_FOR_AN_IP => {}
+                Ok(Import::WithoutIp | Import::Complete) => return sleep(DNS_LAG).await,
+                Err(error) if error.is_transient() => {}
+                Ok(Import::Unknown) | Err(_) => return,
+            }
+            import = self.polls.poll_import(self.call, key, self.window).await;
+        }
+    }
+
+    /// Some implementations make no imports.
+    async fn until_resolved_without_an_import(&self, last_error: &mut String) -> Vec<IpAddr> {
+        let last_chance = self.window.end - LAST_READ.min((self.window.end - self.window.start) / 4);
+        while Instant::now() < last_chance {
+            match self.polls.poll_dns(&self.dns_name, last_chance.min(Instant::now() + BLIND_PAUSE)).await {
+                Ok(ips) => return ips,
+                Err(error) => *last_error = format!("{error}, and the cluster has no ServiceImport of that name"),
+            }
+        }
+        std::future::pending().await
     }
 
     /// Queries overlap, so that one that is lost does not delay the news.
@@ -151,7 +192,7 @@ impl<'a> ExportWait<'a> {
         let waited = self.window.start.elapsed().as_secs_f64();
         if self.lacks_confirmation(&object) {
             let error = pending(format!("this cluster's export of Service {key} is not confirmed after {waited:.1}s"));
-            if object.as_ref().is_some_and(|object| object.status.conditions.is_empty()) {
+            if has(&object, Proof::AnySign) {
                 return Err(error.note("AWS Cloud Map never writes conditions, so with it leave out require_confirmed"));
             }
             return Err(error);
@@ -164,7 +205,7 @@ impl<'a> ExportWait<'a> {
         if let Some(conflict) = conflict {
             warnings.push(format!("another cluster exports this Service differently, which is a conflict: {conflict}"));
         }
-        if !skip_dns && !is_confirmed(&object) {
+        if !skip_dns && !has(&object, Proof::AnySign) {
             let name = &self.dns_name;
             warnings.push(format!("{name} resolves, but another cluster may be the one answering: {conditions}"));
         }
@@ -172,8 +213,8 @@ impl<'a> ExportWait<'a> {
     }
 }
 
-fn is_confirmed(object: &Option<ServiceExport>) -> bool {
-    object.as_ref().is_some_and(ServiceExport::is_confirmed)
+fn has(object: &Option<ServiceExport>, proof: Proof) -> bool {
+    object.as_ref().is_some_and(|object| object.has(proof))
 }
 
 fn is_refused(object: &Option<ServiceExport>) -> bool {

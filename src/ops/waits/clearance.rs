@@ -59,7 +59,7 @@ impl Clearance {
         let (cluster, now) = (&*self.base.cluster, Instant::now());
         let right = if self.service.is_some() { Right::Get } else { Right::List };
         let not_before = self.confirmed.lock().is_none().then_some(now);
-        let granted = self.grants.granted_at(cluster, call, right, &self.namespace, not_before).await?;
+        let granted = self.grants.granted_at(cluster, call, right, Some(&self.namespace), not_before).await?;
         // The right may be on one Service alone, and some clusters do not let everyone ask. Then a read decides.
         match (granted, &self.service) {
             (Some(_), _) => {}

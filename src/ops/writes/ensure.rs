@@ -71,10 +71,26 @@ impl Writes {
         Ok(self.base.address_result(call, result).await)
     }
 
-    /// Plans and writes. After a lost race or a lost reply, or where the index's copy will not do, it reads and plans again.
+    /// Writes the Service, and then any EndpointSlices of its own.
+    pub(super) async fn ensure_from(
+        self: &Arc<Self>,
+        call: &Call,
+        definition: &Definition,
+        intent: &Intent,
+        start: Start,
+        pass: Pass<'_>,
+    ) -> Result<ServiceResult> {
+        let result = self.plan_and_write(call, definition, intent, start, pass).await?;
+        if !result.service.as_ref().is_some_and(|service| service.metadata.may_have_own_slices()) {
+            return Ok(result);
+        }
+        Box::pin(self.follow_with_slices(call, result, intent.dry_run || pass == Pass::Rehearsal)).await
+    }
+
+    /// After a lost race or a lost reply, or where the index's copy will not do, it reads and plans again.
     ///
     /// Most calls change nothing, so the other branches are boxed, to keep this future small.
-    pub(super) async fn ensure_from(
+    async fn plan_and_write(
         self: &Arc<Self>,
         call: &Call,
         definition: &Definition,
@@ -139,6 +155,9 @@ impl Writes {
                 continue;
             }
 
+            if let Some(target) = plan.action.target().filter(|target| target.metadata.may_have_own_slices()) {
+                Box::pin(self.rehearse_own_slices(call, target)).await?;
+            }
             let fault = match Box::pin(self.write(call, &plan, seen.as_ref(), dry_run)).await {
                 Ok(result) => return Ok(plan.annotate(result)),
                 Err(fault) => fault,

@@ -7,6 +7,7 @@ mod ensure;
 mod from_index;
 mod load_balancer;
 mod members;
+mod own_slices;
 mod prune;
 mod recreate;
 mod rehearsal;

@@ -58,6 +58,10 @@ impl Writes {
             risks.extend(cutover::risks::foreign_endpoints(target, &slices));
         }
         let Some(live) = live else { return Ok(()) };
+        if targets::lose_the_last_ip(live, target) {
+            let slices = self.base.slices_of(call, &definition.key).await.unwrap_or_default();
+            risks.extend(cutover::risks::last_ip_lost(live, &slices));
+        }
         let mut possible = risks::under_traffic(definition, live, target, |_| true);
         let moves = look.at_pods && targets::differ(live, target);
         let loses_a_port =

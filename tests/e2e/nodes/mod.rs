@@ -24,6 +24,7 @@ mod clocks;
 mod crashes;
 mod logs;
 mod messages;
+mod outside;
 mod patience;
 mod probes;
 mod programs;

@@ -56,6 +56,11 @@ impl World {
         self.client().unexport_service(request).await.unwrap().into_inner().outcome()
     }
 
+    /// Makes the export of "web", and waits for nothing.
+    pub async fn just_export(&self) {
+        self.export(0.0, |r| (r.skip_dns, r.require_confirmed) = (true, Some(false))).await.unwrap();
+    }
+
     pub async fn export(
         &self,
         timeout: f64,

@@ -58,8 +58,9 @@ fn assess<'a>(seen: &'a SeenService, tally: &Tally, role: &Role, reader: &mut Re
     member.refused_ports = std::mem::take(&mut inspection.refused_ports);
     inspection.finish();
     let selected = (is_inspected && service.spec.selects_pods()).then(|| reader.aside().pods()).flatten();
-    // The slices were read with svcops' own rights, and tell no more than the Pods do.
-    if policy.may_see_slices || role.is_proposed || selected.is_some() {
+    // The slices were read with svcops' own rights, so they may tell no more than the Pods or the Service itself do.
+    let lists_them_itself = tally.foreign.is_none() && !service.metadata.own_endpoints().is_empty();
+    if policy.may_see_slices || role.is_proposed || selected.is_some() || lists_them_itself {
         member.readiness.endpoints = tally.listing.clone();
     }
     if let Some(selected) = selected {

@@ -100,7 +100,7 @@ fn external_name_is_ip(service: &Service) -> Option<String> {
     let name = service.spec.external_name.as_ref().filter(|_| service.spec.is_external_name())?;
     let ip = name.trim_end_matches('.').parse::<IpAddr>().ok()?;
     Some(format!(
-        "externalName is the IP {ip}, which DNS takes for a name that does not resolve; use a Service with no selector, and an EndpointSlice"
+        "externalName is the IP {ip}, which DNS takes for a name that does not resolve; use a Service with no selector, and give it endpoints"
     ))
 }
 
