@@ -36,7 +36,8 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let (size, namespace) = (&rig.size, rig.namespace().await?);
     scale::fill(rig, &namespace).await?;
     let svcops = rig.svcops(&namespace, &[]).await?;
-    let lists_and_watches = async || Result::Ok(svcops.requests("verb=\"list\"").await? + svcops.requests("verb=\"watch\"").await?);
+    let lists_and_watches =
+        async || Result::Ok(svcops.requests("verb=\"list\"").await? + svcops.requests("verb=\"watch\"").await?);
     let before = lists_and_watches().await?;
     progress("Opening catalogue streams");
     let started = Instant::now();
@@ -71,7 +72,12 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     }
 
     let work = format!("{} catalogue streams over {} Services", size.app, size.large);
-    report.compare(&format!("{work}, from a change to its reader"), Milliseconds, &ours, [("a bare watch", theirs, AtLeast(1.0 / 1.5))]);
+    report.compare(
+        &format!("{work}, from a change to its reader"),
+        Milliseconds,
+        &ours,
+        [("a bare watch", theirs, AtLeast(1.0 / 1.5))],
+    );
     let (peak, requests) = (svcops.peak_mib()?, lists_and_watches().await? - before);
     report.figures.add(
         &work,

@@ -90,9 +90,17 @@ impl<'a> Steps<'a> {
         for pb::Readiness { namespace, name, .. } in &self.awaited {
             let policy = self.dry_run.cutover.as_ref().and_then(|cutover| cutover.policy.clone());
             let request = pb::CheckReadinessRequest { namespace: namespace.clone(), name: name.clone(), policy };
-            let call =
-                self.client.call(ANSWER_TIME, || request.clone(), async |mut api, request| api.check_readiness(request).await);
-            if call.await.ok().and_then(|answer| answer.readiness).is_none_or(|one| one.state() != ReadinessState::Ready) {
+            let call = self.client.call(
+                ANSWER_TIME,
+                || request.clone(),
+                async |mut api, request| api.check_readiness(request).await,
+            );
+            if call
+                .await
+                .ok()
+                .and_then(|answer| answer.readiness)
+                .is_none_or(|one| one.state() != ReadinessState::Ready)
+            {
                 return false;
             }
         }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream::{self, BoxStream}};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use prost::Message;
 use tonic::{Request, Response, Status};
 use tracing::Instrument;

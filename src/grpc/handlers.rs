@@ -78,7 +78,8 @@ impl ServiceOps for Handlers {
     type WatchServicesStream = BoxStream<'static, Result<pb::WatchServicesResponse, Status>>;
 
     async fn watch_services(&self, request: Request<pb::WatchServicesRequest>) -> Reply<Self::WatchServicesStream> {
-        let pages = self.paging(request, async |cx, r| Ok(cx.ops.catalogues.open(&cx.call, decode::catalogue::watch(r)?).await?));
+        let pages = self
+            .paging(request, async |cx, r| Ok(cx.ops.catalogues.open(&cx.call, decode::catalogue::watch(r)?).await?));
         Ok(Response::new(pages.await?.map_ok(encode::catalogue_page).boxed()))
     }
 

@@ -1,6 +1,9 @@
 //! The Services that one catalogue has yet to look at again.
 
-use std::{collections::BTreeSet, sync::atomic::{AtomicBool, Ordering}};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;

@@ -17,8 +17,8 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use self::{lag::Lag, shard::Shard, state::State};
 pub use self::{catalogue::CatalogueSubscription, changes::Changes, sets::SetSubscription, state::Snapshot};
+use self::{lag::Lag, shard::Shard, state::State};
 use crate::{
     cluster::{Change, Cluster, Watched},
     metrics::Metrics,

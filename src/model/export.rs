@@ -85,7 +85,13 @@ impl Export {
         ips.sort();
         ips.dedup();
         let state = object.as_ref().map_or(ExportState::NotExported, ServiceExport::state);
-        Self { state, conditions: object.map(|object| object.status.conditions).unwrap_or_default(), dns_name, ips, ports: Vec::new() }
+        Self {
+            state,
+            conditions: object.map(|object| object.status.conditions).unwrap_or_default(),
+            dns_name,
+            ips,
+            ports: Vec::new(),
+        }
     }
 }
 

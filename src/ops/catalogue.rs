@@ -122,7 +122,11 @@ impl Catalogue {
             if completes_the_listing || !present.is_empty() || !gone.is_empty() {
                 let addressed = self.base.address_services(&self.call.renewed(PAGE_TIME), present).await;
                 self.confirm_rights().await?;
-                return Ok(CataloguePage { present: addressed.into_iter().zip(counts).collect(), gone, completes_the_listing });
+                return Ok(CataloguePage {
+                    present: addressed.into_iter().zip(counts).collect(),
+                    gone,
+                    completes_the_listing,
+                });
             }
             if was_idle {
                 self.subscription.changed().await;
@@ -176,5 +180,8 @@ impl Catalogue {
 }
 
 fn watches_are_down() -> Error {
-    Error::new(Reason::ClusterUnreachable, "svcops cannot watch the cluster right now; call again, and start the catalogue anew")
+    Error::new(
+        Reason::ClusterUnreachable,
+        "svcops cannot watch the cluster right now; call again, and start the catalogue anew",
+    )
 }

@@ -73,7 +73,8 @@ impl Finds {
             None => self.base.labelled(call, namespace, &group.labels()).await?,
         };
         let service = self.base.address_service(call, group.main_service(namespace, services)?).await;
-        let verdict = if *routes { Box::pin(self.waits.routes_to(call, vec![service.value.clone()])).await?.pop() } else { None };
+        let verdict =
+            if *routes { Box::pin(self.waits.routes_to(call, vec![service.value.clone()])).await?.pop() } else { None };
         let (routes, warnings) = verdict.map(|verdict| (verdict.routes, verdict.warnings)).unwrap_or_default();
         Ok(FoundService { service, routes, warnings })
     }

@@ -175,7 +175,8 @@ async fn a_look_up_that_the_caller_may_not_make_leaves_the_verdict(w: World) {
     w.ensure(web("ClusterIP")).await;
     w.grant(&["get"], &["services"]).await;
     let caller = w.replica(&["--auth", "caller"]).await;
-    let request = pb::CheckReadinessRequest { namespace: w.ns.clone(), name: "web".into(), policy: Some(by_endpoints()) };
+    let request =
+        pb::CheckReadinessRequest { namespace: w.ns.clone(), name: "web".into(), policy: Some(by_endpoints()) };
     let check = async || {
         caller.client().check_readiness(as_user("alice-token", request.clone())).await.unwrap().into_inner().readiness
     };

@@ -64,7 +64,8 @@ async fn a_policy_that_makes_no_sense_is_refused(w: World) {
     }
     for warning in ["NOT_LISTENING", "NOT_PROBED", "ROUTES_NOT_READ"] {
         bad_field(
-            w.check("web", ReadinessPolicy { block_on: strings(&[warning]), probe: Some(false), ..Default::default() }).await,
+            w.check("web", ReadinessPolicy { block_on: strings(&[warning]), probe: Some(false), ..Default::default() })
+                .await,
             "policy.block_on",
         );
     }

@@ -103,7 +103,9 @@ async fn a_caller_needs_list_and_watch_for_as_long_as_the_stream_lasts(w: World)
     refused(open(request(&w, "")).await.map(drop), Code::PermissionDenied, "FORBIDDEN", "cannot watch");
 
     let role = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/alice", w.ns);
-    w.plane().patch(&role, json!({"rules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"]}]})).await;
+    w.plane()
+        .patch(&role, json!({"rules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"]}]}))
+        .await;
     until("the right is in force", async || w.may("alice", "watch", "services").await).await;
     let everywhere = pb::WatchServicesRequest { all_namespaces: true, ..Default::default() };
     refused(open(everywhere).await.map(drop), Code::PermissionDenied, "FORBIDDEN", "cluster scope");
@@ -121,7 +123,11 @@ async fn a_catalogue_may_span_all_that_is_served(w: World) {
     for world in [&w, &other, &hidden] {
         world.insert("web", &format!("test={}", w.ns)).await;
     }
-    let everywhere = pb::WatchServicesRequest { all_namespaces: true, selector: map(&format!("test={}", w.ns)), ..Default::default() };
+    let everywhere = pb::WatchServicesRequest {
+        all_namespaces: true,
+        selector: map(&format!("test={}", w.ns)),
+        ..Default::default()
+    };
     Mirror::open(w.client(), everywhere.clone(), "").await.unwrap().until(|mirror| mirror.entries.len() == 3).await;
     let narrow = w.replica(&["--namespace", &w.ns, "--namespace", &other.ns]).await;
     let mut mirror = Mirror::open(narrow.client(), everywhere, "").await.unwrap();
@@ -145,7 +151,9 @@ async fn a_client_that_applies_the_stream_ends_with_exactly_the_clusters_service
             match rng.u8(..10) {
                 _ if names.is_empty() => {}
                 0..4 => drop(cluster.remove(&w.ns, &names.swap_remove(rng.usize(..names.len())))),
-                4..8 => cluster.edit(&w.ns, &names[rng.usize(..names.len())], &json!({"metadata": {"labels": labels}})).unwrap(),
+                4..8 => cluster
+                    .edit(&w.ns, &names[rng.usize(..names.len())], &json!({"metadata": {"labels": labels}}))
+                    .unwrap(),
                 _ => {}
             }
             if rng.u8(..9) < 4 {
@@ -165,7 +173,8 @@ async fn a_client_that_applies_the_stream_ends_with_exactly_the_clusters_service
         let live = names.iter().filter_map(|name| cluster.read(&w.ns, name)).map(|service| service["metadata"].clone());
         let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
         let listed = live.filter(|metadata| metadata["labels"]["listed"] == "yes");
-        let expected: BTreeMap<_, _> = listed.map(|metadata| (text(&metadata["name"]), text(&metadata["resourceVersion"]))).collect();
+        let expected: BTreeMap<_, _> =
+            listed.map(|metadata| (text(&metadata["name"]), text(&metadata["resourceVersion"]))).collect();
         while (rng.u8(..3) > 0 || round == 11) && !(mirror.is_synced && mirror.versions() == expected) {
             if let Err(status) = mirror.read().await {
                 assert_eq!(status.code(), Code::Unavailable, "{status:?}");

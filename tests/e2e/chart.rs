@@ -123,14 +123,18 @@ async fn the_default_install_serves_callers_over_tls(w: World) {
         "Bearer",
     );
     client.ensure_service(as_user("alice-token", w.request(web("NodePort")))).await.unwrap();
-    let ready =
-        client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, by_endpoints()))).await.unwrap();
+    let ready = client.await_ready(as_user("alice-token", w.wait_request("web", 60.0, by_endpoints()))).await.unwrap();
     assert_eq!(ready.into_inner().readiness.unwrap().addresses(pb::AddressKind::NodePort).len(), 1);
 
     let account = format!("system:serviceaccount:{}:svcops", w.ns);
-    for (verb, resource) in
-        [("create", "services"), ("patch", "services"), ("delete", "services"), ("list", "pods"), ("get", "pods/proxy"), ("get", "secrets")]
-    {
+    for (verb, resource) in [
+        ("create", "services"),
+        ("patch", "services"),
+        ("delete", "services"),
+        ("list", "pods"),
+        ("get", "pods/proxy"),
+        ("get", "secrets"),
+    ] {
         assert!(!w.may(&account, verb, resource).await, "it may {verb} {resource}");
     }
     let before = ca().await;

@@ -164,6 +164,8 @@ async fn a_wait_in_which_nothing_exists_names_its_namespace_at_once() {
     let w = World::memory().await;
     let mut wait = w.cli().command("wait web Job/seed").spawn().unwrap();
     let mut lines = tokio::io::AsyncBufReadExt::lines(tokio::io::BufReader::new(wait.stderr.take().unwrap()));
-    let hint = async { while !lines.next_line().await.unwrap().unwrap().contains(&format!("in the namespace {}; -n", w.ns)) {} };
+    let hint = async {
+        while !lines.next_line().await.unwrap().unwrap().contains(&format!("in the namespace {}; -n", w.ns)) {}
+    };
     tokio::time::timeout(PATIENCE, hint).await.unwrap();
 }

@@ -25,7 +25,11 @@ pub fn reverting(watch: f64) -> pb::Cutover {
 }
 
 impl World {
-    pub async fn cut_over(&self, service: pb::ServiceDefinition, how: pb::Cutover) -> Result<pb::ServiceResult, Status> {
+    pub async fn cut_over(
+        &self,
+        service: pb::ServiceDefinition,
+        how: pb::Cutover,
+    ) -> Result<pb::ServiceResult, Status> {
         self.try_ensure(service, |r| r.cutover = Some(how)).await
     }
 
@@ -77,7 +81,12 @@ async fn bad_targets_are_a_risk_and_a_cutover_waits_for_them_with_nothing_writte
         assert_eq!((found(&dry.risks), reasons(dry.readiness.as_ref().unwrap())), (vec![risk], vec![blocker]));
     }
     let policy = Some(ReadinessPolicy { fail_fast: seconds(0.1), ..Default::default() });
-    refused(w.cut_over(green("crashing"), pb::Cutover { policy, ..within(60.0) }).await, DISRUPTIVE.0, "STUCK", "crashes");
+    refused(
+        w.cut_over(green("crashing"), pb::Cutover { policy, ..within(60.0) }).await,
+        DISRUPTIVE.0,
+        "STUCK",
+        "crashes",
+    );
     // Waiting cures no other risk.
     let moved = green("crashing").with(|s| s.ports[0].port = 81);
     refused(w.cut_over(moved, within(60.0)).await, DISRUPTIVE.0, DISRUPTIVE.1, "PORT_REMOVED");
@@ -101,7 +110,8 @@ async fn a_change_to_a_service_that_serves_nothing_costs_one_request() {
     w.ensure(green("crashing")).await;
     w.blocked("web", Default::default(), &["PODS_NOT_READY"]).await;
     w.count().await;
-    let moved = green("crashing").with(|s| (s.selector, s.ports) = (map("app=other"), vec![named_target("web", 80, "x")]));
+    let moved =
+        green("crashing").with(|s| (s.selector, s.ports) = (map("app=other"), vec![named_target("web", 80, "x")]));
     let result = w.ensure(moved).await;
     assert_eq!((result.outcome(), result.risks, w.count().await), (Updated, vec![], (1, 1)));
 }
@@ -136,7 +146,8 @@ async fn a_batch_waits_for_all_before_its_first_write_and_prunes_last() {
         w.batch(vec![service("new", ""), green(state)], |r| (r.prune, r.cutover) = (true, Some(how))).await
     };
     w.count().await;
-    let status = refused(batch("crashing", within(0.3)).await, Code::DeadlineExceeded, "NOT_READY", "nothing was written");
+    let status =
+        refused(batch("crashing", within(0.3)).await, Code::DeadlineExceeded, "NOT_READY", "nothing was written");
     assert_eq!((detail::<pb::UnreadyServices>(&status).services.len(), w.count().await.1), (1, 0));
 
     refused(batch("crashes-after-switch", reverting(30.0)).await, Code::FailedPrecondition, "REVERTED", "shop/web");
@@ -154,7 +165,8 @@ async fn someone_elses_slice_is_a_risk_and_then_a_warning() {
     let shared = || web("").annotated("simulator.svcops/state=foreign-endpoints");
     w.cut_over(shared().with(|s| s.selector.clear()), within(60.0)).await.unwrap();
     w.refuses(shared(), &["FOREIGN_ENDPOINTS"], "web-someone-else").await;
-    let allowed = w.try_ensure(shared(), |r| (r.allow, r.cutover) = (strings(&["FOREIGN_ENDPOINTS"]), Some(within(60.0))));
+    let allowed =
+        w.try_ensure(shared(), |r| (r.allow, r.cutover) = (strings(&["FOREIGN_ENDPOINTS"]), Some(within(60.0))));
     assert_eq!(found(&allowed.await.unwrap().readiness.unwrap().warnings), ["FOREIGN_ENDPOINTS"]);
 }
 
@@ -166,7 +178,8 @@ async fn a_port_or_a_service_that_a_route_names_is_not_removed() {
     w.refuses(routed(vec![port("http", 80), port("a", 81)]), &["PORT_REMOVED"], "82").await;
     w.refuses(routed(vec![port("a", 81)]), &["PORT_REMOVED", "ROUTE_BROKEN"], "Ingress/web would still name").await;
 
-    let prune = async |allow| w.batch(vec![service("other", "")], |r| (r.prune, r.allow) = (true, strings(allow))).await;
+    let prune =
+        async |allow| w.batch(vec![service("other", "")], |r| (r.prune, r.allow) = (true, strings(allow))).await;
     refused(prune(&[]).await, DISRUPTIVE.0, DISRUPTIVE.1, "web is pruned, and Ingress/web");
     assert_eq!(found(&prune(&["ROUTE_BROKEN"]).await.unwrap()[1].risks), ["ROUTE_BROKEN"]);
 }
@@ -183,7 +196,8 @@ async fn a_cutover_that_makes_no_sense_is_refused_before_it_writes() {
     ] {
         bad_field(w.cut_over(web(""), how).await, field);
     }
-    let mut hurried = tonic::Request::new(pb::EnsureServiceRequest { cutover: Some(reverting(60.0)), ..w.request(web("")) });
+    let mut hurried =
+        tonic::Request::new(pb::EnsureServiceRequest { cutover: Some(reverting(60.0)), ..w.request(web("")) });
     hurried.set_timeout(std::time::Duration::from_secs(30));
     bad_field(w.client().ensure_service(hurried).await, "cutover.revert_within");
     assert_eq!(w.count().await, (0, 0));

@@ -49,12 +49,18 @@ async fn wherever_it_is_cut_off_the_service_is_whole_and_a_repeat_finishes(w: Wo
     for (step, is_killed) in [1, 3, 4].into_iter().flat_map(|step| [(step, true), (step, false)]) {
         w.set_ready("green", step > 1).await;
         let mut svcops = w.process("svcops", &[]).await;
-        let request = pb::EnsureServiceRequest { cutover: Some(brisk(reverting(600.0))), ..w.request(on_track("green")) };
+        let request =
+            pb::EnsureServiceRequest { cutover: Some(brisk(reverting(600.0))), ..w.request(on_track("green")) };
         let mut client = connect(svcops.address).await;
         let is_in_the_step = async {
-            if step == 1 { until_it_watches_pods(&svcops).await } else { until_on(&w, "green").await }
+            if step == 1 {
+                until_it_watches_pods(&svcops).await
+            } else {
+                until_on(&w, "green").await
+            }
             if step == 4 {
-                let long_enough = pb::ReadinessPolicy { settle: seconds(4.0), inspect: Some(false), ..Default::default() };
+                let long_enough =
+                    pb::ReadinessPolicy { settle: seconds(4.0), inspect: Some(false), ..Default::default() };
                 w.wait("web", 60.0, long_enough).await.unwrap();
             }
         };
@@ -89,8 +95,11 @@ async fn of_two_cutovers_at_once_one_is_told_that_it_lost(w: World) {
         tokio::join!(w.until_waiting(1), other.until_waiting(1));
         tokio::join!(w.set_ready("green", true), w.set_ready("red", true));
     };
-    let (green, red, ()) =
-        tokio::join!(w.cut_over(on_track("green"), brisk(within(60.0))), other.cut_over(red, brisk(within(60.0))), release);
+    let (green, red, ()) = tokio::join!(
+        w.cut_over(on_track("green"), brisk(within(60.0))),
+        other.cut_over(red, brisk(within(60.0))),
+        release
+    );
     let (winner, loser) = if green.is_ok() { (green, red) } else { (red, green) };
     refused(loser, Code::FailedPrecondition, "VERSION_MISMATCH", "someone else");
     assert_eq!(w.ready("web").await.spec(), winner.unwrap().spec());
@@ -123,7 +132,8 @@ async fn a_revert_is_logged_and_needs_old_pods_that_serve(w: World) {
         [(true, "REVERTED", "back", "blue"), (false, "STUCK", "its old Pods are not ready any more", "green")]
     {
         w.set_ready("green", true).await;
-        let request = pb::EnsureServiceRequest { cutover: Some(brisk(reverting(60.0))), ..w.request(on_track("green")) };
+        let request =
+            pb::EnsureServiceRequest { cutover: Some(brisk(reverting(60.0))), ..w.request(on_track("green")) };
         let mut client = connect(svcops.address).await;
         let fail = async {
             until_on(&w, "green").await;
@@ -150,7 +160,12 @@ async fn a_shutdown_ends_a_cutover_as_it_does_a_wait(w: World) {
         assert!(svcops.metrics().await.contains("svcops_open_waits 1\n"));
         svcops.signal("TERM").await;
     };
-    refused(tokio::join!(client.ensure_service(request), stop).0, Code::Unavailable, "SHUTTING_DOWN", "nothing was written");
+    refused(
+        tokio::join!(client.ensure_service(request), stop).0,
+        Code::Unavailable,
+        "SHUTTING_DOWN",
+        "nothing was written",
+    );
     assert!(svcops.exit().await.success() && w.track().await == "blue");
 }
 

@@ -129,7 +129,8 @@ async fn a_pending_load_balancer_shows_its_latest_warnings(w: World) {
 async fn unsettled_at_the_timeout_is_a_failure(w: World) {
     w.pod("web-0", "app=web", true).await;
     let now = k8s_openapi::jiff::Timestamp::now().to_string();
-    w.pod_status("web-0", json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}]})).await;
+    w.pod_status("web-0", json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}]}))
+        .await;
     w.ensure(web("ClusterIP")).await;
     w.blocked("web", ReadinessPolicy { settle: seconds(3600.0), ..Default::default() }, &["SETTLING"]).await;
 }

@@ -105,7 +105,10 @@ async fn a_service_with_no_ready_endpoint_is_exported_with_a_warning(w: World) {
     w.ensure(web("NodePort")).await;
     let response = tokio::join!(w.export(60.0, |r| r.skip_dns = true), w.answer_export(&["Ready/True/"])).0.unwrap();
     assert!(response.warnings.len() == 1 && response.warnings[0].contains("no ready endpoint"), "{response:?}");
-    assert_eq!(response.export.unwrap().ports, [svcops::pb::ServicePort { protocol: "TCP".into(), ..port("http", 80) }]);
+    assert_eq!(
+        response.export.unwrap().ports,
+        [svcops::pb::ServicePort { protocol: "TCP".into(), ..port("http", 80) }]
+    );
 }
 
 async fn a_final_refusal_fails_at_once_and_a_passing_one_does_not(w: World) {
@@ -125,7 +128,15 @@ async fn a_cluster_id_is_part_of_the_name(w: World) {
     prepare(&w).await;
     w.dns.publish(&w.export_name(), &["198.51.100.1"]).await;
     w.dns.publish(&format!("east.{}", w.export_name()), &["198.51.100.2"]).await;
-    assert_eq!(w.export(60.0, |r| (r.cluster_id, r.require_confirmed) = ("east".into(), Some(false))).await.unwrap().export.unwrap().ips, ["198.51.100.2"]);
+    assert_eq!(
+        w.export(60.0, |r| (r.cluster_id, r.require_confirmed) = ("east".into(), Some(false)))
+            .await
+            .unwrap()
+            .export
+            .unwrap()
+            .ips,
+        ["198.51.100.2"]
+    );
 }
 
 async fn a_dns_server_that_is_down_is_named(w: World) {
@@ -133,5 +144,8 @@ async fn a_dns_server_that_is_down_is_named(w: World) {
     let silent = tokio::net::UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let w = w.replica(&["--dns-server", &silent.local_addr().unwrap().to_string()]).await;
     refused(w.export(2.0, unconfirmed).await, Code::DeadlineExceeded, "EXPORT_PENDING", "DNS server");
-    assert_eq!(w.export(2.0, |r| (r.skip_dns, r.require_confirmed) = (true, Some(false))).await.unwrap().export.unwrap().ips, [""; 0]);
+    assert_eq!(
+        w.export(2.0, |r| (r.skip_dns, r.require_confirmed) = (true, Some(false))).await.unwrap().export.unwrap().ips,
+        [""; 0]
+    );
 }

@@ -47,7 +47,10 @@ async fn the_served_version_is_found_whenever_it_is_installed() {
         assert_eq!((w.get_export().await.state(), w.unexport().await), (ExportState::NotExported, Outcome::Absent));
 
         w.plane().install_crd(group, version, "ServiceExport").await;
-        assert_eq!(w.export(4.0, |r| r.require_confirmed = Some(false)).await.unwrap().export.unwrap().ips, ["198.51.100.1"]);
+        assert_eq!(
+            w.export(4.0, |r| r.require_confirmed = Some(false)).await.unwrap().export.unwrap().ips,
+            ["198.51.100.1"]
+        );
         let path = format!("/apis/{group}/{version}/namespaces/{}/serviceexports/web/status", w.ns);
         w.plane().patch(&path, json!({"status": {"conditions": [{"type": "Valid", "status": "True"}]}})).await;
         assert_eq!((w.get_export().await.state(), w.unexport().await), (ExportState::Exported, Outcome::Deleted));

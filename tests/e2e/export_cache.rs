@@ -38,8 +38,10 @@ async fn dns_is_asked_only_once_the_import_is_there() {
             w.answer_export(&["Ready/True/Exported"]).await;
             sleep(Duration::from_secs(seconds)).await;
             w.dns.publish(&w.export_name(), &["198.51.100.1"]).await;
-            let (version, spec) = ("multicluster.x-k8s.io/v1alpha1", json!({"type": "ClusterSetIP", "ips": ["198.51.100.1"]}));
-            let import = json!({"apiVersion": version, "kind": "ServiceImport", "metadata": {"name": "web"}, "spec": spec});
+            let (version, spec) =
+                ("multicluster.x-k8s.io/v1alpha1", json!({"type": "ClusterSetIP", "ips": ["198.51.100.1"]}));
+            let import =
+                json!({"apiVersion": version, "kind": "ServiceImport", "metadata": {"name": "web"}, "spec": spec});
             // The first round has no such kind.
             let _ = plane.send("POST", &format!("/apis/{version}/namespaces/{}/serviceimports", w.ns), &import).await;
             Instant::now()

@@ -9,10 +9,7 @@ use tonic::{Code, Status};
 
 use crate::support::*;
 
-on_both!(
-    another_clusters_dns_record_is_not_enough,
-    require_confirmed_waits_for_the_controller_even_without_dns,
-);
+on_both!(another_clusters_dns_record_is_not_enough, require_confirmed_waits_for_the_controller_even_without_dns,);
 on_real!(
     gkes_conditions_confirm_an_export,
     gkes_conflict_is_reported_as_one,

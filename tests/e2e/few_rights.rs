@@ -65,7 +65,8 @@ async fn a_caller_who_may_only_get_services_learns_the_verdict_and_no_more(w: Wo
         let as_admin = admin.check_readiness(as_user("admin-token", request));
         let verdict = tokio::join!(as_admin, caller.check_as_alice(name, by_endpoints())).1.unwrap();
         assert_eq!((verdict.state(), causes(&verdict)), (state, vec![]));
-        let says_why = |blocker: &pb::Blocker| blocker.message.contains("Pods") && blocker.message.contains("forbidden");
+        let says_why =
+            |blocker: &pb::Blocker| blocker.message.contains("Pods") && blocker.message.contains("forbidden");
         assert!(verdict.blockers.iter().all(says_why), "{verdict:?}");
         told += &format!("{verdict:?}");
     }
@@ -103,8 +104,10 @@ async fn a_wait_by_endpoints_costs_one_read_and_needs_only_get(w: World) {
 
 async fn with_the_view_role_a_healthy_release_passes_and_says_what_was_not_probed(w: World) {
     let _kubelet = w.run_workloads().await;
-    let no_probe = |workload: Workload| workload.container("readinessProbe", json!(null)).container("startupProbe", json!(null));
-    let release = format!("{}---\n{}", cli::manifest("web", 80, ""), no_probe(Workload::new(Kind::Deployment, "web")).to_json());
+    let no_probe =
+        |workload: Workload| workload.container("readinessProbe", json!(null)).container("startupProbe", json!(null));
+    let release =
+        format!("{}---\n{}", cli::manifest("web", 80, ""), no_probe(Workload::new(Kind::Deployment, "web")).to_json());
     w.apply(&release).await;
     let binding = ["create", "rolebinding", "view", "--clusterrole", "view", "--user", "alice"];
     kubeconfig::succeeds(w.kubectl().args(binding)).await;
@@ -168,7 +171,13 @@ async fn a_hundred_failing_services_among_two_thousand_pods_are_explained_in_twe
         reads.map(|event| event["requestURI"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
     requests().await;
-    assert_eq!(w.wait_all(all(), 60.0, ReadinessPolicy { min_ready_endpoints: Some(0), ..by_endpoints() }).await.unwrap().len(), 100);
+    assert_eq!(
+        w.wait_all(all(), 60.0, ReadinessPolicy { min_ready_endpoints: Some(0), ..by_endpoints() })
+            .await
+            .unwrap()
+            .len(),
+        100
+    );
     let made = requests().await;
     assert!(made.len() == 1 && made[0].starts_with(&w.path("services")), "{made:#?}");
 

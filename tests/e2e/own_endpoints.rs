@@ -68,17 +68,23 @@ async fn endpoints_are_kept_in_step_and_an_unchanged_ensure_writes_nothing(w: Wo
 }
 
 async fn bad_endpoints_are_refused_before_any_write(w: World) {
-    for bad in ["db.example", "198.51.100.1:5432", "010.0.0.1", "127.0.0.1", "169.254.169.254", "::", "::ffff:1.2.3.4", A] {
+    for bad in
+        ["db.example", "198.51.100.1:5432", "010.0.0.1", "127.0.0.1", "169.254.169.254", "::", "::ffff:1.2.3.4", A]
+    {
         bad_field(w.try_ensure(outside(&[A, bad]), |_| ()).await, "service.endpoints[1]");
     }
     for (definition, field) in [
         (outside(&[A]).with(|s| s.selector = map("app=web")), "service.endpoints"),
         (pb::ServiceDefinition { endpoints: strings(&[A]), ..web("ExternalName") }, "service.endpoints"),
-        (outside(&[A]).with(|s| s.ports = vec![named_target("http", 80, "web")]), "service.spec.ports[0].targetPortName"),
+        (
+            outside(&[A]).with(|s| s.ports = vec![named_target("http", 80, "web")]),
+            "service.spec.ports[0].targetPortName",
+        ),
     ] {
         bad_field(w.try_ensure(definition, |_| ()).await, field);
     }
-    let many = pb::ServiceDefinition { endpoints: (1..=101).map(|n| format!("198.51.100.{n}")).collect(), ..outside(&[]) };
+    let many =
+        pb::ServiceDefinition { endpoints: (1..=101).map(|n| format!("198.51.100.{n}")).collect(), ..outside(&[]) };
     refused(w.try_ensure(many, |_| ()).await, Code::ResourceExhausted, "LIMIT_EXCEEDED", "at most 100 IPs");
     assert_eq!(w.count().await, (0, 0));
 }
@@ -113,23 +119,33 @@ async fn moving_to_pods_is_one_cutover_and_leaves_nothing_behind(w: World) {
 
 async fn a_batch_has_endpoints_too(w: World) {
     for (ip, outcome) in [(A, Created), (A, Unchanged), (B, Updated)] {
-        let results = w.batch(vec![outside(&[ip]), service("alias", "ExternalName")], |r| r.cutover = Some(within(60.0)));
+        let results =
+            w.batch(vec![outside(&[ip]), service("alias", "ExternalName")], |r| r.cutover = Some(within(60.0)));
         let result = results.await.unwrap().remove(0);
         assert_eq!((result.outcome(), &*result.readiness.unwrap().endpoints[0].ip), (outcome, ip));
     }
-    bad_field(w.batch(vec![service("alias", "ExternalName"), outside(&["x"])], |_| ()).await, "services[1].endpoints[0]");
+    bad_field(
+        w.batch(vec![service("alias", "ExternalName"), outside(&["x"])], |_| ()).await,
+        "services[1].endpoints[0]",
+    );
 }
 
 async fn the_slices_have_the_services_ports_and_go_with_it(w: World) {
-    let named = |name: &str| outside(&[A]).with(|s| (s.ports[0].name, s.ports[0].app_protocol) = (name.into(), "http".into()));
+    let named =
+        |name: &str| outside(&[A]).with(|s| (s.ports[0].name, s.ports[0].app_protocol) = (name.into(), "http".into()));
     for name in ["", "web"] {
         let uid = w.force(named(name)).await.live().uid.clone();
         let [slice] = &w.slices().await[..] else { panic!("there is not just one slice") };
         assert_eq!(slice["ports"], json!([{"name": name, "port": 8080, "protocol": "TCP", "appProtocol": "http"}]));
         assert_eq!(slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"], "svcops");
-        assert_eq!((&slice["metadata"]["ownerReferences"][0]["uid"], w.ensure(named(name)).await.outcome()), (&json!(uid), Unchanged));
+        assert_eq!(
+            (&slice["metadata"]["ownerReferences"][0]["uid"], w.ensure(named(name)).await.outcome()),
+            (&json!(uid), Unchanged)
+        );
     }
-    let headless = w.try_ensure(outside(&[B]).with(|s| s.cluster_ip = "None".into()), |r| (r.recreate, r.protect) = (true, Some(false)));
+    let headless = w.try_ensure(outside(&[B]).with(|s| s.cluster_ip = "None".into()), |r| {
+        (r.recreate, r.protect) = (true, Some(false))
+    });
     assert_eq!((headless.await.unwrap().outcome(), behind(&w).await), (Recreated, strings(&[B])));
     w.delete_app("web", |_| ()).await.unwrap();
     until("no slice is left", async || w.slices().await.is_empty()).await;

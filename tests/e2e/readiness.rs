@@ -51,7 +51,7 @@ async fn services_that_need_no_endpoints_are_ready_without_any(w: World) {
     for (definition, policy) in [
         (service("alias", "ExternalName"), Default::default()),
         (service("manual", "ClusterIP").with(|s| s.selector.clear()), at_least(0)),
-(service("peers", "headless").with(|s| s.selector.clear()), Default::default()),
+        (service("peers", "headless").with(|s| s.selector.clear()), Default::default()),
         (service("idle", "ClusterIP").annotated("simulator.svcops/state=no-endpoints"), at_least(0)),
     ] {
         let name = w.ensure(definition).await.name;

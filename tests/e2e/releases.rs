@@ -17,10 +17,7 @@ use crate::{
     wait_costs::assert_silent_while_blocked,
 };
 
-on_both!(
-    a_set_that_makes_no_sense_is_refused,
-
-);
+on_both!(a_set_that_makes_no_sense_is_refused,);
 on_real!(
     a_kind_alone_is_all_that_have_the_labels,
     a_caller_who_may_not_read_an_object_is_refused,

@@ -67,7 +67,8 @@ async fn a_wait_does_not_answer_a_caller_who_has_lost_the_right(w: World) {
         server.client().await_ready(request).await.map(drop)
     };
     let all = async {
-        let request = pb::AwaitAllReadyRequest { namespace: w.ns.clone(), policy: Some(by_endpoints()), ..Default::default() };
+        let request =
+            pb::AwaitAllReadyRequest { namespace: w.ns.clone(), policy: Some(by_endpoints()), ..Default::default() };
         server.client().await_all_ready(as_user("alice-token", request)).await.map(drop)
     };
     let revoke = async {

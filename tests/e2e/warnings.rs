@@ -126,7 +126,9 @@ async fn each_flaw_of_each_kind_of_workload_is_a_warning_and_can_block() {
 
         // Without look-ups, only what the slices show is known.
         w.count().await;
-        for verdict in [w.wait("web", 60.0, by_endpoints()).await.unwrap(), w.check("web", by_endpoints()).await.unwrap()] {
+        for verdict in
+            [w.wait("web", 60.0, by_endpoints()).await.unwrap(), w.check("web", by_endpoints()).await.unwrap()]
+        {
             let shown = if let MostPodsCrash | NewPodsCrash = flaw { vec!["SOME_PODS_NOT_READY"] } else { vec![] };
             assert_eq!(found(&verdict.warnings), shown);
         }

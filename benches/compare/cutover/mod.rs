@@ -70,10 +70,12 @@ pub async fn run(rig: &Rig, is_tiny: bool, report: &mut Report) -> Result {
     let stage = Stage { rig, namespace, client: svcops.client().await?, changes: &changes };
     stage.deploy_what_is_not_fresh().await?;
 
-    let heads = ["Change", "svcops: written", "Failed", "To old Pods", "Time", "kubectl: failed", "To old Pods", "Time"];
+    let heads =
+        ["Change", "svcops: written", "Failed", "To old Pods", "Time", "kubectl: failed", "To old Pods", "Time"];
     let mut rows = vec![heads.map(String::from).to_vec()];
     let (mut all, mut settled_times, mut misjudged) = (Vec::new(), Vec::new(), 0);
-    let labelled = changes.good.iter().map(|change| (change, true)).chain(changes.bad.iter().map(|change| (change, false)));
+    let labelled =
+        changes.good.iter().map(|change| (change, true)).chain(changes.bad.iter().map(|change| (change, false)));
     for (number, (change, is_good)) in labelled.enumerate() {
         progress(&format!("Changing a Service: {}", change.name));
         let [ours, theirs] = stage.compare(number, change, is_good).await?;
@@ -129,7 +131,8 @@ impl Stage<'_> {
     /// Returns once the Pods of the good changes have settled.
     async fn deploy_what_is_not_fresh(&self) -> Result {
         let Changes { workloads, good, bad } = self.changes;
-        let used: BTreeSet<&String> = good.iter().chain(bad).flat_map(|change| [&change.from.app, &change.to.app]).collect();
+        let used: BTreeSet<&String> =
+            good.iter().chain(bad).flat_map(|change| [&change.from.app, &change.to.app]).collect();
         for (name, workload) in workloads.iter().filter(|(name, workload)| used.contains(name) && !workload.fresh) {
             self.kubectl_apply(&workload.manifest(name)).await?;
         }
@@ -141,8 +144,10 @@ impl Stage<'_> {
 
     async fn compare(&self, number: usize, change: &Change, is_good: bool) -> Result<[Outcome; 2]> {
         let names = [format!("svcops-{number}"), format!("kubectl-{number}")];
-        let (ours, theirs) =
-            tokio::try_join!(self.serve(Tool::Svcops, &names[0], &change.from), self.serve(Tool::Kubectl, &names[1], &change.from))?;
+        let (ours, theirs) = tokio::try_join!(
+            self.serve(Tool::Svcops, &names[0], &change.from),
+            self.serve(Tool::Kubectl, &names[1], &change.from)
+        )?;
         if self.is_fresh(&change.to) {
             self.kubectl_apply(&self.changes.workloads[&change.to.app].manifest(&change.to.app)).await?;
         }
@@ -161,18 +166,30 @@ impl Stage<'_> {
         let port = ports.and_then(|ports| ports.first()?.node_port).ok_or("it has no node port")?;
         let addresses = NODES.map(|node| format!("{node}:{port}"));
         for address in &addresses {
-            until("the Service answers", async || Ok(page_at(address).await.is_some_and(|page| page == targets.page))).await?;
+            until("the Service answers", async || Ok(page_at(address).await.is_some_and(|page| page == targets.page)))
+                .await?;
         }
         Ok(addresses.into())
     }
 
-    async fn change(&self, tool: Tool, name: &str, addresses: Vec<String>, change: &Change, timeout: Duration) -> Result<Outcome> {
+    async fn change(
+        &self,
+        tool: Tool,
+        name: &str,
+        addresses: Vec<String>,
+        change: &Change,
+        timeout: Duration,
+    ) -> Result<Outcome> {
         let spec = async || Result::Ok(self.rig.services(&self.namespace).get(name).await?.spec);
         let (old_spec, traffic) = (spec().await?, Traffic::start(addresses, PER_SECOND));
         sleep(BEFORE).await;
         let began = Instant::now();
         match self.write(tool, &change.to.service(name), timeout).await {
-            Err(error) if !error.downcast_ref().is_some_and(|status: &tonic::Status| status.code() == Code::DeadlineExceeded) => {
+            Err(error)
+                if !error
+                    .downcast_ref()
+                    .is_some_and(|status: &tonic::Status| status.code() == Code::DeadlineExceeded) =>
+            {
                 return Err(error);
             }
             _ => {}

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     call::Call,
     cluster::{Fault, Fence, Propagation, Reply, no_export_api},
-    model::{export::{Import, ServiceExport}, names::ServiceKey},
+    model::{
+        export::{Import, ServiceExport},
+        names::ServiceKey,
+    },
 };
 
 /// In order of preference.

@@ -51,7 +51,10 @@ pub enum Verb {
 
 impl Verb {
     fn is_write(self) -> bool {
-        matches!(self, Self::Create | Self::Patch | Self::Delete | Self::WriteSlice | Self::CreateExport | Self::DeleteExport)
+        matches!(
+            self,
+            Self::Create | Self::Patch | Self::Delete | Self::WriteSlice | Self::CreateExport | Self::DeleteExport
+        )
     }
 
     /// A request that names no object.

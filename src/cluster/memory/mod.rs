@@ -24,8 +24,8 @@ use self::{
     store::Store,
 };
 use super::{
-    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, StandIn, WatchEvents,
-    Watched, logged,
+    Change, Cluster, Fault, Fence, LogQuery, Page, Paging, Propagation, Query, Reply, Right, Sink, StandIn,
+    WatchEvents, Watched, logged,
 };
 use crate::{
     call::Call,

@@ -295,7 +295,8 @@ impl Store {
         if is_gone {
             self.announce(Watched::Services, &key, Change::ServiceGone { key: key.clone(), version: self.version });
             self.set_workload(&key, Vec::new());
-            let owns = |object: &Metadata| object.owner_references.iter().any(|owner| owner.uid == service.metadata.uid);
+            let owns =
+                |object: &Metadata| object.owner_references.iter().any(|owner| owner.uid == service.metadata.uid);
             self.remove_related(|object| object.resource == SLICES && owns(&object.metadata()));
             if self.exports.get(&key).is_some_and(|export| owns(&export.metadata)) {
                 self.delete_export(&key);
@@ -355,7 +356,9 @@ impl Store {
             send(Change::Service(Box::new(service.clone())));
         }
         let slices = self.all_related().filter_map(Related::as_slice);
-        slices.filter(|slice| watcher.covers(Watched::Slices, &slice.key())).for_each(|slice| send(Change::Slice(slice)));
+        slices
+            .filter(|slice| watcher.covers(Watched::Slices, &slice.key()))
+            .for_each(|slice| send(Change::Slice(slice)));
         send(Change::Synced { version: self.version });
     }
 }

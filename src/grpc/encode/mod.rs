@@ -8,15 +8,15 @@ use serde_json::Value;
 
 use crate::{
     model::{
+        endpoints::Listed,
         ensure::{
             diff::Change,
             outcome::{Outcome, ServiceResult},
         },
-        endpoints::Listed,
-        limits,
-        names::ServiceKey,
         export::{Export, ExportState},
         finding::{Evidence, Finding, Named},
+        limits,
+        names::ServiceKey,
         service::{Port, Service},
         verdict::{Blocker, Readiness, RouteUrl},
     },
@@ -112,7 +112,10 @@ fn endpoint(Listed { ip, pod, node, is_ready }: &Listed) -> pb::Endpoint {
     pb::Endpoint { ip: ip.to_string(), pod: pod.to_string(), node: node.to_string(), ready: *is_ready }
 }
 
-pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>, most_endpoints: usize) -> pb::Readiness {
+pub fn readiness(
+    Addressed { value: readiness, addresses }: Addressed<Readiness>,
+    most_endpoints: usize,
+) -> pb::Readiness {
     let state = match readiness.is_ready() {
         true => pb::ReadinessState::Ready,
         false if readiness.is_unknown() => pb::ReadinessState::Unknown,
@@ -134,10 +137,17 @@ pub fn readiness(Addressed { value: readiness, addresses }: Addressed<Readiness>
     }
 }
 
-pub fn catalogue_page(CataloguePage { present, gone, completes_the_listing }: CataloguePage) -> pb::WatchServicesResponse {
-    let entry = |(live, ready): (_, usize)| pb::ServiceEntry { service: Some(service(live)), deleted: false, ready_endpoints: int(ready) };
+pub fn catalogue_page(
+    CataloguePage { present, gone, completes_the_listing }: CataloguePage,
+) -> pb::WatchServicesResponse {
+    let entry = |(live, ready): (_, usize)| pb::ServiceEntry {
+        service: Some(service(live)),
+        deleted: false,
+        ready_endpoints: int(ready),
+    };
     let deleted = |key: ServiceKey| {
-        let service = pb::Service { namespace: key.namespace().to_string(), name: key.name().into(), ..Default::default() };
+        let service =
+            pb::Service { namespace: key.namespace().to_string(), name: key.name().into(), ..Default::default() };
         pb::ServiceEntry { service: Some(service), deleted: true, ready_endpoints: 0 }
     };
     let services = present.into_iter().map(entry).chain(gone.into_iter().map(deleted)).collect();
@@ -158,7 +168,11 @@ pub fn export(export: Export) -> pb::Export {
             .map(|c| pb::ExportCondition { r#type: c.kind, status: c.status, reason: c.reason, message: c.message })
             .collect(),
         dns_name: export.dns_name,
-        ports: export.ports.into_iter().map(|port| service::port(Port { target_port: None, node_port: None, ..port })).collect(),
+        ports: export
+            .ports
+            .into_iter()
+            .map(|port| service::port(Port { target_port: None, node_port: None, ..port }))
+            .collect(),
         ips: export.ips.iter().map(ToString::to_string).collect(),
     }
 }

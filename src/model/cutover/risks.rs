@@ -49,7 +49,8 @@ fn no_ready_pods(
 fn capacity_lost(traffic: &Traffic, live: &Service, capacity: &Capacity) -> Option<Finding<Risk>> {
     let &Capacity { receivers, workloads_have, workloads_want, .. } = capacity;
     (workloads_have * 2 < workloads_want && receivers * 2 < traffic.receivers).then(|| {
-        let now = if traffic.receivers == usize::MAX { "its endpoints".into() } else { count(traffic.receivers, "endpoint") };
+        let now =
+            if traffic.receivers == usize::MAX { "its endpoints".into() } else { count(traffic.receivers, "endpoint") };
         let message = format!(
             "would go from {now} to {receivers}, as only {workloads_have} of the {workloads_want} new Pods are ready"
         );
@@ -67,7 +68,11 @@ pub fn pods_unknown(target: &Service, why: impl Display) -> Finding<Risk> {
 pub fn last_ip_lost(live: &Service, slices: &[Arc<Slice>]) -> Option<Finding<Risk>> {
     slices.iter().all(|slice| slice.is_own() || !slice.gets_traffic_of(live)).then(|| {
         let ips = some_of(live.metadata.own_endpoints(), 3);
-        about(Risk::NoReadyPods, live, format_args!("would serve nothing, as it loses its endpoints ({ips}) and gets no others"))
+        about(
+            Risk::NoReadyPods,
+            live,
+            format_args!("would serve nothing, as it loses its endpoints ({ips}) and gets no others"),
+        )
     })
 }
 

@@ -22,7 +22,9 @@ pub fn differ(old: &Service, new: &Service) -> bool {
 
 /// Whether both send traffic to the same places.
 pub fn are_same(one: &Service, other: &Service) -> bool {
-    one.spec.selector == other.spec.selector && one.metadata.own_endpoints() == other.metadata.own_endpoints() && !differ(one, other)
+    one.spec.selector == other.spec.selector
+        && one.metadata.own_endpoints() == other.metadata.own_endpoints()
+        && !differ(one, other)
 }
 
 /// Whether `live` is the same object as `known`, and nobody has changed its spec, even to change it back again.

@@ -20,7 +20,8 @@ impl Traffic {
     pub fn of(service: &Service, slices: &[Arc<Slice>]) -> Self {
         let used: Vec<&Arc<Slice>> = slices.iter().filter(|slice| slice.gets_traffic_of(service)).collect();
         let is_served = |port: &&Port| used.iter().any(|slice| slice.serves(port));
-        let receivers: HashSet<u64> = used.iter().flat_map(|slice| slice.receivers(service)).map(|one| one.id).collect();
+        let receivers: HashSet<u64> =
+            used.iter().flat_map(|slice| slice.receivers(service)).map(|one| one.id).collect();
         Self { ports: service.spec.ports.iter().filter(is_served).cloned().collect(), receivers: receivers.len() }
     }
 

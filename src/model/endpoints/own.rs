@@ -42,7 +42,8 @@ pub fn labels(service: &Service) -> Labels {
 /// The IPs that these slices list, in order.
 pub fn listed(slices: &[OwnSlice]) -> Vec<IpAddr> {
     let endpoints = slices.iter().filter_map(|slice| slice.endpoints.as_array()).flatten();
-    let mut ips: Vec<IpAddr> = endpoints.filter_map(|endpoint| endpoint["addresses"][0].as_str()?.parse().ok()).collect();
+    let mut ips: Vec<IpAddr> =
+        endpoints.filter_map(|endpoint| endpoint["addresses"][0].as_str()?.parse().ok()).collect();
     ips.sort();
     ips
 }
@@ -78,7 +79,8 @@ fn slice(service: &Service, family: IpFamily) -> Option<Value> {
     let ips = service.metadata.own_endpoints().into_iter().filter(|&ip| IpFamily::from(ip) == family);
     let endpoints = Vec::from_iter(ips.map(|ip| json!({"addresses": [ip], "conditions": {"ready": true}})));
     let port = |port: &Port| {
-        let mut json = json!({"name": port.name, "protocol": port.protocol, "port": port.target_number().unwrap_or(port.port)});
+        let mut json =
+            json!({"name": port.name, "protocol": port.protocol, "port": port.target_number().unwrap_or(port.port)});
         port.app_protocol.iter().for_each(|protocol| json["appProtocol"] = protocol.as_str().into());
         json
     };
@@ -86,7 +88,8 @@ fn slice(service: &Service, family: IpFamily) -> Option<Value> {
     labels.extend(own_labels.get(GENERATION_LABEL).map(|generation| (GENERATION_LABEL.into(), generation.clone())));
     labels.extend(service.spec.is_headless().then(|| (HEADLESS_LABEL.into(), String::new())));
     // A Service that has yet to be created has no UID, and its slices are only rehearsed.
-    let owner = (!uid.is_empty()).then(|| json!({"apiVersion": "v1", "kind": "Service", "name": name, "uid": uid, "controller": true}));
+    let owner = (!uid.is_empty())
+        .then(|| json!({"apiVersion": "v1", "kind": "Service", "name": name, "uid": uid, "controller": true}));
     // With a part of the UID, the name is neither that of a hand-written slice nor that of an earlier Service's.
     let suffix = uid.rsplit('-').next().filter(|end| !end.is_empty()).unwrap_or("new");
     (!endpoints.is_empty()).then(|| {

@@ -11,9 +11,9 @@ use serde::Deserialize;
 
 use super::listing::Listed;
 use crate::model::{
+    app::record::GENERATION_LABEL,
     limits,
     names::ServiceKey,
-    app::record::GENERATION_LABEL,
     service::{IpFamily, Metadata, Port, Protocol, Service, addresses::TargetNumbers},
 };
 
@@ -51,20 +51,11 @@ pub struct Slice {
 #[derive(Clone, Debug, PartialEq)]
 enum Source {
     /// The EndpointSlice controller, for the Service with this UID at this generation.
-    Selector {
-        owner: Box<str>,
-        generation: Option<Box<str>>,
-    },
+    Selector { owner: Box<str>, generation: Option<Box<str>> },
     /// svcops, for the endpoints that the definition of such a Service lists.
-    Own {
-        owner: Box<str>,
-        generation: Option<Box<str>>,
-    },
+    Own { owner: Box<str>, generation: Option<Box<str>> },
     /// Copied from an Endpoints object, labels and all.
-    Mirror {
-        generation: Option<Box<str>>,
-        by_controller: bool,
-    },
+    Mirror { generation: Option<Box<str>>, by_controller: bool },
     /// Written by hand, or by another controller.
     Other {
         /// The UID of the Service that owns it, if one does.
@@ -131,7 +122,8 @@ impl Slice {
             Source::Mirror { .. } => lists_ips(),
             Source::Selector { owner, .. } => lists_ips() && **owner == service.metadata.uid,
             Source::Other { owner } => {
-                (service.spec.selects_pods() || lists_ips()) && owner.as_deref().is_none_or(|owner| owner == service.metadata.uid)
+                (service.spec.selects_pods() || lists_ips())
+                    && owner.as_deref().is_none_or(|owner| owner == service.metadata.uid)
             }
         };
         is_foreign && self.gets_traffic_of(service)
@@ -224,9 +216,10 @@ impl From<Wire> for Slice {
         let owner = metadata.owner_references.iter().find(|owner| owner.kind == "Service");
         let owner = owner.map(|owner| owner.uid.as_str().into());
         let source = match label(MANAGER_LABEL) {
-            Some(CONTROLLER) => {
-                Source::Selector { owner: owner.unwrap_or_default(), generation: label(GENERATION_LABEL).map(Box::from) }
-            }
+            Some(CONTROLLER) => Source::Selector {
+                owner: owner.unwrap_or_default(),
+                generation: label(GENERATION_LABEL).map(Box::from),
+            },
             Some(OWN_MANAGER) => {
                 Source::Own { owner: owner.unwrap_or_default(), generation: label(GENERATION_LABEL).map(Box::from) }
             }

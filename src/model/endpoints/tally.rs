@@ -4,7 +4,10 @@ use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{listing::Listing, slice::{Endpoint, Slice}};
+use super::{
+    listing::Listing,
+    slice::{Endpoint, Slice},
+};
 use crate::model::{
     phrases::some_of,
     service::{Port, Service},
@@ -65,7 +68,9 @@ impl Tally {
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
             written_at: slices.iter().map(|slice| slice.written_at).max().flatten().max(service.metadata.written_at),
-            left_out: why_left_out(service, &usable, &of_other_families).or_else(|| why_misnamed(service, &misnamed)).or_else(|| why_unwritten(service, &current)),
+            left_out: why_left_out(service, &usable, &of_other_families)
+                .or_else(|| why_misnamed(service, &misnamed))
+                .or_else(|| why_unwritten(service, &current)),
         }
     }
 

@@ -97,8 +97,11 @@ impl Definition {
     /// About how many bytes it takes to ensure this, with the copies that plans, replies and results make.
     pub fn weight(&self) -> usize {
         let Service { metadata, spec, .. } = &self.service;
-        let entries =
-            metadata.labels.len() + metadata.annotations.len() + spec.selector.len() + spec.external_ips.len() + self.endpoints.len();
+        let entries = metadata.labels.len()
+            + metadata.annotations.len()
+            + spec.selector.len()
+            + spec.external_ips.len()
+            + self.endpoints.len();
         (12 << 10) + 6 * limits::bytes_of(&metadata.annotations) + 512 * entries + 2048 * spec.ports.len()
     }
 

@@ -116,7 +116,10 @@ pub fn changes(before: &Service, after: &Service) -> Vec<Change> {
     changes.extend(map_changes(&old.labels, &new.labels, Path::Label));
     changes.extend(map_changes(&old.annotations, &new.annotations, Path::Annotation));
     changes.retain(|change| !matches!(&change.path, Path::Annotation(key) if key == ENDPOINTS_ANNOTATION));
-    changes.extend(Some(Change::of_endpoints(&old.own_endpoints(), &new.own_endpoints())).filter(|change| change.before != change.after));
+    changes.extend(
+        Some(Change::of_endpoints(&old.own_endpoints(), &new.own_endpoints()))
+            .filter(|change| change.before != change.after),
+    );
     if old.owner_references != new.owner_references {
         let [before, after] =
             [old, new].map(|side| Some(&side.owner_references).filter(|o| !o.is_empty()).map(|o| json!(o)));

@@ -29,11 +29,15 @@ pub fn parse(texts: &[String], spec: &Spec, path: &str) -> Result<BTreeSet<IpAdd
     if !texts.is_empty() {
         if spec.is_external_name() || !spec.selector.is_empty() {
             let other = if spec.is_external_name() { "the type ExternalName" } else { "a selector" };
-            violations.push(Violation::new(format!("{path}.endpoints"), format!("cannot be given together with {other}")));
+            violations
+                .push(Violation::new(format!("{path}.endpoints"), format!("cannot be given together with {other}")));
         }
         let named = spec.ports.iter().enumerate().filter(|(_, port)| port.target_name().is_some());
         violations.extend(named.map(|(i, _)| {
-            Violation::new(format!("{path}.spec.ports[{i}].targetPortName"), "names a container's port; with endpoints, give targetPort")
+            Violation::new(
+                format!("{path}.spec.ports[{i}].targetPortName"),
+                "names a container's port; with endpoints, give targetPort",
+            )
         }));
     }
     violations.truncate(limits::VIOLATIONS);

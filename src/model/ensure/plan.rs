@@ -109,7 +109,13 @@ fn creation(wanted: Service, definition: &Definition, intent: &Intent) -> Result
     Ok(Action::Create(Service::new(metadata, wanted.spec)))
 }
 
-fn update(wanted: Service, definition: &Definition, live: &Service, intent: &Intent, warnings: &mut Vec<String>) -> Result<Action> {
+fn update(
+    wanted: Service,
+    definition: &Definition,
+    live: &Service,
+    intent: &Intent,
+    warnings: &mut Vec<String>,
+) -> Result<Action> {
     if live.metadata.is_terminating() {
         // It would accept a write, and then vanish.
         let finalizers = live.metadata.finalizers.join(", ");

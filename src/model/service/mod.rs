@@ -49,7 +49,9 @@ impl Service {
         let managed_fields = std::mem::take(&mut self.metadata.managed_fields);
         self.metadata.written_at = managed_fields.latest_time().or(self.metadata.written_at);
         if limits::bytes_of(&self.metadata.annotations) > limits::KEPT_ANNOTATION_BYTES {
-            self.metadata.annotations.retain(|key, list| key == ENDPOINTS_ANNOTATION && list.len() < limits::KEPT_ANNOTATION_BYTES);
+            self.metadata
+                .annotations
+                .retain(|key, list| key == ENDPOINTS_ANNOTATION && list.len() < limits::KEPT_ANNOTATION_BYTES);
             self.metadata.lacks_annotations = true;
         }
         self

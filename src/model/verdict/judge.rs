@@ -90,7 +90,11 @@ pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now
     };
     let may_end = matches!(outcome, Outcome::Ready | Outcome::Stuck) || elapsed >= timing.timeout;
     let tick = looks_at_the_time.then(|| elapsed + TICK.min(question.policy.fail_fast.unwrap_or(TICK)));
-    let times = [timing.explain_from, timing.last_look, timing.timeout].into_iter().chain(settles_at).chain(repeat_at).chain(fails_at);
+    let times = [timing.explain_from, timing.last_look, timing.timeout]
+        .into_iter()
+        .chain(settles_at)
+        .chain(repeat_at)
+        .chain(fails_at);
     Ok(Judgement {
         outcome,
         is_final: may_end && is_complete && reads.iter().all(|read| !read.is_awaited()),

@@ -96,7 +96,9 @@ impl Policy {
     pub fn wanted(&self, service: &Service) -> usize {
         let spec = &service.spec;
         let is_proxied = !spec.is_headless() && !spec.is_external_name();
-        self.min_ready.unwrap_or(usize::from(spec.selects_pods() || !service.metadata.own_endpoints().is_empty() || (self.inspect && is_proxied)))
+        self.min_ready.unwrap_or(usize::from(
+            spec.selects_pods() || !service.metadata.own_endpoints().is_empty() || (self.inspect && is_proxied),
+        ))
     }
 
     pub fn allows_idle(&self, workload: &str) -> bool {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::model::{
+    endpoints::Listing,
     finding::{Cause, Evidence, Finding, Named, Warning},
     phrases::one_line,
     service::{Port, Service},
-    endpoints::Listing,
 };
 
 #[derive(Clone, Debug, PartialEq)]

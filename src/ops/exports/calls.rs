@@ -90,8 +90,9 @@ impl Exports {
     /// That is no reason to refuse an export, as some operators export a Service before they make its Pods.
     async fn lack_of_endpoints(&self, call: &Call, service: &Service) -> Option<String> {
         let slices = self.base.slices_of(call, &service.key()).await.ok()?;
-        (!slices.iter().any(|slice| slice.gets_traffic_of(service)))
-            .then(|| format!("Service {} has no ready endpoint, so this cluster answers none of its traffic yet", service.key()))
+        (!slices.iter().any(|slice| slice.gets_traffic_of(service))).then(|| {
+            format!("Service {} has no ready endpoint, so this cluster answers none of its traffic yet", service.key())
+        })
     }
 
     async fn exportable(&self, call: &Call, key: &ServiceKey) -> Result<Service> {

@@ -17,7 +17,11 @@ use crate::{
     call::{Call, CallerId},
     cluster::Cluster,
     dns::Resolver,
-    model::{error::Result, export::{Import, ServiceExport}, names::ServiceKey},
+    model::{
+        error::Result,
+        export::{Import, ServiceExport},
+        names::ServiceKey,
+    },
     ops::base::Flights,
 };
 
@@ -66,7 +70,14 @@ pub struct Polls {
 
 impl Polls {
     pub fn new(cluster: Arc<dyn Cluster>, resolver: Arc<dyn Resolver>) -> Self {
-        Self { cluster, resolver, epoch: Instant::now(), reads: Flights::default(), imports: Flights::default(), queries: Flights::default() }
+        Self {
+            cluster,
+            resolver,
+            epoch: Instant::now(),
+            reads: Flights::default(),
+            imports: Flights::default(),
+            queries: Flights::default(),
+        }
     }
 
     /// The first slot after now for polling `subject`.

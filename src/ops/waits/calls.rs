@@ -88,9 +88,10 @@ impl Waits {
         let subjects = vec![Subject::Proposed(Box::new(service.clone()), ports_in_use)];
         match self.check(call, Scope::Subjects { subjects, is_of_one: true }, policy).await?.pop() {
             Some(verdict) if verdict.capacity.is_some() => Ok(verdict),
-            unknown => {
-                Err(Error::new(Reason::ClusterUnreachable, unknown.map(|verdict| verdict.summary()).unwrap_or_default()))
-            }
+            unknown => Err(Error::new(
+                Reason::ClusterUnreachable,
+                unknown.map(|verdict| verdict.summary()).unwrap_or_default(),
+            )),
         }
     }
 

@@ -28,7 +28,10 @@ pub struct WaitRequest {
 pub enum Scope {
     One(ServiceKey),
     /// What another operation asks about, which counts its own share of the replica.
-    Subjects { subjects: Vec<Subject>, is_of_one: bool },
+    Subjects {
+        subjects: Vec<Subject>,
+        is_of_one: bool,
+    },
     Set(Namespace, Box<Set>),
     Manifest {
         text: String,

@@ -13,9 +13,9 @@ use super::{
     place::Place,
     reading::Context,
     request::{DEFAULT_TIMEOUT, Mode, Plan, Scope, Subject, WaitRequest},
-    subjects::Subjects,
     set::SetFollower,
     source::Source,
+    subjects::Subjects,
     tools::Waits,
 };
 use crate::{
@@ -142,7 +142,9 @@ impl Wait {
         if call.token.is_some() && available > RIGHTS_LAST {
             available -= TIME_TO_CONFIRM;
         }
-        let looks_behind = policy.looks_behind_services() || policy.goal != Goal::Ready || sets.values().any(Set::has_more_than_services);
+        let looks_behind = policy.looks_behind_services()
+            || policy.goal != Goal::Ready
+            || sets.values().any(Set::has_more_than_services);
         let Plan { timing, last_moment, watches } = Plan::new(mode, timeout, available, is_of_one, looks_behind);
         let (waits, policy, last_moment, is_check) =
             (waits.clone(), Arc::new(policy), started + last_moment, mode == Mode::Check);

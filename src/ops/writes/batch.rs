@@ -236,7 +236,8 @@ impl Writes {
 fn with_the_risks_of((mut pruned, rehearsal): (ServiceResult, ServiceResult)) -> ServiceResult {
     if matches!(pruned.outcome, Outcome::Deleted | Outcome::Terminating) {
         pruned.risks = rehearsal.risks;
-        let unsaid: Vec<String> = rehearsal.warnings.into_iter().filter(|said| !pruned.warnings.contains(said)).collect();
+        let unsaid: Vec<String> =
+            rehearsal.warnings.into_iter().filter(|said| !pruned.warnings.contains(said)).collect();
         pruned.warnings.extend(unsaid);
     }
     pruned

@@ -130,9 +130,8 @@ impl Cutover {
     }
 
     fn proposals(&self) -> Option<Scope> {
-        let proposal = |switch: &Switch| {
-            Some(Subject::Proposed(Box::new(switch.awaited.clone()?), switch.traffic.port_numbers()))
-        };
+        let proposal =
+            |switch: &Switch| Some(Subject::Proposed(Box::new(switch.awaited.clone()?), switch.traffic.port_numbers()));
         self.scope(self.switches.values().filter_map(proposal).collect())
     }
 
@@ -159,8 +158,11 @@ impl Cutover {
     pub async fn prove(&mut self, results: &[ServiceResult]) -> Answer<Verdicts> {
         // Another call may have made the same switch first.
         let has_written = |result: &&ServiceResult| result.outcome != Outcome::Unchanged;
-        let written: BTreeMap<_, _> =
-            results.iter().filter(has_written).filter_map(|result| Some((&result.key, result.service.as_ref()?))).collect();
+        let written: BTreeMap<_, _> = results
+            .iter()
+            .filter(has_written)
+            .filter_map(|result| Some((&result.key, result.service.as_ref()?)))
+            .collect();
         let is_awaited = |result: &&ServiceResult| {
             self.switches.contains_key(&result.key)
                 || self.request.skipped.as_ref().is_some_and(|skipped| !skipped.contains(result.key.name()))
@@ -199,7 +201,11 @@ impl Cutover {
         let pair = |verdict: &Readiness| {
             let key = ServiceKey::stored(&verdict.namespace, &verdict.name);
             let switch = self.switches.get(&key)?;
-            Some(Failed { old: switch.old.clone(), traffic: switch.traffic.clone(), written: Service::clone(written.get(&key)?) })
+            Some(Failed {
+                old: switch.old.clone(),
+                traffic: switch.traffic.clone(),
+                written: Service::clone(written.get(&key)?),
+            })
         };
         let failed = failed.filter_map(pair).collect();
         failure.error = self.writes.revert(&self.call, failed, failure.error.clone()).await;
@@ -221,7 +227,10 @@ fn check_are_still_ours(results: &[&ServiceResult], verdicts: &Verdicts) -> Resu
     let judged: BTreeMap<_, _> =
         verdicts.iter().filter_map(|verdict| verdict.value.service.as_deref()).map(|live| (live.key(), live)).collect();
     let is_changed = |ours: &&Service| judged.get(&ours.key()).is_some_and(|live| !targets::are_same(ours, live));
-    let Some(changed) = results.iter().filter_map(|result| result.service.as_ref()).find(is_changed) else { return Ok(()) };
-    let message = format!("someone else has since given Service {} other targets; read it and decide again", changed.key());
+    let Some(changed) = results.iter().filter_map(|result| result.service.as_ref()).find(is_changed) else {
+        return Ok(());
+    };
+    let message =
+        format!("someone else has since given Service {} other targets; read it and decide again", changed.key());
     Err(Error::new(Reason::VersionMismatch, message))
 }

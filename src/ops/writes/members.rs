@@ -122,7 +122,14 @@ impl Writes {
             let Ok(Some(live)) = live else { continue };
             checks.push(async move {
                 let mut plan = plan(definition, Some(live), intent).ok()?;
-                let _ = Box::pin(self.add_live_risks(call, definition, &mut plan, Some(live), Look::new(&intent.protection, false))).await;
+                let _ = Box::pin(self.add_live_risks(
+                    call,
+                    definition,
+                    &mut plan,
+                    Some(live),
+                    Look::new(&intent.protection, false),
+                ))
+                .await;
                 Some(plan.risks)
             });
         }

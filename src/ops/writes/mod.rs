@@ -19,10 +19,10 @@ mod state;
 
 pub use self::{
     batch::EnsureAppRequest,
-    delete::{DeleteAppRequest, DeleteRequest, Deletion, Force},
     cutover::{CutoverRequest, Ensured},
-    single::EnsureRequest,
+    delete::{DeleteAppRequest, DeleteRequest, Deletion, Force},
     load_balancer::LoadBalancerRequest,
     members::MembersRequest,
+    single::EnsureRequest,
     state::Writes,
 };

@@ -41,7 +41,12 @@ impl Writes {
     }
 
     /// Finishes an ensure whose Service has been written, or needed no write.
-    pub(super) async fn follow_with_slices(&self, call: &Call, mut result: ServiceResult, dry_run: bool) -> Result<ServiceResult> {
+    pub(super) async fn follow_with_slices(
+        &self,
+        call: &Call,
+        mut result: ServiceResult,
+        dry_run: bool,
+    ) -> Result<ServiceResult> {
         let Some(service) = result.service.clone() else { return Ok(result) };
         let slices = self.own_slices(call, &service).await?;
         if result.outcome == Outcome::Unchanged {
@@ -97,7 +102,13 @@ impl Writes {
     /// The IPs go on serving until the proxies can know of the Pods.
     async fn until_pods_are_listed(&self, call: &Call, service: &Service) -> Result<()> {
         let end = call.deadline.min(Instant::now() + CONTROLLER_PATIENCE);
-        while !self.base.slices_of(call, &service.key()).await?.iter().any(|slice| slice.is_from_selector() && slice.is_current_for(service)) {
+        while !self
+            .base
+            .slices_of(call, &service.key())
+            .await?
+            .iter()
+            .any(|slice| slice.is_from_selector() && slice.is_current_for(service))
+        {
             if Instant::now() + CONTROLLER_POLL >= end {
                 let message = "the EndpointSlice controller has not listed the Pods yet, so the old endpoints stay";
                 return Err(Error::new(Reason::ClusterSlow, message));
@@ -123,13 +134,16 @@ impl Writes {
         let cluster = &self.base.cluster;
         match step {
             Step::Create(slice) => cluster.put_slice(call, None, slice.clone(), dry_run).await,
-            Step::Patch(live, slice) => cluster.put_slice(call, Some(Fence(&live.metadata)), slice.clone(), dry_run).await,
+            Step::Patch(live, slice) => {
+                cluster.put_slice(call, Some(Fence(&live.metadata)), slice.clone(), dry_run).await
+            }
             Step::Delete(live) => cluster.delete_slice(call, Fence(&live.metadata), dry_run).await,
         }
     }
 }
 
 fn is_same_version(one: &Service, other: &Service) -> bool {
-    let [one, other] = [&one.metadata, &other.metadata].map(|own| (&own.uid, record::generation(own), own.own_endpoints()));
+    let [one, other] =
+        [&one.metadata, &other.metadata].map(|own| (&own.uid, record::generation(own), own.own_endpoints()));
     one == other
 }

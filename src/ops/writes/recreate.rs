@@ -34,7 +34,8 @@ impl Writes {
     ) -> Reply<ServiceResult> {
         self.rehearse(call, &live, &target).await?;
         let loses_endpoints =
-            (!live.spec.selects_pods() && !target.spec.selects_pods() && !target.metadata.may_have_own_slices()).then(|| LOSES_ENDPOINTS.to_owned());
+            (!live.spec.selects_pods() && !target.spec.selects_pods() && !target.metadata.may_have_own_slices())
+                .then(|| LOSES_ENDPOINTS.to_owned());
         if dry_run {
             self.base.cluster.delete(call, Fence(&live.metadata), Propagation::Background, true).await?;
             let written = Written { service: target.clone(), warnings: loses_endpoints.into_iter().collect() };

@@ -48,7 +48,8 @@ impl Writes {
         live: Option<&Service>,
         look: Look<'_>,
     ) -> Result<()> {
-        let Plan { action: Action::Create(target) | Action::Patch(target) | Action::Recreate(target), risks, warnings } = plan
+        let Plan { action: Action::Create(target) | Action::Patch(target) | Action::Recreate(target), risks, warnings } =
+            plan
         else {
             return Ok(());
         };
@@ -153,7 +154,9 @@ impl Writes {
         let verdicts = self.waits.routes_to(call, services).await?;
         let by_key: HashMap<_, _> =
             verdicts.iter().filter_map(|verdict| Some((verdict.service.as_ref()?.key(), verdict))).collect();
-        for result in results.iter_mut().filter(|result| matches!(result.outcome, Outcome::Deleted | Outcome::Terminating)) {
+        for result in
+            results.iter_mut().filter(|result| matches!(result.outcome, Outcome::Deleted | Outcome::Terminating))
+        {
             let Some((verdict, Some(live))) = by_key.get(&result.key).map(|verdict| (verdict, &verdict.service)) else {
                 continue;
             };

@@ -57,7 +57,9 @@ impl Writes {
         let (call, pass) = (cutover.call.clone(), rehearsed.pass());
         let result = match &rehearsed {
             Rehearsed { result, .. } if rehearsed.is_unchanged() => result.clone(),
-            Rehearsed { live, .. } => self.ensure_from(&call, definition, intent, Start::Live(live.clone()), pass).await?,
+            Rehearsed { live, .. } => {
+                self.ensure_from(&call, definition, intent, Start::Live(live.clone()), pass).await?
+            }
         };
         let results = vec![result];
         let verdicts = cutover.prove(&results).await?;

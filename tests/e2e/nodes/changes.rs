@@ -90,9 +90,11 @@ async fn a_target_that_no_pod_has_is_refused_and_a_cutover_waits_for_it(w: &Worl
 
 async fn pods_that_are_ready_but_do_not_listen_get_no_traffic(w: &World) {
     w.deploy(&named(Kind::Deployment, "blue")).await;
-    w.deploy(&app(Kind::Deployment, "green").running(&format!("until [ -e /www/go ]; do sleep 1; done; {SERVE_NAME}"))).await;
+    w.deploy(&app(Kind::Deployment, "green").running(&format!("until [ -e /www/go ]; do sleep 1; done; {SERVE_NAME}")))
+        .await;
     let (traffic, _) = under_traffic(w, leading_to("app=blue")).await;
-    w.pod_where("green is ready", |pod| pod["metadata"]["labels"]["app"] == "green" && container(pod)["ready"] == true).await;
+    w.pod_where("green is ready", |pod| pod["metadata"]["labels"]["app"] == "green" && container(pod)["ready"] == true)
+        .await;
     w.refuses(leading_to("app=green"), &["NO_READY_PODS"], "nothing listens on port 8080").await;
     is_held(w, leading_to("app=green"), "NOT_LISTENING").await;
 
@@ -106,10 +108,15 @@ async fn pods_that_are_ready_but_do_not_listen_get_no_traffic(w: &World) {
 
 async fn one_ready_pod_of_five_does_not_take_the_traffic_of_five(w: &World) {
     let green = |script: &str| {
-        app(Kind::StatefulSet, "green").replicas(5).spec("podManagementPolicy", json!("Parallel")).probed().running(script)
+        app(Kind::StatefulSet, "green")
+            .replicas(5)
+            .spec("podManagementPolicy", json!("Parallel"))
+            .probed()
+            .running(script)
     };
     w.deploy(&named(Kind::Deployment, "blue").replicas(5)).await;
-    w.deploy(&green(&format!("[ $(hostname) = green-0 ] || until [ -e /www/go ]; do sleep 1; done; {SERVE_NAME}"))).await;
+    w.deploy(&green(&format!("[ $(hostname) = green-0 ] || until [ -e /www/go ]; do sleep 1; done; {SERVE_NAME}")))
+        .await;
     let (traffic, _) = under_traffic(w, leading_to("app=blue")).await;
     w.pod_where("one is ready", |pod| pod["metadata"]["name"] == "green-0" && container(pod)["ready"] == true).await;
     w.refuses(leading_to("app=green"), &["CAPACITY_LOST"], "from 5 endpoints to 1").await;
@@ -150,17 +157,22 @@ async fn after_a_failover_the_first_connection_reaches_the_new_primary(w: &World
 async fn a_hand_written_slice_does_not_split_the_traffic_unasked(w: &World) {
     w.deploy(&named(Kind::Deployment, "outside").probed()).await;
     w.deploy(&named(Kind::Deployment, "inside").probed()).await;
-    let pod = w.pod_where("it runs", |pod| pod["metadata"]["labels"]["app"] == "outside" && container(pod)["ready"] == true).await;
+    let pod = w
+        .pod_where("it runs", |pod| pod["metadata"]["labels"]["app"] == "outside" && container(pod)["ready"] == true)
+        .await;
     let ip = w.plane().get(&w.path(&format!("pods/{pod}"))).await.unwrap()["status"]["podIP"].clone();
     let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", w.ns);
     let metadata = json!({"name": "by-hand", "labels": {"kubernetes.io/service-name": "web"}});
     let (endpoints, ports) = (json!([{"addresses": [ip]}]), json!([{"name": "http", "port": 8080}]));
-    w.plane().post(&slices, json!({"metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": ports})).await;
+    w.plane()
+        .post(&slices, json!({"metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": ports}))
+        .await;
     let (traffic, _) = under_traffic(w, leading_to("")).await;
     w.refuses(leading_to("app=inside"), &["FOREIGN_ENDPOINTS"], "by-hand").await;
 
     let how = Some(brisk(within(120.0)));
-    let allowed = w.try_ensure(leading_to("app=inside"), |r| (r.allow, r.cutover) = (strings(&["FOREIGN_ENDPOINTS"]), how));
+    let allowed =
+        w.try_ensure(leading_to("app=inside"), |r| (r.allow, r.cutover) = (strings(&["FOREIGN_ENDPOINTS"]), how));
     assert_eq!(found(&allowed.await.unwrap().readiness.unwrap().warnings), ["FOREIGN_ENDPOINTS"]);
     w.plane().delete(&format!("{slices}/by-hand")).await;
     sleep(Duration::from_secs(2)).await;
@@ -173,7 +185,8 @@ async fn a_port_or_a_service_that_an_ingress_names_is_not_removed(w: &World) {
     let admin = pb::ServicePort { target: Some(Target::TargetPort(8080)), ..port("admin", 81) };
     let (traffic, _) = under_traffic(w, leading_to("app=blue").with(|s| s.ports.push(admin))).await;
     let backend = json!({"service": {"name": "web", "port": {"name": "admin"}}});
-    let rule = json!({"host": "shop.example", "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
+    let rule =
+        json!({"host": "shop.example", "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
     let ingresses = format!("/apis/networking.k8s.io/v1/namespaces/{}/ingresses", w.ns);
     w.plane().post(&ingresses, json!({"metadata": {"name": "front"}, "spec": {"rules": [rule]}})).await;
 
@@ -206,7 +219,8 @@ async fn a_port_that_the_old_pods_refuse_too_does_not_hold_up_a_switch(w: &World
     w.deploy(&named(Kind::Deployment, "green")).await;
     let with = |number, labels| leading_to(labels).with(|s| s.ports.push(port("admin", number)));
     w.cut_over(with(9090, "app=blue"), brisk(within(120.0))).await.unwrap();
-    w.pod_where("green is ready", |pod| pod["metadata"]["labels"]["app"] == "green" && container(pod)["ready"] == true).await;
+    w.pod_where("green is ready", |pod| pod["metadata"]["labels"]["app"] == "green" && container(pod)["ready"] == true)
+        .await;
     w.refuses(with(9090, "app=green"), &["NO_READY_PODS"], "at port admin").await;
 
     w.force(with(9091, "app=blue")).await;

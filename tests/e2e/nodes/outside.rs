@@ -46,8 +46,12 @@ async fn changing_its_ip_and_then_moving_to_pods_loses_no_connection(w: &World) 
     w.until_answered_by(&address, HUB).await;
 
     let stop = w.plane().dir.join(format!("stop-{}", w.ns));
-    let script = format!("until [ -e {} ]; do timeout 3 busybox wget -qO- http://{address}/ || echo failed; sleep 0.02; done", stop.display());
-    let traffic = w.cluster("on").args(["node-a", "sh", "-c", &script]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let script = format!(
+        "until [ -e {} ]; do timeout 3 busybox wget -qO- http://{address}/ || echo failed; sleep 0.02; done",
+        stop.display()
+    );
+    let traffic =
+        w.cluster("on").args(["node-a", "sh", "-c", &script]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     sleep(Duration::from_secs(2)).await;
     for (definition, page) in [(at(SECOND_IP), SECOND_IP), (in_front_of("web"), "ok")] {
         let result: pb::ServiceResult = w.cut_over(definition, within(120.0)).await.unwrap();

@@ -77,10 +77,7 @@ async fn a_viewer_is_told_what_was_not_probed(w: &World) {
     w.ship(&web_app()).await;
     succeeds(w.kubectl().args(["create", "rolebinding", "view", "--clusterrole=view", "--user=alice"])).await;
     until("the right is in force", async || w.may("alice", "list", "pods").await).await;
-    w.cli_of_alice()
-        .run("wait --strict")
-        .await
-        .expect(0, &["✓ Deployment/web", "NOT_PROBED", "get on pods/proxy"]);
+    w.cli_of_alice().run("wait --strict").await.expect(0, &["✓ Deployment/web", "NOT_PROBED", "get on pods/proxy"]);
 }
 
 async fn a_pod_that_the_api_server_cannot_reach_passes(w: &World) {

@@ -44,13 +44,17 @@ async fn a_plain_wait_does_not_pass_a_crashing_upgrade_or_a_crash_loop(w: &World
     w.ship(&app(Kind::Deployment, "looping").running("httpd -p 8080 -h /www; sleep 4; exit 1")).await;
     w.ready("web").await;
     w.redeploy(&web_app().probed().running("exit 3")).await;
-    tokio::join!(w.fails_plainly("web", 20.0, "exited with code 3"), w.fails_plainly("looping", 20.0, "exited with code 1"));
+    tokio::join!(
+        w.fails_plainly("web", 20.0, "exited with code 3"),
+        w.fails_plainly("looping", 20.0, "exited with code 1")
+    );
 }
 
 async fn reach_does_not_count_the_answers_of_the_old_target(w: &World) {
     w.ship(&web_app()).await;
     w.ready("web").await;
-    w.force(in_front_of("web").with(|spec| spec.ports[0].target = Some(pb::service_port::Target::TargetPort(8081)))).await;
+    w.force(in_front_of("web").with(|spec| spec.ports[0].target = Some(pb::service_port::Target::TargetPort(8081))))
+        .await;
     w.fails_plainly("web", 3.0, "NOT_LISTENING").await;
 
     w.force(in_front_of("web").with(|spec| spec.r#type = "NodePort".into())).await;
@@ -76,7 +80,10 @@ async fn a_file_that_has_not_been_applied_does_not_pass(w: &World) {
 async fn a_job_that_shares_the_labels_is_waited_out(w: &World) {
     w.ship(&web_app()).await;
     w.deploy(&app(Kind::Job, "migrate").labels("app=web").running("sleep 25")).await;
-    w.pod_where("the Job runs", |pod| pod["metadata"]["labels"]["job-name"].is_string() && container(pod)["ready"] == true).await;
+    w.pod_where("the Job runs", |pod| {
+        pod["metadata"]["labels"]["job-name"].is_string() && container(pod)["ready"] == true
+    })
+    .await;
     w.svcops("wait web --fail-fast 5s").await.expect(0, &["✓ web"]);
     assert!(w.pods().await.iter().any(|pod| pod["status"]["phase"] == "Succeeded"));
 }
@@ -103,7 +110,9 @@ async fn a_paused_deployment_and_a_missing_storage_class_need_a_person(w: &World
 }
 
 async fn a_failed_test_of_an_earlier_release_does_not_count(w: &World) {
-    let failing = |name| app(Kind::Job, name).running("exit 1").pod("restartPolicy", json!("Never")).spec("backoffLimit", json!(0));
+    let failing = |name| {
+        app(Kind::Job, name).running("exit 1").pod("restartPolicy", json!("Never")).spec("backoffLimit", json!(0))
+    };
     let hook = |moment| json!({"labels": {"release": "shop"}, "annotations": {"helm.sh/hook": moment}});
     w.deploy_with(&web_app(), json!({"labels": {"release": "shop"}})).await;
     w.deploy_with(&failing("test"), hook("test")).await;
@@ -122,7 +131,11 @@ async fn a_jobs_own_container_is_blamed_and_not_its_sidecar(w: &World) {
 
 async fn a_job_that_is_held_open_names_the_container_that_runs(w: &World) {
     let container = |name, script| json!({"name": name, "image": "busybox:1", "command": shell(script)});
-    w.deploy(&app(Kind::Job, "migrate").pod("containers", json!([container("app", "true"), container("tunnel", "sleep 600")]))).await;
+    w.deploy(
+        &app(Kind::Job, "migrate")
+            .pod("containers", json!([container("app", "true"), container("tunnel", "sleep 600")])),
+    )
+    .await;
     w.pod_where("one has finished", |pod| super::support::container(pod)["state"]["terminated"].is_object()).await;
     w.svcops("wait Job/migrate --timeout 3s").await.expect(1, &["tunnel still runs"]);
 }

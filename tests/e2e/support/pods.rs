@@ -17,7 +17,8 @@ impl World {
 
     /// A Pod with no status. Its container has a port named "web".
     pub async fn create_pod(&self, name: &str, labels: &str, node: Option<&str>) {
-        let container = vouched_for(json!({"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]}));
+        let container =
+            vouched_for(json!({"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]}));
         // No scheduler has this name, so a Pod with no Node stays as the test leaves it.
         let spec = json!({"nodeName": node, "schedulerName": "nobody", "containers": [container]});
         let pod = json!({"metadata": {"name": name, "labels": map(labels)}, "spec": spec});

@@ -37,7 +37,8 @@ pub struct Workload {
 impl Workload {
     /// One healthy Pod with the label `app=<name>`, and a container "app" that declares port 80.
     pub fn new(kind: Kind, name: &str) -> Self {
-        let container = vouched_for(json!({"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 80}]}));
+        let container =
+            vouched_for(json!({"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 80}]}));
         let labels = map(&format!("app={name}"));
         Self { kind, name: name.into(), labels, replicas: 1, pod: json!({"containers": [container]}), spec: json!({}) }
     }

@@ -17,8 +17,8 @@ use tokio::{
 };
 
 use self::workload::NODES;
-pub(super) use self::{stand_in::stand_in_for, workload::objects_behind};
 pub use self::{network::SimulatedNetwork, workload::pod_selector};
+pub(super) use self::{stand_in::stand_in_for, workload::objects_behind};
 use super::{
     MemoryCluster,
     related::Related,

@@ -49,7 +49,8 @@ pub fn capacity<'a>(service: &Service, pods: &[&'a Pod], refused: &[String], rea
     // With publishNotReadyAddresses, Pods get traffic whether or not they are ready.
     let gets_traffic = |pod: &&&Pod| service.spec.publish_not_ready_addresses || pod.trouble.is_none();
     let receivers = || pods.iter().filter(gets_traffic);
-    let is_served = |port: &&Port| !refused.contains(&port.name) && receivers().any(|pod| pod.target_of(port).is_some());
+    let is_served =
+        |port: &&Port| !refused.contains(&port.name) && receivers().any(|pod| pod.target_of(port).is_some());
     let mut capacity = Capacity {
         served_ports: service.spec.ports.iter().filter(is_served).cloned().collect(),
         receivers: receivers().count(),

@@ -1,9 +1,12 @@
 //! The verdict on a Service that exists, or that is proposed.
 
 use super::{
+    absent,
     assessment::{Assessment, Phase},
     causes::{self, missing_pods},
-    absent, endpoints, log, proposed, role::Role, routes, settling,
+    endpoints, log, proposed,
+    role::Role,
+    routes, settling,
     warnings::{self, Inspection},
 };
 use crate::model::{

@@ -11,9 +11,8 @@ mod usual;
 
 use serde_json::json;
 
-use super::Policy;
-
 use self::rig::Row;
+use super::Policy;
 use crate::model::{
     error::Reason,
     finding::{Named, Warning},

@@ -169,7 +169,8 @@ impl Moment for Row {
             }
             Need::PodsElsewhere(_) => return Ok(Fact::Namespaces(self.elsewhere.clone())),
             Need::Services | Need::ServicesWithExternalIps => {
-                let other = |patch| ("web".into(), Arc::new(OtherService::from(patched::<Service>(SERVICE, patch))) as _);
+                let other =
+                    |patch| ("web".into(), Arc::new(OtherService::from(patched::<Service>(SERVICE, patch))) as _);
                 return Ok(Fact::Objects(Objects::new(self.services.iter().map(other))));
             }
             Need::Probe { probe, .. } => {

@@ -112,9 +112,9 @@ impl Moment for Row {
         let object = match need {
             Need::Routes(kind) => (*kind == self.kind()).then(|| self.route()),
             Need::Gateway(name) if name.namespace == "closed" => return Err(Error::new(Reason::Forbidden, "no")),
-            Need::Gateway(_) => {
-                Some(json!({"metadata": {"name": "edge", "generation": 1}, "spec": {"listeners": listeners}, "status": status}))
-            }
+            Need::Gateway(_) => Some(
+                json!({"metadata": {"name": "edge", "generation": 1}, "spec": {"listeners": listeners}, "status": status}),
+            ),
             Need::Services => Some(web()),
             other => panic!("routes do not need {other:?}"),
         };

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{check, rig::Row, trial::{Trial, time}};
+use super::{
+    check,
+    rig::Row,
+    trial::{Trial, time},
+};
 use crate::model::verdict::{Outcome, Policy};
 
 const ROWS: &str = r#"
@@ -130,7 +134,10 @@ fn a_wait_gives_up_only_on_what_has_failed_while_it_looked() {
         ends: String,
     }
     for Wait { case, looks, ends } in serde_saphyr::from_str::<Vec<Wait>>(WAITS).unwrap() {
-        let mut trial = Trial::new([looks[0].set()], Policy { fail_fast: Some(Duration::from_secs(60)), ..looks[0].usual_policy() });
+        let mut trial = Trial::new(
+            [looks[0].set()],
+            Policy { fail_fast: Some(Duration::from_secs(60)), ..looks[0].usual_policy() },
+        );
         let mut judgements: Vec<_> = looks.iter().map(|look| trial.look(&[look], look.at, look.at).unwrap()).collect();
         let last = judgements.pop().unwrap();
         assert_eq!(format!("{:?}", last.outcome), ends, "{case}: {}", last.verdicts[0].summary());

@@ -21,8 +21,12 @@ async fn ensure(ops: &Arc<Ops>) -> Answer<Vec<ServiceResult>> {
     };
     let definitions = (0..SERVICES).map(definition).collect();
     let options = BatchOptions { annotations: [].into(), reserved: Vec::new(), prune: true, intent: Intent::default() };
-    let request =
-        EnsureAppRequest { app, source: Source::Typed(Manifest::of_definitions(namespace, definitions)), options, cutover: None };
+    let request = EnsureAppRequest {
+        app,
+        source: Source::Typed(Manifest::of_definitions(namespace, definitions)),
+        options,
+        cutover: None,
+    };
     let ensured = ops.writes.ensure_app(&Call::own(Duration::from_secs(30)), request).await?;
     Ok(ensured.ensured.results.into_iter().map(|result| result.value).collect())
 }

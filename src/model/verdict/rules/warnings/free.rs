@@ -54,8 +54,10 @@ fn unfed(service: &Service, ready: usize, tally: &Tally, policy: &Policy) -> Opt
         return None;
     }
     if ready == 0 {
-        let remedy =
-            tally.left_out.as_deref().unwrap_or("write an EndpointSlice for it, and ask for a ready endpoint to wait for that");
+        let remedy = tally
+            .left_out
+            .as_deref()
+            .unwrap_or("write an EndpointSlice for it, and ask for a ready endpoint to wait for that");
         return Some(format!(
             "the Service has no selector and no ready endpoint, so nothing answers at its addresses; {remedy}"
         ));

@@ -22,7 +22,7 @@ pub struct Inspection<'a> {
 impl<'a> Inspection<'a> {
     pub fn new(readiness: &'a mut Readiness, signs: &'a mut Signs) -> Self {
         let (undecided, deciding_gaps, other_gaps, refused_ports) = Default::default();
- Self { readiness, signs, undecided, deciding_gaps, other_gaps, refused_ports }
+        Self { readiness, signs, undecided, deciding_gaps, other_gaps, refused_ports }
     }
 
     /// Takes in what the rule for `warning` has found, and what it could not read. Fails if it `blocks` and the caller may

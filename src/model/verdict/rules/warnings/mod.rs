@@ -13,12 +13,7 @@ mod workloads;
 
 pub use self::{found::Found, free::add_free, inspection::Inspection};
 use super::{causes, role::Role};
-use crate::model::{
-    error::Result,
-    finding::Warning,
-    service::Service,
-    verdict::snapshot::Reader,
-};
+use crate::model::{error::Result, finding::Warning, service::Service, verdict::snapshot::Reader};
 
 type Rule = fn(&Service, &mut Reader) -> Vec<Found>;
 
@@ -38,12 +33,7 @@ pub fn can_inspect(service: &Service) -> bool {
 }
 
 /// Adds the warnings that cost requests, and the causes of unready endpoints.
-pub fn inspect(
-    service: &Service,
-    role: &Role,
-    inspection: &mut Inspection,
-    reader: &mut Reader,
-) -> Result<()> {
+pub fn inspect(service: &Service, role: &Role, inspection: &mut Inspection, reader: &mut Reader) -> Result<()> {
     let has_pods = service.spec.selects_pods();
     let mut warnings = inspection.readiness.warnings.iter_mut();
     if let Some(warning) = warnings.find(|warning| has_pods && warning.reason == Warning::SomePodsNotReady) {
