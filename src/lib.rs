@@ -20,7 +20,7 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
-// These are layers, whose order is in `tests/e2e/layout.rs`. Each imports only from those below it.
+// These are layers, whose order is in `tests/e2e/project/layout.rs`. Each imports only from those below it.
 mod call;
 mod cli;
 mod cluster;

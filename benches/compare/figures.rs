@@ -1,4 +1,4 @@
-//! Single figures, such as counts and memory, each held against its targets. `tests/e2e/benchmark.rs` tests this file.
+//! Single figures, such as counts and memory, each held against its targets. `tests/e2e/project/benchmark.rs` tests this file.
 
 /// What was measured, and the most that it may be.
 pub struct Limit {

@@ -325,7 +325,7 @@ async fn a_pod_selector_asks_for_all_of_the_services_own(b: Backend) {
     assert_eq!(b.cluster.pod_selector(&b.create("web").await)["a"], "1");
 }
 
-/// The memory backend has no users. `tests/e2e/access.rs` has the refusal.
+/// The memory backend has no users. `tests/e2e/security/access.rs` has the refusal.
 async fn whoever_may_list_is_authorised_to(b: Backend) {
     for right in [super::Right::Get, super::Right::List] {
         assert!(b.cluster.is_allowed(&b.call, right, Some(&b.namespace)).await.unwrap());

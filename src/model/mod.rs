@@ -1,6 +1,6 @@
 //! Pure decisions over data. Nothing here is async, reads a clock, or knows tonic or kube.
 //!
-//! Each topic imports only from those above it in this list, and `tests/e2e/layout.rs` holds them to that.
+//! Each topic imports only from those above it in this list, and `tests/e2e/project/layout.rs` holds them to that.
 
 // What every topic is written with.
 pub mod phrases;

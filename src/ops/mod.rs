@@ -1,7 +1,7 @@
 //! One short driver for each operation: read, decide with the model, write, retry. Each takes a validated request and
 //! returns the whole answer, addresses and warnings included.
 //!
-//! Each topic imports only from those above it in this list, and `tests/e2e/layout.rs` holds them to that.
+//! Each topic imports only from those above it in this list, and `tests/e2e/project/layout.rs` holds them to that.
 
 pub mod base;
 

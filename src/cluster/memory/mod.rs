@@ -219,6 +219,6 @@ impl Cluster for MemoryCluster {
     }
 
     fn stand_in_for(&self, proposed: &Service) -> Option<StandIn> {
-        simulator::stand_in_for(self, proposed)
+        simulator::stand_in_for(&self.store, proposed)
     }
 }

@@ -1,6 +1,6 @@
 //! What a YAML scalar means to kubectl, whose rules are those of neither YAML 1.1 nor 1.2.
 //!
-//! `tests/e2e/manifest_scalars.rs` holds this file to kubectl itself.
+//! `tests/e2e/ensure/manifest_scalars.rs` holds this file to kubectl itself.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};

@@ -116,7 +116,8 @@ async fn settling_starts_over_when_the_ready_endpoints_change_but_not_when_they_
         after(6).await;
         rig.endpoints(&["b"]);
     };
-    assert_eq!(rig.steps(rig.wait(600, 10, 3600, true).await, meanwhile).await, ["0 progress SETTLING", "16 ready"]);
+    let steps = rig.steps(rig.wait(600, 10, 3600, true).await, meanwhile).await;
+    assert_eq!(steps, ["0 progress SETTLING", "6 progress SETTLING", "16 ready"]);
 }
 
 #[tokio::test(start_paused = true)]

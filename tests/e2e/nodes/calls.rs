@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::support::*;
-use crate::{grpcurl::call, support::*};
+use crate::{server::grpcurl::call, support::*};
 
 on_nodes!(a_service_that_is_ensured_and_awaited_answers_and_is_found_and_deleted);
 

@@ -7,8 +7,10 @@ use tonic::Code;
 
 use super::support::*;
 use crate::{
-    cutover::{reverting, within},
-    risks::DISRUPTIVE,
+    changes::{
+        cutover::{reverting, within},
+        risks::DISRUPTIVE,
+    },
     support::{
         traffic::{Traffic, page_at},
         workloads::{Kind, Workload},

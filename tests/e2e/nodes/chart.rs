@@ -11,7 +11,7 @@ use tokio::{
 
 use super::support::*;
 use crate::{
-    chart::helm,
+    server::chart::helm,
     support::{
         cli::{Cli, Ran, manifest},
         kubeconfig::succeeds,
@@ -116,7 +116,9 @@ impl Tenant {
             .unwrap();
         let mut lines = BufReader::new(forward.stdout.take().unwrap()).lines();
         let address = lines.next_line().await.unwrap().unwrap().split(' ').nth(2).unwrap().to_owned();
-        self.own.apply(&crate::addresses::ingress("pr-1", "pr-1.example", &[("/", "pr-1", 80)]).to_string()).await;
+        self.own
+            .apply(&crate::waits::addresses::ingress("pr-1", "pr-1.example", &[("/", "pr-1", 80)]).to_string())
+            .await;
         let preview = async |verb| {
             let mut python = Command::new("python3");
             python.args([

@@ -12,8 +12,8 @@ use tokio::{
 
 use super::support::*;
 use crate::{
-    cutover::within,
-    own_endpoints::outside,
+    changes::cutover::within,
+    ensure::own_endpoints::outside,
     support::{cli::Ran, *},
 };
 

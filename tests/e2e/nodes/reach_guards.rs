@@ -13,7 +13,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 
 use super::support::*;
-use crate::{access::as_user, addresses::reaching, revoked::EXPIRY, support::*};
+use crate::{
+    security::{access::as_user, revoked::EXPIRY},
+    support::*,
+    waits::addresses::reaching,
+};
 
 on_nodes!(
     a_server_connects_to_nothing_that_it_may_not,

@@ -7,7 +7,7 @@ use svcops::pb::{ReadinessPolicy, ServiceSet};
 use tokio::process::Command;
 
 use super::support::*;
-use crate::{addresses::ingress, support::*};
+use crate::{support::*, waits::addresses::ingress};
 
 on_nodes!(each_url_answers_and_what_is_called_broken_does_not);
 

@@ -1,13 +1,17 @@
 //! Pods for a Service that is only proposed. The simulator makes a Service's Pods from its spec, so the new ones would
 //! otherwise not exist before the write.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::workload;
 use crate::{
     cluster::{
         StandIn,
         memory::{
-            MemoryCluster,
             scenario::{Scenario, State},
+            store::Store,
         },
     },
     model::{names::ServiceKey, service::Service},
@@ -15,12 +19,12 @@ use crate::{
 
 /// Removes the Pods when it is dropped.
 struct Pods {
-    cluster: MemoryCluster,
+    store: Arc<Mutex<Store>>,
     key: ServiceKey,
 }
 
-pub fn stand_in_for(cluster: &MemoryCluster, proposed: &Service) -> Option<StandIn> {
-    let mut store = cluster.store.lock();
+pub(in crate::cluster::memory) fn stand_in_for(shared: &Arc<Mutex<Store>>, proposed: &Service) -> Option<StandIn> {
+    let mut store = shared.lock();
     if !store.has_pods_for_any_selector() {
         return None;
     }
@@ -34,12 +38,12 @@ pub fn stand_in_for(cluster: &MemoryCluster, proposed: &Service) -> Option<Stand
     let mut objects = workload::build(&service, &scenario, 0);
     objects.retain(|object| object.as_slice().is_none() && object.resource != "ingresses");
     store.set_workload(&service.key(), objects);
-    let pods = Pods { cluster: cluster.clone(), key: service.key() };
+    let pods = Pods { store: shared.clone(), key: service.key() };
     Some(StandIn { pod_selector: workload::pod_selector(&service), _pods: Box::new(pods) })
 }
 
 impl Drop for Pods {
     fn drop(&mut self) {
-        self.cluster.store.lock().set_workload(&self.key, Vec::new());
+        self.store.lock().set_workload(&self.key, Vec::new());
     }
 }

@@ -43,8 +43,8 @@ const ROWS: &str = r#"
 - {case: no right to probe, service: *web, pods: [*app], probes: {8080: forbidden}, warnings: [NOT_PROBED], says: pods/proxy}
 - {case: a mesh, service: *web, pods: [{spec: {containers: [{name: app}, {name: istio-proxy}]}}], warnings: [NOT_PROBED], says: mesh's proxy}
 
-- {case: metrics of nothing, service: &metrics {spec: {clusterIP: None, ports: [{name: http-metrics, port: 10259}]}}, slices: [], pods: [], warnings: [NO_MATCHING_PODS]}
-- {case: the same when it is asked about alone, is_one_service: true, service: *metrics, slices: [], pods: [], blockers: [NO_MATCHING_PODS]}
+- {case: metrics of nothing, service: &metrics {spec: {clusterIP: None, ports: [{name: http-metrics, port: 10259}]}}, slices: &none [{endpoints: []}], pods: [], warnings: [NO_MATCHING_PODS]}
+- {case: the same when it is asked about alone, is_one_service: true, service: *metrics, slices: *none, pods: [], blockers: [NO_MATCHING_PODS]}
 - case: a headless Service with a port that no container has
   service: {spec: {clusterIP: None, ports: [{name: http, port: 80, targetPort: 8080}, {name: rpc, port: 81, targetPort: rpc}]}}
   pods: [*app]

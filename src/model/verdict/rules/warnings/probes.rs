@@ -45,7 +45,12 @@ struct Group {
 }
 
 pub fn add(service: &Service, in_use: &[&BackendPort], inspection: &mut Inspection, reader: &mut Reader) -> Result<()> {
-    let Some(selected) = reader.pods().filter(|_| !reader.has_more_to_read()) else { return Ok(()) };
+    let Some(selected) = reader.pods() else {
+        return inspection.add(Warning::NotListening, Vec::new(), reader.take_gaps(), true);
+    };
+    if reader.has_more_to_read() {
+        return Ok(());
+    }
     let mut pods: Vec<&Pod> = selected.ready().collect();
     pods.sort_by_key(|pod| Reverse(pod.created));
     pods.truncate(MOST_PODS);

@@ -1,0 +1,7 @@
+//! Connecting to the API server, and bearing its faults.
+
+mod api_server_trouble;
+mod chaos;
+mod connecting;
+mod faults;
+mod outages;

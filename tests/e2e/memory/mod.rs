@@ -1,0 +1,4 @@
+//! The memory backend's own features.
+
+mod intercept;
+mod simulator;
