@@ -18,6 +18,7 @@
 //! # }
 //! ```
 
+#![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
 // These are layers, whose order is in `tests/e2e/project/layout.rs`. Each imports only from those below it.

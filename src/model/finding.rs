@@ -89,7 +89,7 @@ macro_rules! named {
 pub(super) use named;
 
 named! {
-    /// What a write may break. docs/safe-writes.md explains each.
+    /// What a write may break. docs/changes.md explains each.
     Risk {
         LoadBalancerReleased = "LOAD_BALANCER_RELEASED",
         SourceRangesRemoved = "SOURCE_RANGES_REMOVED",

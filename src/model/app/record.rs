@@ -1,4 +1,4 @@
-//! What svcops stores on a Service. Every later release must read all of it; docs/safe-writes.md gives the format.
+//! What svcops stores on a Service. Every later release must read all of it; docs/ownership.md gives the format.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,14 @@
 //! What a YAML scalar means to kubectl, whose rules are those of neither YAML 1.1 nor 1.2.
 //!
-//! `tests/e2e/ensure/manifest_scalars.rs` holds this file to kubectl itself.
+//! `tests/e2e/ensure/manifest_scalars.rs` holds this file to kubectl itself. They differ in these:
+//!
+//! | Input | kubectl | svcops |
+//! |---|---|---|
+//! | U+0085, U+2028 or U+2029, where kubectl takes it for the end of a line | Changes the value, or refuses it | Refuses it. The escapes `\N`, `\L` and `\P` work. |
+//! | `!!binary` that is not UTF-8 | Replaces the bytes | Refuses it |
+//! | `!!timestamp` | Takes the text | Refuses it |
+//! | The escapes `\/` and `\ud83d\ude00` in YAML | Refuses them | Reads them as JSON does |
+//! | A key, and later in the map a `<<` that has it too | Takes the merged value | Takes the first, as YAML specifies |
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};

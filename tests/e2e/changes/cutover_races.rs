@@ -114,7 +114,8 @@ async fn an_edit_during_the_wait_is_not_overwritten(w: World) {
         w.edit("web", edit).await;
         w.set_ready("green", true).await;
     };
-    let cutover = || w.cut_over(on_track("green"), brisk(within(60.0)));
+    // A replica that is already watching those Pods would not ask for them again.
+    let cutover = async || w.replica(&[]).await.cut_over(on_track("green"), brisk(within(60.0))).await;
     let ((), failed) = tokio::join!(meanwhile(json!({"spec": {"sessionAffinity": "ClientIP"}})), cutover());
     refused(failed, Code::FailedPrecondition, "VERSION_MISMATCH", "while this call waited");
     assert_eq!(w.track().await, "blue");

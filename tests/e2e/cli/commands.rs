@@ -44,7 +44,7 @@ async fn every_command(w: &World, cli: &Cli) {
         ("wait -l svcops/app=shop", 0, &url, ""),
         ("find --app shop", 0, &format!("web {url} CLUSTER_DNS"), ""),
         ("find --app shop --address", 0, &url, ""),
-        ("export web", 0, &w.export_name(), "exporting web"),
+        ("export web --require-confirmed=false", 0, &w.export_name(), "exporting web"),
         ("export typo", 1, "", "SERVICE_NOT_FOUND"),
         ("unexport web", 0, "web export deleted\n", ""),
         ("apply -f - --app shop", 0, "cart created", ""),

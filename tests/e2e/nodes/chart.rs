@@ -20,7 +20,10 @@ use crate::{
     },
 };
 
-on_nodes!(the_chart_serves_tenants_through_an_upgrade_and_a_rotation);
+on_nodes!(
+    the_chart_serves_tenants_through_an_upgrade_and_a_rotation,
+    the_static_binary_resolves_names_without_nss_modules
+);
 
 const IMAGE: &str = "image.repository=registry.example/svcops,image.tag=test";
 const VALUES: &str = "reach.enabled=true,service.type=NodePort";
@@ -208,4 +211,17 @@ async fn the_chart_serves_tenants_through_an_upgrade_and_a_rotation(w: &World) {
         Ran::of(wait).await.expect(0, &["✓ last"]);
     }
     tenant.own.clear().await;
+}
+
+async fn the_static_binary_resolves_names_without_nss_modules(w: World) {
+    w.ensure(web("ClusterIP")).await;
+    let cli = w.cli();
+    // Whatever obeys this file finds no host at all.
+    cli.write("nsswitch.conf", "hosts: absent [UNAVAIL=return] files\n");
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", r#"mount --bind nsswitch.conf /etc/nsswitch.conf && exec "$@""#, "sh"]);
+    command.arg(std::env::var("SVCOPS_TEST_STATIC_BINARY").unwrap()).current_dir(&cli.dir);
+    let server = format!("http://localhost:{}", w.server.address().port());
+    command.args(["status", "web", "--no-rollout", "--min-ready", "0", "-n", &w.ns, "--server", &server]);
+    assert!(printed(&mut command).await.contains("✓ web"));
 }

@@ -42,7 +42,8 @@ impl World {
 
     pub async fn may(&self, user: &str, verb: &str, resource: &str) -> bool {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let wanted = json!({"namespace": self.ns, "verb": verb, "resource": resource, "subresource": subresource});
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let wanted = json!({"namespace": self.ns, "verb": verb, "group": group, "resource": resource, "subresource": subresource});
         let spec = json!({"user": user, "resourceAttributes": wanted});
         self.plane().post("/apis/authorization.k8s.io/v1/subjectaccessreviews", json!({"spec": spec})).await["status"]["allowed"]
             == true

@@ -189,6 +189,11 @@ async fn a_namespaced_gateway_has_just_the_rights_it_needs(w: World) {
     }
     let account = format!("system:serviceaccount:{}:svcops", w.ns);
     assert!(!w.may(&account, "list", "services").await && tenant.may(&account, "get", "pods/proxy").await);
+
+    let may_write_slices = async || tenant.may(&account, "create", "endpointslices.discovery.k8s.io").await;
+    assert!(!may_write_slices().await);
+    helm(&w, &[&values[..], &["rbac.writeEndpointSlices=true"]].concat()).await.unwrap();
+    until("it may write slices", may_write_slices).await;
 }
 
 async fn the_image_the_user_and_more_rights_can_be_chosen(w: World) {

@@ -62,7 +62,8 @@ async fn the_five_rpcs_work_on_a_cluster(w: World) {
     w.install_exports().await;
     w.pod("web-0", "app=web", true).await;
     w.dns.publish(&w.export_name(), &["198.51.100.1"]).await;
-    five_rpcs(&w.process("svcops", &[]).await, &w.ns).await;
+    let svcops = w.process("svcops", &[]).await;
+    tokio::join!(five_rpcs(&svcops, &w.ns), w.answer_export(&["Ready/True/Exported"]));
 }
 
 #[tokio::test]

@@ -269,7 +269,7 @@ async fn warnings_that_need_no_look_up_come_with_every_wait(w: World) {
     w.plane().patch(&w.path("services/web/status"), status).await;
     w.pod("web-0", "app=web", true).await;
     assert_eq!(w.wait("web", 60.0, by_endpoints()).await.unwrap().warnings, []);
-    w.ensure(asking_for("203.0.113.2")).await;
+    w.try_ensure(asking_for("203.0.113.2"), |r| r.protect = Some(false)).await.unwrap();
 
     for (name, reason, words) in [
         ("manual", "NO_ENDPOINTS", &["selector"][..]),
