@@ -213,7 +213,7 @@ async fn the_chart_serves_tenants_through_an_upgrade_and_a_rotation(w: &World) {
     tenant.own.clear().await;
 }
 
-async fn the_static_binary_resolves_names_without_nss_modules(w: World) {
+async fn the_static_binary_resolves_names_without_nss_modules(w: &World) {
     w.ensure(web("ClusterIP")).await;
     let cli = w.cli();
     // Whatever obeys this file finds no host at all.

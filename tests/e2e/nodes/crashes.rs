@@ -8,7 +8,7 @@ use crate::support::{workloads::Kind, *};
 on_nodes!(
     a_wait_that_begins_in_a_back_off_fails,
     a_container_that_exits_with_zero_again_and_again_fails,
-    a_liveness_probe_on_the_wrong_port_fails_the_wait_and_status_warns,
+    a_liveness_probe_on_the_wrong_port_fails_the_wait_and_status,
     a_container_that_serves_for_less_than_settle_fails_at_the_timeout,
     a_sidecar_that_crashes_fails,
     pods_that_are_ready_between_evictions_fail,
@@ -38,9 +38,9 @@ async fn a_container_that_exits_with_zero_again_and_again_fails(w: &World) {
     w.svcops(WAIT).await.expect(1, &["CRASHING", "exited with code 0", "(STUCK)"]);
 }
 
-async fn a_liveness_probe_on_the_wrong_port_fails_the_wait_and_status_warns(w: &World) {
+async fn a_liveness_probe_on_the_wrong_port_fails_the_wait_and_status(w: &World) {
     w.ship(&web_app().container("livenessProbe", json!({"tcpSocket": {"port": 9}, "periodSeconds": 2}))).await;
-    w.status_saying("warning RESTARTING").await.expect(0, &["Liveness probe failed", "code 137", " ago"]);
+    w.status_saying("RESTARTING").await.expect(1, &["Liveness probe failed", "code 137"]);
     w.svcops(WAIT).await.expect(1, &["CRASHING", "Liveness probe failed", "(STUCK)"]);
 }
 

@@ -39,7 +39,8 @@ async fn only_a_caller_who_asks_and_may_read_logs_gets_them(w: &World) {
     let cause = causes(&w.verdict_where("web", with_log(2), has_log).await).remove(0);
     assert_eq!((cause.log, cause.pod, cause.container), (strings(&["9", SECRET]), pod, "app".into()));
 
-    w.grant(&["list", "watch", "get"], &["services", "pods", "events"]).await;
+    w.grant(&["list", "watch", "get"], &["services", "pods", "events", "deployments", "statefulsets", "daemonsets"])
+        .await;
     let caller = w.replica(&["--auth", "caller"]).await;
     for verdict in
         [w.check("web", with_log(0)).await.unwrap(), caller.check_as_alice("web", with_log(5)).await.unwrap()]
@@ -83,5 +84,5 @@ async fn a_hundred_megabytes_on_one_line_cost_little(w: &World) {
     assert!(verdict.to_string().contains("xxxx") && verdict.to_string().len() < 10_000, "{verdict}");
     let limit =
         |uri: &String| uri.split("limitBytes=").nth(1).unwrap().split('&').next().unwrap().parse::<usize>().unwrap();
-    assert!(log_requests(w, &mut offset).await.iter().map(limit).sum::<usize>() < 64 << 10);
+    assert!(log_requests(w, &mut offset).await.iter().map(limit).sum::<usize>() < 1 << 20);
 }

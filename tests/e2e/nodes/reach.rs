@@ -56,7 +56,7 @@ async fn what_does_not_answer_says_what_happened(w: &World) {
     w.svcops("wait web --reach=/index.html").await.expect(0, &["✓ web"]);
     for (arguments, words) in [
         ("web --reach=/missing", "/missing answers 404"),
-        ("astray --reach", "refuses connections"),
+        ("astray --reach --probe=false", "refuses connections"),
         ("web --reach --reach-kind cluster-ip", "cannot be connected to"),
         ("web --reach --reach-kind cluster-dns", "answers only inside its cluster"),
     ] {

@@ -131,6 +131,11 @@ async fn a_server_connects_to_nothing_that_it_may_not(w: &World) {
     only_hub.wait("both", 60.0, reaching(AddressKind::Unspecified, "")).await.unwrap();
 }
 
+/// This needs no right on Pods.
+fn only_reaching_the_load_balancer(path: &str) -> pb::ReadinessPolicy {
+    pb::ReadinessPolicy { inspect: Some(false), ..reaching(AddressKind::LoadBalancer, path) }
+}
+
 async fn a_request_takes_a_right_and_stays_a_path_on_that_address(w: &World) {
     let listener = Listener::start().await;
     w.deploy(&web_app()).await;
@@ -140,7 +145,7 @@ async fn a_request_takes_a_right_and_stays_a_path_on_that_address(w: &World) {
     let wait = async |token: &str, path: &str| {
         server
             .client()
-            .await_ready(as_user(token, w.wait_request("web", 60.0, reaching(AddressKind::LoadBalancer, path))))
+            .await_ready(as_user(token, w.wait_request("web", 60.0, only_reaching_the_load_balancer(path))))
             .await
     };
     refused(wait("alice-token", "/").await, Code::PermissionDenied, "FORBIDDEN", "services/proxy");
@@ -169,7 +174,7 @@ async fn requests_stop_when_their_caller_loses_the_right(w: &World) {
     w.grant(&["get"], &["services", "services/proxy"]).await;
     let server = w.replica(&["--auth=caller", "--allow-reach", &format!("--reach-cidr={HUB}/32")]).await;
     let mut client = server.client();
-    let request = w.wait_request("web", 120.0, reaching(AddressKind::LoadBalancer, "/"));
+    let request = w.wait_request("web", 120.0, only_reaching_the_load_balancer("/"));
     let wait = tokio::spawn(async move { client.await_ready(as_user("alice-token", request)).await });
     until("it sends requests", async || !listener.heard.lock().is_empty()).await;
 

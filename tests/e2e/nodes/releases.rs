@@ -10,7 +10,7 @@ use crate::support::{
 };
 
 on_nodes!(
-    a_worker_that_crashes_is_named_as_unchecked_or_fails_the_wait,
+    a_worker_that_crashes_fails_the_wait_unless_it_is_skipped,
     a_failed_migration_ends_the_wait_at_once_with_its_log,
     a_job_that_deletes_its_pod_still_shows_the_log,
     a_job_that_needs_a_second_try_passes,
@@ -61,16 +61,16 @@ async fn judge(w: &World, workload: &Workload, flags: &[&str]) -> Vec<Ran> {
     all
 }
 
-async fn a_worker_that_crashes_is_named_as_unchecked_or_fails_the_wait(w: &World) {
+async fn a_worker_that_crashes_fails_the_wait_unless_it_is_skipped(w: &World) {
     let worker = app(Kind::Deployment, "worker").running("echo no queue; exit 1").probed();
-    let ran = judge(w, &worker, &["", "--workloads --fail-fast 6s"]).await;
-    ran[0].expect(0, &["not checked: Deployment/worker; add --workloads"]);
+    let ran = judge(w, &worker, &["--skip Deployment/worker", "--fail-fast 6s"]).await;
+    ran[0].expect(0, &["✓ web"]);
     ran[1].expect(1, &["✗ Deployment/worker", "CRASHING", "│ no queue", "2 of 3 ready (STUCK)"]);
 }
 
 async fn a_failed_migration_ends_the_wait_at_once_with_its_log(w: &World) {
-    let ran = judge(w, &job("echo no such column; exit 3", 0), &["", "--workloads --fail-fast 1h"]).await;
-    ran[0].expect(0, &["not checked: Job/migrate"]);
+    let ran = judge(w, &job("echo no such column; exit 3", 0), &["--skip Job", "--fail-fast 1h"]).await;
+    ran[0].expect(0, &["✓ web"]);
     ran[1].expect(1, &["JOB_FAILED", "BackoffLimitExceeded", "code 3", "│ no such column", "(STUCK)"]);
 }
 

@@ -28,7 +28,7 @@ async fn a_slice_whose_port_has_another_name_carries_nothing(w: &World) {
     w.until_proxied().await;
     w.svcops("status right wrong")
         .await
-        .expect(0, &["right  1/1", "wrong  0/0", "NO_ENDPOINTS", "under the name \"web\""]);
+        .expect(1, &["right  1/1", "wrong  0/0", "NO_ENDPOINTS", "under the name \"web\""]);
     assert!(w.answers(&w.dns_name("right")).await && !w.answers(&w.dns_name("wrong")).await);
 }
 
@@ -47,7 +47,7 @@ async fn the_first_of_two_ports_with_one_name_gets_the_traffic(w: &World) {
     app.pod["containers"].as_array_mut().unwrap().insert(0, agent);
     w.deploy(&app).await;
     w.ensure(web("ClusterIP").with(|spec| spec.ports = vec![named_target("http", 80, "http")])).await;
-    w.svcops("wait web").await.expect(0, &["TARGET_PORT_AMBIGUOUS", "goes to 9000 of the container agent"]);
+    w.status_saying("NOT_LISTENING").await.expect(1, &["TARGET_PORT_AMBIGUOUS", "goes to 9000 of the container agent"]);
     w.until_proxied().await;
     assert!(!w.answers(&w.dns_name("web")).await);
 }

@@ -43,6 +43,12 @@ const ROWS: &str = r#"
 - {case: no right to probe, service: *web, pods: [*app], probes: {8080: forbidden}, warnings: [NOT_PROBED], says: pods/proxy}
 - {case: a mesh, service: *web, pods: [{spec: {containers: [{name: app}, {name: istio-proxy}]}}], warnings: [NOT_PROBED], says: mesh's proxy}
 
+- case: an eviction that the slices and the Deployment have yet to show
+  service: *web
+  pods: [{status: {phase: Failed, reason: Evicted, message: disk, conditions: []}}]
+  blockers: [RESTARTING]
+  causes: [EVICTED]
+
 - {case: metrics of nothing, service: &metrics {spec: {clusterIP: None, ports: [{name: http-metrics, port: 10259}]}}, slices: &none [{endpoints: []}], pods: [], warnings: [NO_MATCHING_PODS]}
 - {case: the same when it is asked about alone, is_one_service: true, service: *metrics, slices: *none, pods: [], blockers: [NO_MATCHING_PODS]}
 - case: a headless Service with a port that no container has

@@ -41,15 +41,21 @@ impl<'a> Inspection<'a> {
             self.undecided.push(warning);
             self.deciding_gaps.extend(gaps);
         }
-        for Found { object, statement, trace, only_blocks, .. } in found {
+        for Found { object, statement, mut trace, only_blocks, .. } in found {
             let is_told = self.readiness.causes().any(|cause| cause.object == object);
             if only_blocks && is_told {
                 continue;
             }
             let mut blocker = BlockerReason::Warning(warning).because(statement);
+            // Once another blocker has said what is wrong with a workload, that it has not rolled out adds nothing,
+            // unless its controller has given up.
+            let is_repeated = warning == Warning::RolloutIncomplete && is_told;
+            let has_given_up = trace.signs.faults.iter().any(|sign| sign.fault.cause.is_none());
+            if is_repeated {
+                trace.causes.clear();
+            }
             self.signs.extend(trace.apply_to(&mut blocker, &[]));
-            // That a workload has not rolled out adds nothing, once another blocker has said what is wrong with it.
-            if !(warning == Warning::RolloutIncomplete && is_told) {
+            if !is_repeated || has_given_up {
                 self.readiness.blockers.push(blocker);
             }
         }

@@ -14,6 +14,7 @@ pub fn undeclared_ports(service: &Service, reader: &mut Reader) -> Vec<Found> {
     let Some(selected) = reader.pods() else { return Vec::new() };
     let mut undeclared = Vec::new();
     let mut example = None;
+    let mut is_declared_elsewhere = false;
     // Charts often leave those undeclared.
     let is_checked = |port: &&Port| !port.is_for_metrics() || service.spec.ports.iter().all(Port::is_for_metrics);
     for port in reader.target.policy.ports(service).filter(is_checked) {
@@ -25,14 +26,18 @@ pub fn undeclared_ports(service: &Service, reader: &mut Reader) -> Vec<Found> {
         if let Some(pod) = selected.alive().find(lacks_it) {
             undeclared.push(format!("port {} targets {number}/{}", port.label(), port.protocol));
             example.get_or_insert(pod);
+            let declares_it = |other: &Pod| other.ports.iter().any(|own| own.number == number);
+            is_declared_elsewhere |=
+                selected.alive().any(|other| other.workload() != pod.workload() && declares_it(other));
         }
     }
     let Some(pod) = example else { return Vec::new() };
     let object = pod.workload();
     let declared =
         pod.ports.iter().filter(|own| !own.is_injected).map(|own| format!("{}/{}", own.number, own.protocol));
+    let remedy = if is_declared_elsewhere { "narrow the selector" } else { "correct targetPort" };
     let statement = format!(
-        "{}, but {object} declares only {}; correct targetPort, or declare the port if the container does listen on it",
+        "{}, but {object} declares only {}; {remedy}, or declare the port if the container does listen on it",
         some_of(undeclared, 5),
         some_of(declared, 10)
     );

@@ -72,9 +72,14 @@ fn restarted<'a>(pods: &[&'a Pod], reader: &mut Reader<'a>) -> Option<Found> {
 }
 
 fn evicted(pods: &[&Pod], reader: &Reader) -> Option<Found> {
-    let evictions = Evictions::among(pods, reader).filter(|evictions| evictions.newest.trouble.is_none())?;
+    let evictions = Evictions::among(pods, reader)?;
     let mut trace = Trace::default();
     trace.add_symptom(evictions.symptom(), evictions.newest, 0);
+    // The slices and the workload's status may go on counting the evicted Pod for a moment.
+    if evictions.newest.trouble.is_some() {
+        let found = Found::new(evictions.newest.workload(), "it has no ready replacement yet".into());
+        return (evictions.newest.workload().kind != "Job").then(|| Found { only_blocks: true, ..found.traced(trace) });
+    }
     let statement = format!("its replacement is ready, but that was only {} ago", say(evictions.latest_age()?));
     Some(Found::new(evictions.newest.workload(), statement).traced(trace))
 }
