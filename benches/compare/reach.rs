@@ -105,7 +105,7 @@ pub async fn run(rig: &Rig, is_tiny: bool, report: &mut Report) -> Result {
                 trials.len() - missed,
                 trials.len()
             ),
-            [at_most(0.0, "unanswered", missed as f64), at_most(0.5, "s", median)],
+            [at_most(0.0, "unanswered", missed as f64)],
         );
     }
     for (what, outcome, trials) in

@@ -6,5 +6,6 @@ mod clocks;
 mod failures;
 mod past;
 mod record;
+mod spells;
 
 pub use self::{past::Past, record::History};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{clocks::Clocks, failures::Failures};
+use super::{clocks::Clocks, failures::Failures, spells::Spells};
 use crate::model::{
     finding::Evidence,
     reach::PROXY_LAG,
@@ -28,6 +28,7 @@ pub struct Past {
     steady: Option<(u64, Duration)>,
     /// The version of a Service, and since when nothing but the proxies' time has been against that.
     held: Option<(u64, Duration)>,
+    spells: Spells,
     pub(super) clocks: Clocks,
     pub(super) failures: Failures,
 }
@@ -86,7 +87,12 @@ impl Past {
     ) -> Option<Duration> {
         let verdict = &mut member.readiness;
         let unsettled = match self.steady {
-            _ if policy.inspect => member.unsettled.take().map(|(left, why)| (now + left, why)),
+            _ if policy.inspect => {
+                let of_pods = member.unsettled.take().map(|(left, why)| (now + left, why));
+                let after_a_relapse = self.spells.observe(verdict, of_pods.is_none(), policy.settle, now);
+                let why = "it was ready once and did not stay so, and must now last longer than it did then";
+                of_pods.max(after_a_relapse.map(|until| (until, why.into())))
+            }
             // One look cannot see endpoints stay the same.
             Some((_, since)) if !is_a_check && since + policy.settle > now => Some((
                 since + policy.settle,

@@ -151,10 +151,10 @@ fn a_wait_gives_up_only_on_what_has_failed_while_it_looked() {
 }
 
 #[test]
-fn a_pod_that_is_ready_for_nine_seconds_in_sixteen_never_passes() {
+fn a_pod_that_is_ready_for_nine_seconds_in_sixteen_never_passes_even_if_one_spell_is_longer() {
     let mut trial = Trial::new([Row::default().set()], Policy { probe: false, ..Row::default().usual_policy() });
     for second in 0..100 {
-        let (since, is_ready) = (second / 16 * 16, second % 16 < 9);
+        let (since, is_ready) = (second / 16 * 16, second % 16 < if second / 16 == 2 { 12 } else { 9 });
         let condition = serde_json::json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": since});
         let pods = Some(vec![serde_json::json!({"status": {"conditions": [condition]}})]);
         let row = Row { pods, slices: (!is_ready).then(Vec::new), ..Row::default() };
