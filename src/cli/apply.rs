@@ -118,13 +118,14 @@ impl Run for Apply {
 
         let (flags, watch) = (&self.wait_flags, self.revert_within.unwrap_or_default());
         let end = Instant::now() + flags.timeout;
+        // The wait below covers the Services that are not switched, and shows each as it goes. But a prune must come after them.
+        let left_for_later = (!self.ensure.prune).then(|| "Service".to_owned());
         let with_cutover = || pb::EnsureAppServicesRequest {
             cutover: Some(pb::Cutover {
                 timeout: connect::time_left(end),
                 policy: Some(release.policy(flags.policy())),
                 revert_within: self.revert_within.and_then(flags::proto),
-                // The wait below covers the Services that are not switched, and shows each as it goes.
-                skip: release.set.skip.iter().cloned().chain(["Service".into()]).collect(),
+                skip: release.set.skip.iter().cloned().chain(left_for_later.clone()).collect(),
             }),
             ..request.clone()
         };

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Display, sync::Arc};
 
 use super::{targets, traffic::Traffic};
 use crate::model::{
-    endpoints::slice::Slice,
+    endpoints::{own, slice::Slice},
     ensure::risks::about,
     finding::{Finding, Risk},
     phrases::{self, count, one_line, some_of},
@@ -65,13 +65,14 @@ pub fn pods_unknown(target: &Service, why: impl Display) -> Finding<Risk> {
 }
 
 /// Someone else's slices would go on serving.
-pub fn last_ip_lost(live: &Service, slices: &[Arc<Slice>]) -> Option<Finding<Risk>> {
+pub fn last_ip_lost(live: &Service, target: &Service, slices: &[Arc<Slice>]) -> Option<Finding<Risk>> {
     slices.iter().all(|slice| slice.is_own() || !slice.gets_traffic_of(live)).then(|| {
         let ips = some_of(live.metadata.own_endpoints(), 3);
+        let instead = own::warning(target).unwrap_or_else(|| "gets no others".into());
         about(
             Risk::NoReadyPods,
             live,
-            format_args!("would serve nothing, as it loses its endpoints ({ips}) and gets no others"),
+            format_args!("would serve nothing, as it loses its endpoints ({ips}) and {instead}"),
         )
     })
 }

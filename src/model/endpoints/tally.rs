@@ -30,6 +30,8 @@ pub struct Tally {
     pub left_out: Option<String>,
     /// The name of someone else's slice that takes a share of the traffic.
     pub foreign: Option<Box<str>>,
+    /// Pods that are left over from a selector take a share of the traffic that is meant for the definition's endpoints.
+    pub has_leftovers: bool,
 }
 
 impl Tally {
@@ -65,6 +67,9 @@ impl Tally {
                 fingerprint: ready.iter().fold(0, |sum: u64, id| sum.wrapping_add(*id)),
             },
             foreign: slices.iter().find(|slice| slice.is_foreign_to(service)).map(|slice| slice.name.clone()),
+            has_leftovers: slices.iter().any(|slice| {
+                slice.is_foreign_to(service) && (slice.is_from_selector() || slice.has_leftover_pods(service))
+            }),
             by_port: service.spec.ports.iter().map(serving_port).collect(),
             is_pending: service.spec.selects_pods() && (current.is_empty() || current.len() < slices.len()),
             written_at: slices.iter().map(|slice| slice.written_at).max().flatten().max(service.metadata.written_at),

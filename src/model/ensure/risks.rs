@@ -244,16 +244,14 @@ fn selector_removed(live: &Service, target: &Service, recreates: bool) -> Option
     if !live.spec.selects_pods() || target.spec.selects_pods() {
         return None;
     }
-    let (namespace, name) = (&live.metadata.namespace, &live.metadata.name);
     let message = if target.spec.is_external_name() {
         "becomes an alias, so its Pods get no more traffic and any cluster IP is released".into()
     } else if recreates {
         "loses its selector, so it has no endpoints until someone writes them".into()
     } else {
+        let remedy = live.commands_to_remove_leftovers();
         format!(
-            "loses its selector, and its Pods' present IPs stay published after the Pods have gone; to remove them, run: \
-             kubectl -n {namespace} delete endpoints {name}; kubectl -n {namespace} delete endpointslices -l \
-             kubernetes.io/service-name={name},endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io"
+            "loses its selector, and its Pods' present IPs stay published after the Pods have gone; to remove them, run: {remedy}"
         )
     };
     Some(about(Risk::SelectorRemoved, live, message))

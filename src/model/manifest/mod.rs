@@ -32,6 +32,7 @@ use super::{
     phrases::{clip, quoted, some_of},
     service::{HEADLESS, Metadata, Object, Spec, is_empty},
 };
+use crate::model::service::ENDPOINTS_ANNOTATION;
 
 /// What the cluster writes, and a copy of a live object therefore has.
 const SERVER_FIELDS: [&str; 10] = [
@@ -134,8 +135,16 @@ fn define_all(reader: Reader, scope: Scope) -> Result<Manifest> {
     let define = |service: Found| {
         let namespace = service.namespace(default.as_ref())?;
         let Found { place, metadata, spec, unknown_fields, copy_of, warnings } = service;
-        let mut definition =
-            Definition::with_unknown_fields(&namespace, metadata, spec, Origin::Manifest(place), unknown_fields)?;
+        // A Service has no field for its endpoints, so a copy of one has them only in svcops' annotation.
+        let listed = metadata
+            .annotations
+            .get(ENDPOINTS_ANNOTATION)
+            .filter(|_| spec.selector.is_empty() && !spec.is_external_name());
+        let endpoints =
+            Vec::from_iter(listed.into_iter().flat_map(|list| list.split_terminator(',')).map(String::from));
+        let origin = Origin::Manifest(place.clone());
+        let mut definition = Definition::with_unknown_fields(&namespace, metadata, spec, origin, unknown_fields)?
+            .with_endpoints(&endpoints, &place)?;
         definition.warnings = warnings;
         definition.copy_of = copy_of;
         Ok(definition)

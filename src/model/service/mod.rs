@@ -35,6 +35,15 @@ pub struct Service {
 }
 
 impl Service {
+    /// Kubernetes goes on listing the Pods of a Service that has lost its selector.
+    pub fn commands_to_remove_leftovers(&self) -> String {
+        let Metadata { namespace, name, .. } = &self.metadata;
+        format!(
+            "kubectl -n {namespace} delete endpoints {name}; kubectl -n {namespace} delete endpointslices -l \
+             kubernetes.io/service-name={name},endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io"
+        )
+    }
+
     /// A Service to send to the cluster, which has no status.
     pub fn new(metadata: Metadata, spec: Spec) -> Self {
         Self { metadata, spec, status: Status::default() }

@@ -220,7 +220,8 @@ impl Writes {
             |error: &Error| error.is_transient() || matches!(error.reason, Reason::Contended | Reason::ShuttingDown);
         // A refusal comes before a failure that may pass.
         let error = match results.iter().filter_map(ServiceResult::failure).min_by_key(may_pass) {
-            Some(error) => error.note("what was written stays, so call again to finish"),
+            Some(error) if may_pass(&error) => error.note("what was written stays, so call again to finish"),
+            Some(error) => error.note("what was written stays, so correct that and call again to finish"),
             None if skipped == 0 => return Ok(results),
             None => {
                 let slow = Error::new(Reason::ClusterSlow, "the call's deadline is too near to go on; call again");

@@ -37,8 +37,9 @@ impl Writes {
             for (one, outcome) in failed.iter().zip(concurrently(reverts).await) {
                 let key = one.old.key();
                 error = match outcome {
-                    Ok(()) => Error { reason: Reason::Reverted, ..error }
-                        .context(format_args!("Service {key} has its old selector and ports back")),
+                    Ok(()) => Error { reason: Reason::Reverted, ..error }.context(format_args!(
+                        "Service {key} has its old selector and ports back, as this is what happened with the new ones"
+                    )),
                     Err(why) => error.context(format_args!("Service {key} was not reverted, as {why}")),
                 };
             }

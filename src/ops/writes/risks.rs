@@ -61,7 +61,7 @@ impl Writes {
         let Some(live) = live else { return Ok(()) };
         if targets::lose_the_last_ip(live, target) {
             let slices = self.base.slices_of(call, &definition.key).await.unwrap_or_default();
-            risks.extend(cutover::risks::last_ip_lost(live, &slices));
+            risks.extend(cutover::risks::last_ip_lost(live, target, &slices));
         }
         let mut possible = risks::under_traffic(definition, live, target, |_| true);
         let moves = look.at_pods && targets::differ(live, target);

@@ -58,6 +58,13 @@ async fn every_command(w: &World, cli: &Cli) {
     assert_eq!(fields, ["OUTCOME_UNCHANGED", "READINESS_STATE_NOT_READY", "NOT_READY"]);
     assert_eq!(ran.exit, 1);
 
+    // Nothing is pruned while what replaces it does not work.
+    cli.expect(&[
+        ("apply -f - --app shop --prune --wait --timeout 1s", 1, "✗ cart", "NOT_READY"),
+        ("status web", 0, &url, ""),
+    ])
+    .await;
+
     cli.expect(&[("apply -f moved.yaml --app shop --prune --allow port-removed", 0, "cart deleted\n", "")]).await;
     w.hold("web", true).await;
     cli.expect(&[

@@ -19,11 +19,13 @@ on_both!(
     the_last_endpoint_is_not_lost_unasked,
     moving_to_pods_is_one_cutover_and_leaves_nothing_behind,
     a_batch_has_endpoints_too,
+    a_copy_of_the_service_keeps_its_endpoints,
 );
 on_real!(
     the_slices_have_the_services_ports_and_go_with_it,
     drift_is_repaired_and_someone_elses_slice_is_never_touched,
     a_caller_who_may_not_write_slices_writes_nothing,
+    moving_out_of_the_cluster_is_not_ready_while_the_old_pods_get_traffic,
 );
 
 const A: &str = "198.51.100.1";
@@ -97,7 +99,7 @@ async fn the_last_endpoint_is_not_lost_unasked(w: World) {
     w.ensure(outside(&[A])).await;
     behind(&w).await;
     w.refuses(outside(&[]), &["NO_READY_PODS"], A).await;
-    w.refuses(outside(&["2001:db8::1"]), &["NO_READY_PODS"], A).await;
+    w.refuses(outside(&["2001:db8::1"]), &["NO_READY_PODS"], "IPv4 only").await;
     let emptied = w.try_ensure(outside(&[]), |r| r.allow = strings(&["NO_READY_PODS"])).await.unwrap();
     assert!(!emptied.live().annotations.contains_key("svcops/endpoints"), "{emptied:?}");
     w.blocked("web", Default::default(), &["NO_ENDPOINTS"]).await;
@@ -215,4 +217,24 @@ async fn a_call_that_is_overtaken_does_not_undo_the_later_one() {
         let request = pb::EnsureServiceRequest { dry_run: true, ..w.request(later) };
         assert_eq!(w.client().ensure_service(request).await.unwrap().into_inner().result.unwrap().outcome(), Unchanged);
     }
+}
+
+async fn a_copy_of_the_service_keeps_its_endpoints(w: World) {
+    w.ensure(outside(&[A, B])).await;
+    assert_eq!(found(&w.ready("web").await.warnings), ["NOT_PROBED"]);
+    let copy = pb::ensure_service_request::Source::Manifest(w.manifest_of("web").await);
+    assert_eq!(w.try_ensure(outside(&[]), |r| r.source = Some(copy)).await.unwrap().outcome(), Unchanged);
+}
+
+async fn moving_out_of_the_cluster_is_not_ready_while_the_old_pods_get_traffic(w: World) {
+    w.pod("web-0", "app=web", true).await;
+    w.cut_over(outside(&[]).with(|s| s.selector = map("app=web")), within(60.0)).await.unwrap();
+    let allow = strings(&["SELECTOR_REMOVED"]);
+    let moved = w.try_ensure(outside(&[A]), |r| (r.allow, r.cutover) = (allow, Some(within(1.0)))).await;
+    refused(moved, Code::DeadlineExceeded, "NOT_READY", "former selector");
+
+    let of_the_controller = "endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io";
+    kubeconfig::succeeds(w.kubectl().args(["delete", "endpoints", "web"])).await;
+    kubeconfig::succeeds(w.kubectl().args(["delete", "endpointslices", "-l", of_the_controller])).await;
+    assert_eq!(behind(&w).await, [A]);
 }

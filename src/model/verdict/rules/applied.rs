@@ -1,4 +1,5 @@
-//! Whether the cluster runs what a manifest says. Webhooks rewrite registries and add digests, so only tags are compared.
+//! Whether the cluster runs what a manifest says. Webhooks rewrite registries and add digests, so only tags and the last
+//! part of a name are compared.
 
 use crate::model::{
     names::Labels,
@@ -24,10 +25,17 @@ pub fn blocker(workload: &Workload, wanted: &Labels) -> Option<Blocker> {
 
 fn may_be_the_same(wanted: &str, live: &str) -> bool {
     match (tag_and_digest(wanted), tag_and_digest(live)) {
+        // A mirror may fold the whole path into the name, as in `library-nginx`.
+        _ if !short_name(live).contains(short_name(wanted)) => false,
         ((Some(wanted), _), (Some(live), _)) if wanted != live => false,
         ((None, Some(wanted)), (_, Some(live))) => wanted == live,
         _ => true,
     }
+}
+
+fn short_name(image: &str) -> &str {
+    let last = image.rsplit('/').next().unwrap_or(image);
+    last.split([':', '@']).next().unwrap_or(last)
 }
 
 /// An image with neither has the tag `latest`.
@@ -42,9 +50,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_another_tag_or_another_pinned_digest_is_another_image() {
+    fn only_another_name_or_tag_or_another_pinned_digest_is_another_image() {
         for (wanted, live, is_same) in [
             ("shop:2", "shop:1", false),
+            ("redis:1", "nginx:1", false),
+            ("team/shop:2", "mirror.example/team-shop:2", true),
             ("shop:2", "mirror.example:5000/library/shop:2@sha256:aa", true),
             ("shop:2", "shop@sha256:aa", true),
             ("shop", "shop:latest", true),

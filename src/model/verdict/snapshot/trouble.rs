@@ -319,17 +319,29 @@ impl<'a> Reported<'a> {
             return Some(Trouble::ImagePull { container, image, is_volume: volume.is_some(), reason, why });
         }
         if CONFIG_FAILURES.contains(&reason) {
-            return Some(Trouble::Config { container, words: said(Some(reason), Some(&gist(message))) });
+            return Some(Trouble::Config {
+                container,
+                words: said(Some(reason), Some(&self.why_it_cannot_start(message))),
+            });
         }
         // A command that cannot be run passes through the states of a crash too.
         let ended = self.ended().or(self.last_run());
         if let Some(ended) = ended.filter(|ended| ended.reason.as_deref() == Some("StartError"))
             && self.running().is_none()
         {
-            let why = gist(ended.message.as_deref().unwrap_or_default());
+            let why = self.why_it_cannot_start(ended.message.as_deref().unwrap_or_default());
             return Some(Trouble::Config { container, words: said(Some("RunContainerError"), Some(&why)) });
         }
         self.crash().map(|crash| Trouble::Crashing(Box::new(crash)))
+    }
+
+    /// The runtime quotes the program's name with its variables filled in, and those may come from a Secret.
+    fn why_it_cannot_start(self, error: &str) -> String {
+        let program = self.spec().and_then(|spec| spec.command.iter().chain(&spec.args).flatten().next());
+        match program.filter(|program| program.contains("$(") && error.contains("exec")) {
+            Some(program) => format!("the program {} cannot be run", words(program, 200)),
+            None => gist(error),
+        }
     }
 
     fn crash(self) -> Option<Crash> {

@@ -158,6 +158,13 @@ const CAUSES: &str = r#"
   causes: [CRASHING]
   says: "init container migrate crashes (exited with code 3; 2 restarts)"
   never_says: database
+- case: a program whose name comes from a Secret
+  slices: *none
+  pods: [{spec: {containers: [{name: app, command: ["$(PW)"]}]}, status: {conditions: [], containerStatuses: [{name: app, state: {waiting: {reason: RunContainerError, message: 'exec: "hunter2": not found'}}}]}}]
+  blockers: [PODS_NOT_READY]
+  causes: [CONFIG_ERROR]
+  says: $(PW)
+  never_says: hunter2
 - case: between two crashes
   slices: *none
   pods: [&restarted {status: {conditions: [], containerStatuses: [{name: app, restartCount: 4, state: {running: {startedAt: 0}}, lastState: {terminated: {exitCode: 1}}}]}}]

@@ -16,10 +16,18 @@ const PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 pub fn add_free(readiness: &mut Readiness, tally: &Tally, policy: &Policy) {
     let Some(service) = readiness.service.clone() else { return };
     let has_enough = readiness.ready >= policy.wanted(&service);
+    if tally.has_leftovers {
+        let remedy = service.commands_to_remove_leftovers();
+        let message =
+            format!("the Pods of its former selector still get a share of the traffic; remove them:\n  {remedy}");
+        readiness.blockers.push(BlockerReason::Warning(Warning::ForeignEndpoints).because(message));
+    }
+    let foreign = tally.foreign.as_deref().filter(|_| !tally.has_leftovers);
     let found = [
         (Warning::SomePodsNotReady, has_enough.then(|| unready_endpoints(&service, readiness)).flatten()),
         (Warning::NoEndpoints, has_enough.then(|| unfed(&service, readiness.ready, tally, policy)).flatten()),
-        (Warning::ForeignEndpoints, tally.foreign.as_deref().map(|slice| split_traffic(&service, slice))),
+        (Warning::ForeignEndpoints, foreign.map(|slice| split_traffic(&service, slice))),
+        (Warning::NotProbed, policy.probe.then(|| outside_the_cluster(&service)).flatten()),
         (Warning::LoadBalancerIpMismatch, ip_mismatch(&service)),
         (Warning::OtherServiceProxy, other_proxy(&service)),
         (Warning::ExternalNameIsIp, external_name_is_ip(&service)),
@@ -75,6 +83,11 @@ fn split_traffic(service: &Service, slice: &str) -> String {
          kubectl -n {} delete endpointslice {slice}",
         service.metadata.namespace
     )
+}
+
+fn outside_the_cluster(service: &Service) -> Option<String> {
+    (!service.metadata.own_endpoints().is_empty())
+        .then(|| "its endpoints are not Pods, so nothing has checked that they answer".into())
 }
 
 fn ip_mismatch(service: &Service) -> Option<String> {
