@@ -7,7 +7,6 @@ mod bare_front;
 mod baselines;
 mod cached;
 mod catalogue;
-mod chart;
 mod churn;
 mod command;
 mod cutover;
@@ -34,7 +33,7 @@ mod upload;
 mod wait_costs;
 mod waits;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
@@ -57,9 +56,6 @@ struct Arguments {
     /// How many times each contender is measured [default: 15]
     #[arg(long)]
     rounds: Option<std::num::NonZeroUsize>,
-    /// Draw the ratios as an SVG chart
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
     /// Ship only these releases in the `gate` part, and show what svcops said of them
     #[arg(long, value_name = "RELEASE,...", value_delimiter = ',')]
     only: Vec<String>,
@@ -216,9 +212,6 @@ async fn main() -> Result {
     }
     measure::progress("");
     println!("{}", report.tables());
-    if let Some(path) = arguments.chart.filter(|_| !arguments.on_nodes && failures.is_empty()) {
-        std::fs::write(path, chart::draw(&report.ratios))?;
-    }
     if !arguments.tiny {
         failures.extend(report.figures.misses());
     }

@@ -16,18 +16,18 @@ pub enum Target {
     Unset,
 }
 
-pub struct Ratio {
-    pub work: String,
-    pub baseline: String,
+struct Ratio {
+    work: String,
+    baseline: String,
     /// How many times as fast svcops was, in each round.
-    pub speed: Samples,
-    pub target: Target,
+    speed: Samples,
+    target: Target,
     medians: [String; 2],
 }
 
 #[derive(Default)]
 pub struct Report {
-    pub ratios: Vec<Ratio>,
+    ratios: Vec<Ratio>,
     pub figures: Figures,
     /// Those of parts whose results are neither ratios nor single figures.
     own_tables: Vec<String>,

@@ -43,6 +43,11 @@ const ROWS: &str = r#"
 - {case: no right to probe, service: *web, pods: [*app], probes: {8080: forbidden}, warnings: [NOT_PROBED], says: pods/proxy}
 - {case: a mesh, service: *web, pods: [{spec: {containers: [{name: app}, {name: istio-proxy}]}}], warnings: [NOT_PROBED], says: mesh's proxy}
 
+- case: a Pod that the slices and the Deployment still take for ready
+  service: *web
+  pods: [&lapsed {spec: {containers: [{name: app}]}, status: {conditions: [{type: Ready, status: "False"}], containerStatuses: [{name: app, state: {running: {}}}]}}]
+  blockers: [SETTLING]
+- {case: the same for the Deployment, member: Deployment, pods: [*lapsed], blockers: [SETTLING]}
 - case: an eviction that the slices and the Deployment have yet to show
   service: *web
   pods: [{status: {phase: Failed, reason: Evicted, message: disk, conditions: []}}]
