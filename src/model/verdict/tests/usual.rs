@@ -47,7 +47,7 @@ const ROWS: &str = r#"
   service: *web
   pods: [&lapsed {spec: {containers: [{name: app}]}, status: {conditions: [{type: Ready, status: "False"}], containerStatuses: [{name: app, state: {running: {}}}]}}]
   blockers: [SETTLING]
-- {case: the same for the Deployment, member: Deployment, pods: [*lapsed], blockers: [SETTLING]}
+- {case: the same for the Deployment, member: Deployment, workloads: {Deployment: {}}, pods: [*lapsed], blockers: [SETTLING]}
 - case: an eviction that the slices and the Deployment have yet to show
   service: *web
   pods: [{status: {phase: Failed, reason: Evicted, message: disk, conditions: []}}]
