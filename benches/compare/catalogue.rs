@@ -1,7 +1,7 @@
 //! Many WatchServices streams over a large cluster: their memory, their requests, and how soon a change reaches them.
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all};
-use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
+use kube::api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams};
 use serde_json::json;
 use svcops::pb;
 use tokio::time::Instant;
@@ -45,7 +45,8 @@ pub async fn run(rig: &Rig, report: &mut Report) -> Result {
     let listing = started.elapsed().as_secs_f64();
 
     let services = rig.services(&namespace);
-    let version = services.get(&name(0)).await?.metadata.resource_version.unwrap_or_default();
+    // The Service's own version may be too old to watch from.
+    let version = services.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
     let only_it = WatchParams::default().fields(&format!("metadata.name={}", name(0)));
     let mut bare = services.watch(&only_it, &version).await?.boxed();
     let (mut ours, mut theirs) = (Samples::default(), Samples::default());

@@ -87,7 +87,7 @@ resources:
     cpu: 100m
     memory: 128Mi
   limits:
-    memory: 512Mi
+    memory: 768Mi
 
 podDisruptionBudget:
   enabled: true

@@ -24,7 +24,7 @@ pub const MANIFEST_NODES: usize = 500_000;
 /// The YAML reader recurses. At the deepest nesting, a debug build needs more than a thread's usual stack.
 pub const MANIFEST_STACK: usize = 16 << 20;
 pub const TIMEOUT: Duration = Duration::from_secs(3600);
-/// The defaults of `--max-waits`, `--max-api-requests` and `--max-request-memory`. They suit a replica with 512 MiB.
+/// The defaults of `--max-waits`, `--max-api-requests` and `--max-request-memory`. They suit the chart's memory limit.
 pub const OPEN_WAITS: u32 = 20_000;
 pub const API_REQUESTS: u32 = 72;
 pub const REQUEST_MEMORY_MIB: u32 = 128;

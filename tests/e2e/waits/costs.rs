@@ -326,7 +326,8 @@ async fn a_rollout_behind_five_thousand_others(w: &World) {
     let workload = Workload::new(Kind::Deployment, "web");
     w.deploy(&workload).await;
     w.ensure(web("ClusterIP")).await;
-    w.ready("web").await;
+    // Its controller first works through the others.
+    w.wait("web", 300.0, Default::default()).await.unwrap();
     w.redeploy(&workload.image(CRASHES)).await;
     w.cli().expect(&[("wait web --fail-fast 1s", 1, "ROLLOUT_INCOMPLETE", "STUCK")]).await;
 }
