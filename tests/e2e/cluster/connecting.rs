@@ -58,7 +58,9 @@ async fn behind_a_proxy(w: &World) -> (Machine, ForwardProxy) {
 /// Both programs connect, and each of their connections to the proxy has all of `words` in its greeting.
 async fn both_go_through(machine: &Machine, proxy: &ForwardProxy, words: &[&str]) -> Vec<String> {
     let check = |who: &str| {
-        let greetings = proxy.take_greetings();
+        let mut greetings = proxy.take_greetings();
+        // An HTTP/1.1 client may open a spare connection, and never use it.
+        greetings.retain(|greeting| !greeting.is_empty());
         let is_right = |greeting: &String| words.iter().all(|word| greeting.contains(&word.to_lowercase()));
         assert!(!greetings.is_empty() && greetings.iter().all(is_right), "{who}: {words:?} in {greetings:?}");
         greetings

@@ -1,6 +1,7 @@
 //! A wait costs what its question costs, says what it could not read, and shares the replica fairly.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -9,6 +10,7 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use svcops::pb::{self, ReadinessState};
 use tokio::time::sleep;
@@ -55,29 +57,35 @@ impl World {
     }
 }
 
+/// How many requests there have been for each path.
+type Requests = Arc<Mutex<BTreeMap<String, usize>>>;
+
 /// A front that counts every request but the health checks.
-async fn counting_front(w: &World) -> (Front, Arc<AtomicUsize>) {
-    let requests = Arc::new(AtomicUsize::new(0));
-    let counter = requests.clone();
+pub async fn counting_front(w: &World) -> (Front, Requests) {
+    let requests = Requests::default();
+    let counts = requests.clone();
     let front = Front::start(&w.plane().dir, move |request| {
-        counter.fetch_add(usize::from(!["/readyz", "/livez"].contains(&request.uri.path())), SeqCst);
+        if !["/readyz", "/livez"].contains(&request.uri.path()) {
+            *counts.lock().entry(request.uri.path().into()).or_default() += 1;
+        }
         PASS
     });
     (front.await, requests)
 }
 
 /// Returns once there has been no request for two seconds, and then checks that none follows in fifteen more.
-async fn assert_goes_silent(requests: &AtomicUsize, what: &str) {
+async fn assert_goes_silent(requests: &Requests, what: &str) {
     let count = eventually("the requests stop", async || {
-        let before = requests.load(SeqCst);
+        let before = requests.lock().clone();
         sleep(Duration::from_secs(2)).await;
-        (before > 0 && before == requests.load(SeqCst)).then_some(before)
+        (!before.is_empty() && before == *requests.lock()).then_some(before)
     });
     let before = count.await;
     sleep(Duration::from_secs(15)).await;
-    assert_eq!(requests.load(SeqCst), before, "{what}");
+    assert_eq!(*requests.lock(), before, "{what}");
 }
 
+/// The wait makes no request once it has read what blocks it.
 pub async fn assert_silent_while_blocked(w: &World, arguments: &str) {
     let (front, requests) = counting_front(w).await;
     let cli = w.cli_through(&front);

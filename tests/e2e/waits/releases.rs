@@ -8,13 +8,12 @@ use crate::{
     security::access::as_user,
     support::{
         cli::{Cli, manifest},
-        front::{Front, PASS},
         kubelet::{CRASHES, HOW_IT_EXITS},
         table::{causes, is_only},
         workloads::{Kind, Workload},
         *,
     },
-    waits::costs::assert_silent_while_blocked,
+    waits::costs::{assert_silent_while_blocked, counting_front},
 };
 
 on_both!(a_set_that_makes_no_sense_is_refused,);
@@ -346,10 +345,12 @@ async fn a_healthy_release_takes_a_few_requests_for_each_kind_and_a_blocked_one_
     w.end_pod_of("migrate", 0).await;
     w.cli().expect(&[("wait --workloads", 0, "✓ Job/migrate", "")]).await;
 
-    let front = Front::start(&w.plane().dir, |_| PASS).await;
+    let (front, requests) = counting_front(&w).await;
     let ran = w.cli_through(&front).run("wait --workloads").await;
     assert!(ran.exit == 0 && ran.stdout.lines().count() == 22, "{ran:?}");
-    assert!(front.requests() <= 26, "{}", front.requests());
+    // A kind is listed and watched. It is listed once more if the wait had to wait, as it may for the proxies.
+    let by_path = requests.lock().clone();
+    assert!(by_path.len() <= 13 && by_path.values().all(|&count| count <= 4), "{by_path:#?}");
 
     w.deploy(&Workload::new(Kind::Deployment, "worker").image(CRASHES)).await;
     w.deploy(&Workload::new(Kind::Job, "endless")).await;
