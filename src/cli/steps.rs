@@ -50,7 +50,7 @@ impl<'a> Steps<'a> {
             self.pause().await;
             awaited = self.still_awaited().await.unwrap_or(awaited);
         }
-        let watch = self.dry_run.cutover.as_ref().and_then(|cutover| cutover.revert_within);
+        let watch = self.revert_within();
         let mut is_ready = false;
         loop {
             self.say(match watch.filter(|_| is_ready) {
@@ -76,14 +76,14 @@ impl<'a> Steps<'a> {
     /// `None` if the dry run fails. The cutover itself reports what matters of that.
     async fn still_awaited(&self) -> Option<Vec<pb::Readiness>> {
         let request = || self.dry_run.clone();
-        let time = ANSWER_TIME + self.revert_time();
+        let time =
+            ANSWER_TIME + self.revert_within().and_then(|time| Duration::try_from(time).ok()).unwrap_or_default();
         let call = self.client.call(time, request, async |mut api, request| api.ensure_app_services(request).await);
         Some(call.await.ok()?.results.into_iter().filter_map(|result| result.readiness).collect())
     }
 
-    fn revert_time(&self) -> Duration {
-        let time = self.dry_run.cutover.as_ref().and_then(|cutover| cutover.revert_within);
-        time.and_then(|time| time.try_into().ok()).unwrap_or_default()
+    fn revert_within(&self) -> Option<prost_types::Duration> {
+        self.dry_run.cutover.as_ref()?.revert_within
     }
 
     async fn are_ready(&self) -> bool {

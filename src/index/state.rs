@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     ops::Bound,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{ahead::Ahead, changes::ChangeList, inbox::Inbox};
@@ -60,6 +61,8 @@ struct Feed {
 struct Stored {
     /// JSON takes about a tenth of the memory of the parsed form.
     json: Box<str>,
+    /// The parsed form, for as long as a wait holds it.
+    parsed: Mutex<Weak<Service>>,
     lacks_annotations: bool,
     written_at: Option<Timestamp>,
     version: u64,
@@ -71,8 +74,6 @@ struct Stored {
 struct Waiters {
     count: usize,
     wake: watch::Sender<()>,
-    /// Parsed once for all of them.
-    service: OnceLock<Option<Arc<Service>>>,
     /// Counted once for each change, however many wait on it.
     tally: OnceLock<Arc<Tally>>,
 }
@@ -81,6 +82,14 @@ impl Stored {
     fn parse(&self) -> Option<Service> {
         let mut service: Service = serde_json::from_str(&self.json).ok()?;
         (service.metadata.lacks_annotations, service.metadata.written_at) = (self.lacks_annotations, self.written_at);
+        Some(service)
+    }
+
+    /// All waits and sets get the same copy.
+    fn shared(&self) -> Option<Arc<Service>> {
+        let mut parsed = self.parsed.lock();
+        let service = parsed.upgrade().or_else(|| self.parse().map(Arc::new))?;
+        *parsed = Arc::downgrade(&service);
         Some(service)
     }
 }
@@ -206,6 +215,7 @@ impl State {
             key,
             Stored {
                 json,
+                parsed: Mutex::default(),
                 lacks_annotations: metadata.lacks_annotations,
                 written_at: metadata.written_at,
                 version: metadata.version(),
@@ -216,9 +226,6 @@ impl State {
     }
 
     fn remove_service(&mut self, key: &ServiceKey) {
-        if let Some(waiters) = self.waiters.get_mut(key) {
-            waiters.service.take();
-        }
         self.wake(key);
         let (Some(stored), Some(apps)) = (self.services.remove(key), self.apps.get_mut(key.namespace())) else {
             return;
@@ -328,8 +335,7 @@ impl State {
         }
         let waiters = self.waiters.get(key);
         let slices = self.slices_of(key);
-        let parse = || self.services.get(key)?.parse().map(Arc::new);
-        let service = waiters.map_or_else(parse, |waiters| waiters.service.get_or_init(parse).clone());
+        let service = self.services.get(key).and_then(Stored::shared);
         let count = || Arc::new(service.as_ref().map(|service| Tally::of(service, &slices)).unwrap_or_default());
         let tally = waiters.map_or_else(count, |waiters| waiters.tally.get_or_init(count).clone());
         Some(Snapshot { service, slices, tally, version: self.version, listings: self.listings() })
@@ -458,6 +464,17 @@ mod tests {
         assert!(Arc::ptr_eq(&first, &tally(&state)));
         state.apply(Watched::Slices, slice("web"));
         assert!(!Arc::ptr_eq(&first, &tally(&state)));
+    }
+
+    #[test]
+    fn sets_share_one_parsed_copy_of_each_version_of_a_service() {
+        let mut state = State::default();
+        list(&mut state, vec![service("web")], vec![]);
+        let parsed = |state: &State| state.snapshot(&key("web")).unwrap().service.unwrap();
+        let first = parsed(&state);
+        assert!(Arc::ptr_eq(&first, &parsed(&state)));
+        state.apply(Watched::Services, service("web"));
+        assert!(!Arc::ptr_eq(&first, &parsed(&state)));
     }
 
     #[test]

@@ -115,7 +115,7 @@ fn hold_and_reach(
     now: Now,
 ) -> Result<Option<Duration>> {
     let mut next = None::<Duration>;
-    for (round, set) in rounds.iter().zip(question.sets.values()) {
+    for (round, (_, set)) in rounds.iter().zip(&question.sets) {
         let reader = Reader::new(round, &question.policy, &set.idle);
         for member in members.iter_mut().filter(|member| member.readiness.namespace == round.namespace.as_str()) {
             let seen = round.view.services.get(&member.readiness.name).filter(|_| member.readiness.service.is_some());

@@ -16,7 +16,8 @@ use crate::model::{
 };
 
 pub struct Question {
-    pub sets: BTreeMap<Namespace, Set>,
+    /// In the order of the namespaces. A map would take kilobytes for the one that most waits have.
+    pub sets: Box<[(Namespace, Set)]>,
     pub policy: Arc<Policy>,
     pub timing: Timing,
 }

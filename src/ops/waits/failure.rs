@@ -61,14 +61,14 @@ impl Failure {
             }
             _ => format!("{}: {}", label(verdict), verdict.summary()),
         });
-        let members = if question.sets.values().any(|set| !set.objects.is_empty()) { "members" } else { "Services" };
+        let members = if question.sets.iter().any(|(_, set)| !set.objects.is_empty()) { "members" } else { "Services" };
         let cures = some_of(laggards.iter().flat_map(|verdict| skippable(verdict)), 3);
         let cures = if cures.is_empty() { cures } else { format!("If that is meant, put {cures} in skip. ") };
         format!(
             "{} of {} {members} in {} {} {}: {names}. {cures}{}",
             laggards.len(),
             self.members,
-            some_of(question.sets.keys(), 3),
+            some_of(question.sets.iter().map(|(namespace, _)| namespace), 3),
             if laggards.len() == 1 { "is" } else { "are" },
             self.state(),
             Vec::from_iter(details).join(". ")

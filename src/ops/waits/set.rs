@@ -46,12 +46,23 @@ pub struct SetFollower {
 /// What the live list said about one name.
 enum Listed {
     Found(Arc<Service>),
-    Missing { at_version: u64 },
+    Missing {
+        at_version: u64,
+    },
+    /// The index has caught up, so the list's copy need not be kept.
+    Passed,
 }
 
 impl SetFollower {
-    /// The list also authorises the caller.
-    pub async fn open(waits: &Waits, call: &Call, namespace: &Namespace, set: &ServiceSet) -> Result<Self> {
+    /// The list also authorises the caller. `admit` is asked for each member as it arrives, so that a set for which there is no
+    /// room is not read to its end.
+    pub async fn open(
+        waits: &Waits,
+        call: &Call,
+        namespace: &Namespace,
+        set: &ServiceSet,
+        admit: &(impl Fn() -> Result<()> + Sync),
+    ) -> Result<Self> {
         let (index, room) = (&waits.base.index, &waits.reads.room);
         let subscription = index.subscribe_to_all(namespace)?;
         let (labels, names) = match set {
@@ -64,6 +75,7 @@ impl SetFollower {
             let service = query.parse::<Service>(json)?.slimmed();
             let (listed, charge) = &mut *found.lock();
             if names.is_none_or(|names| names.contains(&service.metadata.name)) {
+                admit()?;
                 charge.add(SERVICE_BYTES + limits::bytes_of(&service.metadata.annotations))?;
                 listed.insert(service.metadata.name.clone(), Listed::Found(Arc::new(service)));
             }
@@ -124,15 +136,19 @@ impl SetFollower {
     }
 
     /// The index's copy or the list's, whichever is newer.
-    fn newest(&self, name: &str, snapshot: Snapshot) -> Seen {
+    fn newest(&mut self, name: &str, snapshot: Snapshot) -> Seen {
         // If the list lacks it, a copy from before the list has since been deleted or relabelled.
         let (version, service) = match self.listed.get(name) {
             Some(Listed::Found(service)) => (service.metadata.version(), Some(service.clone())),
             Some(Listed::Missing { at_version }) => (*at_version, None),
+            Some(Listed::Passed) => return Seen::indexed(snapshot),
             None => (self.list_version, None),
         };
         if snapshot.version < version && snapshot.listings == self.listings {
             return Seen::ahead_of(&snapshot, service);
+        }
+        if let Some(listed) = self.listed.get_mut(name) {
+            *listed = Listed::Passed;
         }
         Seen::indexed(snapshot)
     }

@@ -4,6 +4,7 @@
 use std::{collections::BTreeMap, mem::take, sync::Arc, time::Duration};
 
 use futures::future::{select_all, try_join_all};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
@@ -114,7 +115,13 @@ impl Wait {
             waits.reacher.admit(&call, namespace, &policy).await?;
             waits.base.serves(namespace)?;
         }
-        let slot = needs_a_slot.then(|| waits.base.lifecycle.open_wait(&call)).transpose()?;
+        let mut slot = needs_a_slot.then(|| waits.base.lifecycle.open_wait(&call)).transpose()?;
+        let listed = Mutex::new((0, &mut slot));
+        let admit = || {
+            let (members, slot) = &mut *listed.lock();
+            *members += 1;
+            slot.iter_mut().try_for_each(|slot| slot.hold_services(*members))
+        };
 
         let open = async |(namespace, set): (&Namespace, &Set)| {
             let has_services = !snapshot.contains_key(namespace) && !set.services.is_none();
@@ -123,7 +130,7 @@ impl Wait {
             let source = match &one {
                 Some(key) => Source::of_one(&waits.base, &call, key.clone()).await?,
                 None if has_services => {
-                    Source::Set(Box::new(SetFollower::open(waits, &call, namespace, &set.services).await?))
+                    Source::Set(Box::new(SetFollower::open(waits, &call, namespace, &set.services, &admit).await?))
                 }
                 None => Source::Fixed,
             };
@@ -149,7 +156,7 @@ impl Wait {
         let (waits, policy, last_moment, is_check) =
             (waits.clone(), Arc::new(policy), started + last_moment, mode == Mode::Check);
         Ok(Wait {
-            question: Arc::new(Question { sets, policy: policy.clone(), timing }),
+            question: Arc::new(Question { sets: sets.into_iter().collect(), policy: policy.clone(), timing }),
             cx: Context { waits, call, policy, started, last_moment, watches, is_check, wake: Arc::default() },
             places,
             snapshot,

@@ -245,6 +245,16 @@ async fn the_wait_beyond_a_share_is_refused_for_now_and_a_fixed_limit_for_good()
 }
 
 #[tokio::test]
+async fn a_set_beyond_a_share_is_refused_while_it_is_listed_and_gives_its_share_back() {
+    let w = World::memory().await.replica(&["--max-waits", "8"]).await;
+    w.batch((0..30).map(|n| service(&format!("web-{n}"), "ClusterIP")).collect(), |_| ()).await.unwrap();
+    let request = pb::WatchAllReadinessRequest { namespace: w.ns.clone(), ..Default::default() };
+    let opened = w.client().watch_all_readiness(request).await.map(drop);
+    pushes_back(&refused(opened, Code::ResourceExhausted, "LIMIT_EXCEEDED", "8 open waits"));
+    let _open = join_all((0..7).map(|_| w.watch("absent", 600.0))).await;
+}
+
+#[tokio::test]
 async fn a_large_health_check_is_refused_from_its_length() {
     let w = World::memory().await;
     let refusal = timeout(PATIENCE, stalled_upload(channel(&w).await, HEALTH, None, 3)).await.unwrap();

@@ -46,7 +46,11 @@ impl Trial {
         let snapshot = sets.keys().map(|namespace| (namespace.clone(), Default::default())).collect();
         let timeout = Duration::from_secs(600);
         let timing = Timing { explain_from: Duration::ZERO, last_look: timeout, timeout };
-        Self { question: Question { sets, policy: Arc::new(policy), timing }, snapshot, history: History::default() }
+        Self {
+            question: Question { sets: sets.into_iter().collect(), policy: Arc::new(policy), timing },
+            snapshot,
+            history: History::default(),
+        }
     }
 
     /// Judges at `second` by the cluster's clock, `elapsed` seconds into the wait, until nothing is left to read.
