@@ -11,7 +11,10 @@ use kube::{
 use serde_json::json;
 use svcops::pb::{self, ensure_service_request::Source};
 use tokio::time::{Instant, sleep};
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    Code,
+    transport::{Channel, Endpoint},
+};
 
 use crate::{
     Result, baselines,
@@ -162,14 +165,17 @@ async fn stalled_streams(svcops: &Svcops, namespace: &str, count: usize) -> Resu
     Ok(streams)
 }
 
-/// Streams on all the large Services, which nobody reads. Those beyond their tenant's share are refused.
-async fn stalled_sets(svcops: &Svcops, namespace: &str, count: usize) -> Result<Vec<impl Sized + use<>>> {
+/// Streams on all the large Services, which nobody reads, until svcops refuses more.
+async fn stalled_sets(svcops: &Svcops, namespace: &str, most: usize) -> Result<Vec<impl Sized + use<>>> {
     let mut streams = Vec::new();
-    for _ in 0..count {
+    while streams.len() < most {
         let request =
             pb::WatchAllReadinessRequest { namespace: namespace.into(), policy: by_endpoints(), ..Default::default() };
-        streams
-            .push(Client::new(stalling(svcops)?.connect().await?).watch_all_readiness(as_user(NOISY, request)?).await);
+        match Client::new(stalling(svcops)?.connect().await?).watch_all_readiness(as_user(NOISY, request)?).await {
+            Ok(stream) => streams.push(stream),
+            Err(status) if status.code() == Code::ResourceExhausted => break,
+            Err(status) => return Err(status.into()),
+        }
     }
     Ok(streams)
 }

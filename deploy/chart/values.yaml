@@ -87,7 +87,7 @@ resources:
     cpu: 100m
     memory: 128Mi
   limits:
-    memory: 768Mi
+    memory: 512Mi
 
 podDisruptionBudget:
   enabled: true

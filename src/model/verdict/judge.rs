@@ -55,7 +55,7 @@ pub struct Judgement {
 pub fn judge(question: &Question, snapshot: &Snapshot, mut history: History, now: Now) -> Result<Judgement> {
     let (timing, elapsed) = (question.timing, now.elapsed);
     let (mut members, mut rounds) = (Vec::new(), Vec::new());
-    for ((namespace, set), view) in question.sets.iter().zip(snapshot.values()) {
+    for ((namespace, set), view) in question.sets.iter().zip(snapshot) {
         let (explains, failed_probes) = (elapsed >= timing.explain_from, history.failed_probes(namespace, view));
         let round = Round::new(namespace, view, now.cluster, explains, failed_probes);
         members.extend(members::assess(set, &question.policy, &round, &mut history)?);

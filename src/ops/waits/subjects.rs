@@ -9,7 +9,7 @@ use crate::{
         names::Namespace,
         verdict::{
             ServiceSet, Set,
-            snapshot::{SeenService, Snapshot},
+            snapshot::{SeenService, View},
         },
     },
 };
@@ -17,8 +17,8 @@ use crate::{
 #[derive(Default)]
 pub struct Subjects {
     pub sets: BTreeMap<Namespace, Set>,
-    /// It has the Services that were given, and that are therefore not followed.
-    pub snapshot: Snapshot,
+    /// The Services that were given, and that are therefore not followed.
+    pub given: BTreeMap<Namespace, View>,
     pub stand_ins: Vec<StandIn>,
 }
 
@@ -43,7 +43,7 @@ impl Subjects {
             };
             let other_pod_selector = stand_in.as_ref().map(|stand_in| stand_in.pod_selector.clone());
             let seen = SeenService { service: Arc::from(service), tally: Arc::default(), other_pod_selector };
-            all.snapshot.entry(key.namespace().clone()).or_default().services.insert(key.name().into(), seen);
+            all.given.entry(key.namespace().clone()).or_default().services.insert(key.name().into(), seen);
             all.stand_ins.extend(stand_in);
         }
         all

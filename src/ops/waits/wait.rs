@@ -88,7 +88,7 @@ impl Wait {
         let call = if mode == Mode::Check { call.clone() } else { call.waiting(timeout) };
         policy.may_see_slices = call.token.is_none();
         let (mut one, mut is_of_one, mut needs_a_slot) = (None, false, true);
-        let (mut snapshot, mut stand_ins) = (Snapshot::new(), Vec::new());
+        let (mut given, mut stand_ins) = (BTreeMap::new(), Vec::new());
         let sets = match scope {
             Scope::One(key) => {
                 is_of_one = true;
@@ -100,7 +100,7 @@ impl Wait {
                     one = Some(key.clone());
                 }
                 let subjects = Subjects::new(subjects, is_alone, &*waits.base.cluster);
-                (snapshot, stand_ins) = (subjects.snapshot, subjects.stand_ins);
+                (given, stand_ins) = (subjects.given, subjects.stand_ins);
                 subjects.sets
             }
             Scope::Set(namespace, set) => [(namespace, *set)].into(),
@@ -124,7 +124,7 @@ impl Wait {
         };
 
         let open = async |(namespace, set): (&Namespace, &Set)| {
-            let has_services = !snapshot.contains_key(namespace) && !set.services.is_none();
+            let has_services = !given.contains_key(namespace) && !set.services.is_none();
             let clearance =
                 Clearance::new(waits.base.clone(), waits.grants.clone(), namespace.clone(), one.clone(), has_services);
             let source = match &one {
@@ -141,9 +141,7 @@ impl Wait {
         };
         let opening = try_join_all(sets.iter().map(open).collect::<Vec<_>>());
         let places = waits.base.lifecycle.draining.run_until_cancelled(opening).await.ok_or_else(shutting_down)??;
-        for namespace in sets.keys() {
-            snapshot.entry(namespace.clone()).or_default();
-        }
+        let snapshot = sets.keys().map(|namespace| given.remove(namespace).unwrap_or_default()).collect();
 
         let mut available = call.deadline - started;
         if call.token.is_some() && available > RIGHTS_LAST {
@@ -221,7 +219,7 @@ impl Wait {
                 self.sleep(again_at).await;
                 continue;
             };
-            let mut places = self.places.iter().zip(self.snapshot.values());
+            let mut places = self.places.iter().zip(&self.snapshot);
             if places.all(|(place, view)| place.has_fresh_rights(view, &self.cx)) {
                 if let (Step::Progress(news), Some(sent)) = (&step, &mut self.sent) {
                     sent.note(news);
@@ -236,16 +234,16 @@ impl Wait {
     }
 
     async fn look_and_judge(&mut self) -> Result<Judgement> {
-        for (place, view) in self.places.iter_mut().zip(self.snapshot.values_mut()) {
+        for (place, view) in self.places.iter_mut().zip(&mut self.snapshot) {
             place.look(view, &self.cx).await?;
         }
         let began = Instant::now();
-        for (place, view) in self.places.iter_mut().zip(self.snapshot.values_mut()) {
+        for (place, view) in self.places.iter_mut().zip(&mut self.snapshot) {
             place.reading.fill(view, &self.cx, began);
         }
         let now = Now { elapsed: began - self.cx.started, cluster: self.cx.waits.base.cluster.now() };
         let history = take(&mut self.history);
-        if self.snapshot.values().map(View::size).sum::<usize>() < LARGE_SNAPSHOT {
+        if self.snapshot.iter().map(View::size).sum::<usize>() < LARGE_SNAPSHOT {
             return judge(&self.question, &self.snapshot, history, now);
         }
         let turn = self.cx.waits.judges.take(&self.cx.call.tenant, None).await;
@@ -264,7 +262,7 @@ impl Wait {
     fn start_reads(&mut self, judgement: &mut Judgement) {
         let patience =
             PATIENCE + PATIENCE_PER_MEMBER.saturating_mul(judgement.verdicts.len().try_into().unwrap_or(u32::MAX));
-        for (place, (namespace, view)) in self.places.iter_mut().zip(&mut self.snapshot) {
+        for ((place, view), (namespace, _)) in self.places.iter_mut().zip(&mut self.snapshot).zip(&self.question.sets) {
             let own = judgement.reads.extract_if(.., |request| request.namespace == *namespace).collect();
             place.reading.request(own, view, &place.clearance, &self.cx, patience);
             // A wait that sleeps must not keep old lists alive.

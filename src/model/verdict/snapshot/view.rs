@@ -3,15 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Need, Objects, Probed};
-use crate::model::{
-    endpoints::Tally,
-    error::Error,
-    names::{Labels, Namespace},
-    service::Service,
-};
+use crate::model::{endpoints::Tally, error::Error, names::Labels, service::Service};
 
-/// It has a view of each of the question's namespaces.
-pub type Snapshot = BTreeMap<Namespace, View>;
+/// A view of each of the question's namespaces, in their order.
+pub type Snapshot = Box<[View]>;
 
 #[derive(Debug, Default)]
 pub struct View {

@@ -174,7 +174,7 @@ impl History {
             (outcome, now) = (trial.look(&[look, &starting], look.at, look.at).unwrap().outcome, look.at);
         }
         let Trial { question, snapshot, mut history } = trial;
-        let ((namespace, set), view) = question.sets.iter().zip(snapshot.values()).next().unwrap();
+        let ((namespace, set), view) = question.sets.iter().zip(&snapshot).next().unwrap();
         let round = Round::new(namespace, view, time(now), true, Default::default());
         let member = members::assess(set, &question.policy, &round, &mut history).unwrap().remove(0);
         let is_starting = history.of(namespace, member.readiness.kind, "web").unwrap().is_starting(&member);

@@ -1,6 +1,6 @@
 //! Plays a wait for the judge: each read that it asks for is answered at once.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
@@ -41,16 +41,12 @@ pub fn listed(need: &Need, objects: impl IntoIterator<Item = Value>) -> Fact {
 impl Trial {
     /// The sets are in the namespaces "shop" and "store".
     pub fn new(sets: impl IntoIterator<Item = Set>, policy: Policy) -> Self {
-        let sets: BTreeMap<_, _> =
+        let sets: Box<[_]> =
             ["shop", "store"].map(|name| Namespace::new(name).unwrap()).into_iter().zip(sets).collect();
-        let snapshot = sets.keys().map(|namespace| (namespace.clone(), Default::default())).collect();
+        let snapshot = sets.iter().map(|_| Default::default()).collect();
         let timeout = Duration::from_secs(600);
         let timing = Timing { explain_from: Duration::ZERO, last_look: timeout, timeout };
-        Self {
-            question: Question { sets: sets.into_iter().collect(), policy: Arc::new(policy), timing },
-            snapshot,
-            history: History::default(),
-        }
+        Self { question: Question { sets, policy: Arc::new(policy), timing }, snapshot, history: History::default() }
     }
 
     /// Judges at `second` by the cluster's clock, `elapsed` seconds into the wait, until nothing is left to read.
@@ -61,7 +57,7 @@ impl Trial {
             as_of: Some(now.elapsed),
             is_watched: need.is_watchable(),
         };
-        for (view, &moment) in self.snapshot.values_mut().zip(moments) {
+        for (view, &moment) in self.snapshot.iter_mut().zip(moments) {
             view.services =
                 moment.services().into_iter().map(|seen| (seen.service.metadata.name.clone(), seen)).collect();
             view.reads.iter_mut().for_each(|(need, old)| *old = read(moment, need));
@@ -72,7 +68,7 @@ impl Trial {
             if !judgement.reads.iter().any(|request| request.is_awaited()) {
                 return Ok(judgement);
             }
-            for ((namespace, view), &moment) in self.snapshot.iter_mut().zip(moments) {
+            for (((namespace, _), view), &moment) in self.question.sets.iter().zip(&mut self.snapshot).zip(moments) {
                 let own = judgement.reads.iter().filter(|request| request.namespace == *namespace);
                 view.reads.extend(own.map(|request| (request.need.clone(), read(moment, &request.need))));
             }
