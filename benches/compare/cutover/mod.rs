@@ -24,7 +24,7 @@ use crate::{
     measure::{Samples, progress},
     report::Report,
     rig::{Client, Rig, until},
-    traffic::{Traffic, page_at},
+    traffic::{PATIENCE, Traffic, page_at},
 };
 
 const NODES: [&str; 2] = ["198.18.0.11", "198.18.0.12"];
@@ -181,7 +181,7 @@ impl Stage<'_> {
         timeout: Duration,
     ) -> Result<Outcome> {
         let spec = async || Result::Ok(self.rig.services(&self.namespace).get(name).await?.spec);
-        let (old_spec, traffic) = (spec().await?, Traffic::start(addresses, PER_SECOND));
+        let (old_spec, traffic) = (spec().await?, Traffic::start(addresses, PER_SECOND, PATIENCE));
         sleep(BEFORE).await;
         let began = Instant::now();
         match self.write(tool, &change.to.service(name), timeout).await {
@@ -201,8 +201,8 @@ impl Stage<'_> {
         Ok(Outcome {
             was_written: spec().await? != old_spec,
             requests: requests.len(),
-            failed: requests.iter().filter(|request| request.page.is_none()).count(),
-            stale: later.filter(|request| request.page.as_ref() == Some(&change.from.page)).count(),
+            failed: requests.iter().filter(|request| request.page.is_err()).count(),
+            stale: later.filter(|request| request.page.as_ref().ok() == Some(&change.from.page)).count(),
             seconds: (returned - began).as_secs_f64(),
         })
     }

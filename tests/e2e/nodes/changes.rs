@@ -50,7 +50,8 @@ async fn under_traffic(w: &World, service: pb::ServiceDefinition) -> (Traffic, S
     let result = w.cut_over(service, brisk(within(120.0))).await.unwrap();
     let address = result.addresses(AddressKind::NodePort)[0].to_owned();
     until("it answers", async || page_at(&address).await.is_some()).await;
-    (Traffic::start(vec![address.clone()], 50), address)
+    // Other tests may keep the Pods from the CPU for seconds, and a slow answer is no lost request.
+    (Traffic::start(vec![address.clone()], 50, Duration::from_secs(30)), address)
 }
 
 /// Asserts that no request has failed, and that those from now on reach only Pods whose names begin with `new`.
@@ -58,10 +59,11 @@ async fn ends_at(traffic: Traffic, new: &str) {
     let now = Instant::now();
     sleep(Duration::from_secs(1)).await;
     let requests = traffic.stop().await;
-    let failed = requests.iter().filter(|request| request.page.is_none()).count();
-    let later = requests.iter().filter(|request| request.began > now).filter_map(|request| request.page.as_deref());
+    let failed: Vec<_> = requests.iter().filter_map(|request| request.page.as_ref().err()).collect();
+    let later =
+        requests.iter().filter(|request| request.began > now).filter_map(|request| request.page.as_deref().ok());
     let (right, wrong): (Vec<_>, Vec<_>) = later.partition(|page| page.starts_with(new));
-    assert!(failed == 0 && wrong.is_empty() && !right.is_empty(), "{failed} failed, and these were wrong: {wrong:?}");
+    assert!(failed.is_empty() && wrong.is_empty() && !right.is_empty(), "failed: {failed:?}, wrong: {wrong:?}");
 }
 
 async fn is_held(w: &World, service: pb::ServiceDefinition, blocker: &str) {

@@ -1,6 +1,6 @@
 //! A steady stream of new connections, each with one GET. The benchmark uses it too.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -10,8 +10,8 @@ use tokio::{
     time::{Instant, interval, timeout},
 };
 
-/// A request that takes longer than this has failed.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// A request that takes longer than this has failed, unless its traffic has a patience of its own.
+pub const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Traffic {
     stop: oneshot::Sender<()>,
@@ -20,19 +20,19 @@ pub struct Traffic {
 
 pub struct Request {
     pub began: Instant,
-    /// The body of an answer with the status 200. `None`: it has failed.
-    pub page: Option<String>,
+    /// The body of an answer with the status 200, or what happened instead.
+    pub page: io::Result<String>,
 }
 
 impl Traffic {
     /// It takes the `addresses` in turn.
-    pub fn start(addresses: Vec<String>, per_second: u32) -> Self {
+    pub fn start(addresses: Vec<String>, per_second: u32, patience: Duration) -> Self {
         let (stop, mut stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
             let (mut ticks, mut requests) = (interval(Duration::from_secs(1) / per_second), JoinSet::new());
             for address in addresses.into_iter().cycle() {
                 tokio::select! {
-                    began = ticks.tick() => requests.spawn(async move { Request { began, page: page_at(&address).await } }),
+                    began = ticks.tick() => requests.spawn(async move { Request { began, page: get(&address, patience).await } }),
                     _ = &mut stopped => break,
                 };
             }
@@ -48,12 +48,18 @@ impl Traffic {
 }
 
 pub async fn page_at(address: &str) -> Option<String> {
+    get(address, PATIENCE).await.ok()
+}
+
+async fn get(address: &str, patience: Duration) -> io::Result<String> {
     let request = async {
         let (mut connection, mut answer) = (TcpStream::connect(address).await?, String::new());
         connection.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
         connection.read_to_string(&mut answer).await.map(|_| answer)
     };
-    let answer = timeout(PATIENCE, request).await.ok()?.ok()?;
-    let (head, body) = answer.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| body.trim().into())
+    let answer = timeout(patience, request).await??;
+    match answer.split_once("\r\n\r\n") {
+        Some((head, body)) if head.split(' ').nth(1) == Some("200") => Ok(body.trim().into()),
+        _ => Err(io::Error::other(format!("the answer was {answer:?}"))),
+    }
 }
