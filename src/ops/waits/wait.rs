@@ -108,10 +108,11 @@ impl Wait {
                 let read = move |text: &str, most| {
                     sets_of_manifest(&manifest::read_part(text, namespace.as_ref(), most)?, namespace.as_ref(), &skips)
                 };
-                waits.base.manifests.read_with(&call, text, read).await?
+                Box::pin(waits.base.manifests.read_with(&call, text, read)).await?
             }
         };
-        for namespace in sets.keys() {
+        let sets: Box<[(Namespace, Set)]> = sets.into_iter().collect();
+        for (namespace, _) in &sets {
             waits.reacher.admit(&call, namespace, &policy).await?;
             waits.base.serves(namespace)?;
         }
@@ -123,14 +124,16 @@ impl Wait {
             slot.iter_mut().try_for_each(|slot| slot.hold_services(*members))
         };
 
-        let open = async |(namespace, set): (&Namespace, &Set)| {
+        let open = async |(namespace, set): &(Namespace, Set)| {
             let has_services = !given.contains_key(namespace) && !set.services.is_none();
             let clearance =
                 Clearance::new(waits.base.clone(), waits.grants.clone(), namespace.clone(), one.clone(), has_services);
             let source = match &one {
                 Some(key) => Source::of_one(&waits.base, &call, key.clone()).await?,
                 None if has_services => {
-                    Source::Set(Box::new(SetFollower::open(waits, &call, namespace, &set.services, &admit).await?))
+                    // Boxed, as thousands of waits for one Service may be here at once, and would each have room for it.
+                    let opening = Box::pin(SetFollower::open(waits, &call, namespace, &set.services, &admit));
+                    Source::Set(Box::new(opening.await?))
                 }
                 None => Source::Fixed,
             };
@@ -141,7 +144,7 @@ impl Wait {
         };
         let opening = try_join_all(sets.iter().map(open).collect::<Vec<_>>());
         let places = waits.base.lifecycle.draining.run_until_cancelled(opening).await.ok_or_else(shutting_down)??;
-        let snapshot = sets.keys().map(|namespace| given.remove(namespace).unwrap_or_default()).collect();
+        let snapshot = sets.iter().map(|(namespace, _)| given.remove(namespace).unwrap_or_default()).collect();
 
         let mut available = call.deadline - started;
         if call.token.is_some() && available > RIGHTS_LAST {
@@ -149,12 +152,12 @@ impl Wait {
         }
         let looks_behind = policy.looks_behind_services()
             || policy.goal != Goal::Ready
-            || sets.values().any(Set::has_more_than_services);
+            || sets.iter().any(|(_, set)| set.has_more_than_services());
         let Plan { timing, last_moment, watches } = Plan::new(mode, timeout, available, is_of_one, looks_behind);
         let (waits, policy, last_moment, is_check) =
             (waits.clone(), Arc::new(policy), started + last_moment, mode == Mode::Check);
         Ok(Wait {
-            question: Arc::new(Question { sets: sets.into_iter().collect(), policy: policy.clone(), timing }),
+            question: Arc::new(Question { sets, policy: policy.clone(), timing }),
             cx: Context { waits, call, policy, started, last_moment, watches, is_check, wake: Arc::default() },
             places,
             snapshot,
