@@ -163,11 +163,11 @@ async fn a_hundred_failing_services_among_two_thousand_pods_are_explained_in_twe
     let all = ServiceSet::default;
     until("all are explained", async || w.check_all(all()).await.unwrap().iter().all(is_explained)).await;
 
-    // Every request of svcops counts, also those outside the namespace.
+    // Every request of svcops but its health checks counts, also those outside the namespace.
     let mut offset = w.plane().audit_length();
     let mut requests = async || {
         let events = w.plane().audit(&mut offset, r#""username":"svcops""#).await;
-        let reads = events.iter().filter(|event| event["verb"] != "watch");
+        let reads = events.iter().filter(|event| event["verb"] != "watch" && event["requestURI"] != "/readyz");
         reads.map(|event| event["requestURI"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
     requests().await;

@@ -75,6 +75,8 @@ async fn a_wait_does_not_answer_a_caller_who_has_lost_the_right(w: World) {
         server.until_waiting(3).await;
         w.revoke("get", "services").await;
         tokio::time::sleep(EXPIRY + Duration::from_secs(2)).await;
+        let has_asked = async || server.admin("/metrics").await.1.contains("selfsubjectaccessreviews");
+        until("the wait that has timed out asks for its right", has_asked).await;
         let metrics = server.admin("/metrics").await.1;
         w.pod("web-0", "app=web", true).await;
         metrics
