@@ -43,8 +43,11 @@ impl<'a> Revisions<'a> {
             began.entry(revision).and_modify(|first| *first = created.min(*first)).or_insert(created);
         }
         let named = workload.and_then(|workload| workload.updates.latest.as_deref());
-        let newest = named.or(began.into_iter().max_by_key(|(_, began)| *began).map(|(revision, _)| revision));
-        let has_unready_newest = alive().any(|pod| pod.revision() == newest && pod.trouble.is_some());
+        let has_unready = |revision| alive().any(|pod| pod.revision() == revision && pod.trouble.is_some());
+        // Times are in whole seconds. Of two revisions that began in the same one, the rollout waits for the unready one.
+        let last = began.into_iter().max_by_key(|&(revision, began)| (began, has_unready(Some(revision))));
+        let newest = named.or(last.map(|(revision, _)| revision));
+        let has_unready_newest = has_unready(newest);
         Self { workload, newest, has_unready_newest }
     }
 
